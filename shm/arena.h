@@ -1,0 +1,72 @@
+/*
+ * The arena region: the words that members and the daemon both write.
+ *
+ * It is a header followed by cells, one for each catalog record. All zeros is the first state of
+ * every cell. Any member can write anything here, so the daemon takes sizes and offsets from the
+ * catalog alone, and never loops or blocks on what it reads.
+ *
+ * Atomic accesses are sequentially consistent unless a comment says why less is enough.
+ */
+#pragma once
+
+#include "shm/catalog.h"
+
+#define CACHE_LINE 64
+#define CELL_ALIGN 128 /* some processors fetch lines in pairs */
+
+/* The first line of every object's cell. */
+struct object_cell {
+    _Alignas(CACHE_LINE) _Atomic uint64_t state; /* each kind gives it its own meaning */
+    _Atomic uint32_t sleep;                      /* see wake.h */
+    _Atomic uint32_t waker_cpu;                  /* a hint: 1 + the CPU of the last waker */
+    _Atomic uint64_t watch;                      /* see wake.h */
+    _Atomic uint64_t blame;                      /* stored before `state` shows a fault */
+};
+
+enum handle_closure {
+    CLOSURE_NONE,
+    CLOSURE_BEGUN, /* it counts as closed, even if its member dies now */
+    CLOSURE_DONE,  /* its member will not touch this cell or the object's again */
+};
+
+enum wait_goal {
+    GOAL_COUNT = 1, /* a semaphore reaching `target` */
+    GOAL_BEGIN,     /* a value, or being chosen to make it */
+    GOAL_VALUE,
+    GOAL_DROP, /* the end of generation `target` */
+    GOAL_PERMIT,
+    GOAL_ROUND, /* barrier round `target`, from 1 */
+};
+
+/* The note of a wait is for people to read. If threads share a handle, it is the latest one's. */
+struct handle_cell {
+    _Atomic uint32_t closure;
+    _Atomic uint32_t waiters; /* how many waits the note stands for; 0 if it is stale */
+    _Atomic uint32_t goal;
+    _Atomic uint64_t target;
+    _Atomic int64_t since;
+};
+
+struct member_cell {
+    _Atomic uint32_t life;         /* see life.h */
+    _Atomic uint32_t crash_signal; /* from a crash handler */
+    _Atomic uint32_t unsent;       /* it closed handles whose notices did not fit the socket */
+};
+
+#define BELL_CHANNELS 32
+
+/* What a thread sleeps on when it waits for several objects; see wake.h. */
+struct bell {
+    _Atomic uint32_t word;
+    _Atomic uint32_t rings[BELL_CHANNELS];
+};
+
+struct arena_header {
+    _Alignas(CELL_ALIGN) struct bell bell;
+    _Alignas(CELL_ALIGN) struct object_cell membership; /* woken after each member event */
+};
+
+static inline void *arena_at(struct arena_header *arena, const struct record *record)
+{
+    return (char *)arena + record->cell;
+}

@@ -1,0 +1,89 @@
+#include "shm/catalog.h"
+
+#include <string.h>
+
+uint32_t record_size(uint32_t type)
+{
+    static const uint32_t sizes[] = {
+        [RECORD_MEMBER] = sizeof(struct member_record),
+        [RECORD_OBJECT] = sizeof(struct object_record),
+        [RECORD_HANDLE] = sizeof(struct handle_record),
+    };
+    return type < COUNT_OF(sizes) ? sizes[type] : 0;
+}
+
+const void *catalog_find(const struct catalog_header *catalog, uint32_t ref, enum record_type type)
+{
+    size_t offset = (size_t)ref * RECORD_ALIGN;
+    if (offset < sizeof(*catalog) || offset + record_size(type) > atomic_load(&catalog->used))
+        return NULL;
+
+    const struct record *record = catalog_at(catalog, ref);
+    return record->type == type && atomic_load(&record->state) != RECORD_FREE ? record : NULL;
+}
+
+bool catalog_read_member(const struct catalog_header *catalog, uint64_t mention,
+                         struct member_record *out)
+{
+    const struct member_record *member = catalog_find(catalog, mention_ref(mention), RECORD_MEMBER);
+    if (!member)
+        return false;
+
+    /* A sequence lock. The fence keeps the copy ahead of the look at the serial, which the daemon
+     * changes, with a fence of its own, ahead of the fields of a record that it reuses. */
+    memcpy(out, member, sizeof(*out));
+    atomic_thread_fence(memory_order_acquire);
+    out->label[SHMSYNC_NAME_MAX] = '\0';
+    return atomic_load(&member->record.serial) == (uint32_t)mention;
+}
+
+void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, shmsync_fault *out)
+{
+    bool died = mention_tag(blame) != -SHMSYNC_ECLOSED;
+    struct member_record member;
+
+    *out = (shmsync_fault){
+        .code = died ? SHMSYNC_EPEERDIED : SHMSYNC_ECLOSED,
+        .exit_status = -1,
+        .time_ns = clock_wall(),
+    };
+    if (!catalog_read_member(catalog, blame, &member)) {
+        text_clean(out->reason, NAME_SIZE, died ? "a former member died" : "a former member left");
+        return;
+    }
+
+    out->pid = member.pid;
+    memcpy(out->label, member.label, NAME_SIZE);
+    if (!died)
+        return;
+
+    if (member.ended_at)
+        out->time_ns = (int64_t)member.ended_at;
+    if (member.ending & ENDING_KILLED)
+        out->signal = (int32_t)(member.ending & ENDING_NUMBER);
+    if (member.ending & ENDING_EXITED)
+        out->exit_status = (int32_t)(member.ending & ENDING_NUMBER);
+
+    if (!member.life)
+        text_clean(out->reason, NAME_SIZE, "it was expected, and never attached");
+    else if (out->exit_status == 0)
+        text_clean(out->reason, NAME_SIZE, "it did not detach");
+}
+
+void catalog_read_break(const struct catalog_header *catalog, const struct object_record *object,
+                        uint64_t blame, shmsync_fault *out)
+{
+    catalog_read_blame(catalog, blame, out);
+    /* A member that closes an object tells its peers itself, and the daemon may not know yet. */
+    if (atomic_load(&object->blame) == blame)
+        out->time_ns = (int64_t)atomic_load(&object->blamed_at);
+}
+
+const char *kind_name(uint32_t kind)
+{
+    static const char *const names[] = {
+        [KIND_SEMAPHORE] = "semaphore", [KIND_ONCE] = "once",       [KIND_ATOMIC] = "atomic",
+        [KIND_LOCK] = "lock",           [KIND_BARRIER] = "barrier", [KIND_BUFFER] = "buffer",
+    };
+    return kind < COUNT_OF(names) ? names[kind] : NULL;
+}

@@ -1,0 +1,210 @@
+/*
+ * The catalog region: a space's names, its members, and who has what open.
+ *
+ * Only the daemon writes it; members map it read-only. It is a header followed by records. A record
+ * keeps its place, its type and its cell in the arena for as long as the region exists, and is
+ * reused only for the same purpose. So a stale reference always finds the right type of thing, and
+ * the record's serial number tells whether it is still the same one.
+ */
+#pragma once
+
+#include "shm/text.h"
+
+#define CATALOG_MAGIC UINT64_C(0x636e79736d6873) /* "shmsync" */
+#define LAYOUT_VERSION 1
+
+/* Both regions are mapped at their limit from the start, so growing them moves nothing. */
+#define CATALOG_LIMIT (UINT32_C(256) << 20)
+#define ARENA_LIMIT (UINT32_C(1) << 30)
+
+/* A reference is a record's offset in units of RECORD_ALIGN. It fits REF_BITS, and 0 is none. */
+#define RECORD_ALIGN 64
+#define REF_BITS 24
+#define REF_MASK ((UINT32_C(1) << REF_BITS) - 1)
+
+enum record_type {
+    RECORD_MEMBER = 1,
+    RECORD_OBJECT,
+    RECORD_HANDLE,
+};
+
+#define RECORD_FREE 0 /* the `state` of an unused record of any type */
+
+struct record {
+    uint32_t type;
+    _Atomic uint32_t state;
+    _Atomic uint32_t serial; /* changes before anything else does when the record is reused */
+    uint32_t cell;           /* offset in the arena */
+    uint32_t cell_size;
+    uint32_t next_member; /* chains all member records, used or not */
+};
+
+enum member_state {
+    MEMBER_EXPECTED = 1, /* a launcher announced it, and it has not attached */
+    MEMBER_JOINING,      /* it has its slot, and may be arming its life word */
+    MEMBER_LIVE,
+    MEMBER_ENDED, /* it left or died, but its threads may still write to the arena */
+    MEMBER_GONE,  /* kept only so that faults and events can name it */
+};
+
+enum member_fate {
+    FATE_NONE, /* it is live, or it never joined */
+    FATE_LEFT,
+    FATE_DIED,
+};
+
+/* How a process ended: 0 if unknown, else one of these bits and a status or a signal number. */
+#define ENDING_EXITED 0x100U
+#define ENDING_KILLED 0x200U
+#define ENDING_NUMBER 0xffU
+
+struct member_record {
+    _Alignas(RECORD_ALIGN) struct record record;
+    uint32_t flags;
+    int32_t pid;      /* as the member sees it */
+    int32_t host_pid; /* as the daemon sees it; 0 if it cannot */
+    uint32_t life;    /* the value of its armed life word */
+    _Atomic uint32_t epoch;
+    _Atomic uint32_t fate;
+    _Atomic uint32_t ending;
+    _Atomic uint32_t request;        /* the last request that changed the catalog */
+    _Atomic uint32_t request_result; /* the record that it made, if any */
+    _Atomic uint64_t ended_at;
+    char label[NAME_SIZE];
+};
+
+enum object_kind {
+    KIND_SEMAPHORE = 1,
+    KIND_ONCE,
+    KIND_ATOMIC,
+    KIND_LOCK,
+    KIND_BARRIER,
+    KIND_BUFFER,
+};
+
+enum object_state {
+    OBJECT_NAMED = 1,
+    OBJECT_UNLINKED, /* it works on for the handles that remain */
+    OBJECT_EXPIRED,  /* the last member left; only observers' handles can remain */
+};
+
+struct object_record {
+    _Alignas(RECORD_ALIGN) struct record record;
+    uint32_t kind;
+    _Atomic uint32_t flags;   /* SHMSYNC_PERSIST, SHMSYNC_TRANSIENT or neither */
+    _Atomic uint32_t size;    /* permits, ranks, or signalers (0 until the first has come) */
+    _Atomic uint32_t arrived; /* the signalers that have come so far */
+    _Atomic uint64_t blame;   /* who broke or closed it; 0 while it is sound */
+    _Atomic uint64_t blamed_at;
+    _Atomic uint64_t bytes; /* of a buffer */
+    char name[NAME_SIZE];
+};
+
+enum handle_state {
+    HANDLE_OPEN = 1,
+    HANDLE_ENDED, /* it counts as closed, but its member may still touch the object's cell */
+};
+
+#define HANDLE_SIGNALER 0x10000U /* beside the public flags */
+
+struct handle_record {
+    _Alignas(RECORD_ALIGN) struct record record;
+    uint32_t member;
+    uint32_t object;
+    uint32_t flags;
+    uint32_t rank;
+    _Atomic uint64_t generation; /* of the buffer whose descriptor it holds, or 0 */
+};
+
+#define JOURNAL_CAPACITY 16
+#define EVENT_CAPACITY 4096
+
+struct journal_entry {
+    uint32_t offset;
+    uint32_t width; /* 4 or 8 bytes */
+    uint64_t value;
+};
+
+/*
+ * An epoch lasts from the first member's arrival until the last has left. A space has ended for a
+ * member if `ended_epoch` has reached the epoch in which that member joined.
+ */
+struct catalog_header {
+    _Alignas(RECORD_ALIGN) _Atomic uint64_t magic; /* stored last when the region is made */
+    uint32_t version;
+    uint32_t uid;
+    uint64_t id;
+    _Atomic uint32_t used; /* bytes of header and records */
+    _Atomic uint32_t arena_used;
+    _Atomic uint32_t first_member;
+    _Atomic uint32_t epoch;
+    _Atomic uint32_t occupied; /* a member other than an observer joined in this epoch */
+    _Atomic uint32_t ended_epoch;
+    _Atomic uint64_t last_death; /* a blame; 0 if nobody has died in this epoch */
+    char name[NAME_SIZE];
+    shmsync_fault ends[2]; /* why it ended, by the epoch's parity */
+
+    _Alignas(RECORD_ALIGN) uint32_t last_serial;
+    _Atomic uint32_t journal_length; /* nonzero while a committed change is being applied */
+    struct journal_entry journal[JOURNAL_CAPACITY];
+
+    _Atomic uint64_t event_count;
+    _Atomic uint64_t events[EVENT_CAPACITY]; /* mentions, tagged with SHMSYNC_MEMBER_* */
+};
+
+static inline const void *catalog_at(const struct catalog_header *catalog, uint32_t ref)
+{
+    return (const char *)catalog + (size_t)ref * RECORD_ALIGN;
+}
+
+/* The size of a type's records, or 0 if there is no such type. */
+uint32_t record_size(uint32_t type);
+
+/* The record in use at `ref`, which may be nonsense, if it is of this type; otherwise NULL. */
+const void *catalog_find(const struct catalog_header *catalog, uint32_t ref, enum record_type type);
+
+/*
+ * A mention names a member in one word: its serial (32 bits), its reference (24) and, on top, a
+ * tag (8). A blame is a mention whose tag is the negated SHMSYNC_E* code, so it is never 0.
+ */
+static inline uint64_t mention_make(uint32_t ref, uint32_t serial, unsigned tag)
+{
+    return (uint64_t)tag << 56 | (uint64_t)ref << 32 | serial;
+}
+
+static inline unsigned mention_tag(uint64_t mention)
+{
+    return (unsigned)(mention >> 56);
+}
+
+static inline uint32_t mention_ref(uint64_t mention)
+{
+    return (uint32_t)(mention >> 32) & REF_MASK;
+}
+
+/* The member that `mention` names, as its id. */
+static inline uint64_t mention_member(uint64_t mention)
+{
+    return mention_make(mention_ref(mention), (uint32_t)mention, 0);
+}
+
+static inline uint64_t blame_make(uint64_t member, int code)
+{
+    return member | mention_make(0, 0, (unsigned)-code);
+}
+
+/*
+ * Copies the member that `mention` names, which may come from the arena and so be nonsense. Returns
+ * false if there is none, or if its record has been reused. Async-signal-safe, as are the next two.
+ */
+bool catalog_read_member(const struct catalog_header *catalog, uint64_t mention,
+                         struct member_record *out);
+
+/* Turns a blame into a fault, with what is still known of the member. */
+void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, shmsync_fault *out);
+
+/* The fault of an object that `blame` broke or closed. */
+void catalog_read_break(const struct catalog_header *catalog, const struct object_record *object,
+                        uint64_t blame, shmsync_fault *out);
+
+const char *kind_name(uint32_t kind);

@@ -1,0 +1,68 @@
+/*
+ * The rising count behind semaphores and barriers, in the cell's `state`.
+ *
+ *   count                    sound
+ *   count | COUNTER_FROZEN   broken or closed for ever; `blame` says by whom
+ *
+ * Raising is one compare-exchange, so a death leaves a signal either sent or not. The fault shares
+ * the word with the count, so no signal lands after it and all waiters agree on the last count.
+ */
+#pragma once
+
+#include "shm/wake.h"
+
+#define COUNTER_FROZEN (SHMSYNC_COUNT_MAX + 1)
+
+static inline uint64_t counter_count(uint64_t state)
+{
+    return state & SHMSYNC_COUNT_MAX;
+}
+
+static inline bool counter_frozen(uint64_t state)
+{
+    return state >= COUNTER_FROZEN;
+}
+
+/*
+ * Adds `n`, which is at most COUNTER_FROZEN. Returns false if the counter is frozen or would
+ * overflow. `*state` is what it found. The caller wakes.
+ */
+static inline bool counter_add(struct object_cell *cell, uint64_t n, uint64_t *state)
+{
+    /* Relaxed: this is only the compare-exchange's first guess. */
+    *state = atomic_load_explicit(&cell->state, memory_order_relaxed);
+    do {
+        if (UNLIKELY(*state >= COUNTER_FROZEN - n))
+            return false;
+    } while (UNLIKELY(!atomic_compare_exchange_weak(&cell->state, state, *state + n)));
+    return true;
+}
+
+/*
+ * Raises the count to `value` if it is lower, and otherwise as counter_add(). It stores in either
+ * case, so that a waiter who acquires the count afterwards also sees this caller's writes.
+ */
+static inline bool counter_advance(struct object_cell *cell, uint64_t value, uint64_t *state)
+{
+    *state = atomic_load(&cell->state);
+    do {
+        if (UNLIKELY(counter_frozen(*state) || value > SHMSYNC_COUNT_MAX))
+            return false;
+    } while (!atomic_compare_exchange_weak(&cell->state, state, MAX(*state, value)));
+    return true;
+}
+
+/* Breaks or closes the counter. The daemon may repeat this; its blame is the one that stays. */
+static inline void counter_freeze(struct object_cell *cell, uint64_t blame)
+{
+    atomic_store(&cell->blame, blame);
+    atomic_fetch_or(&cell->state, COUNTER_FROZEN);
+}
+
+/* As counter_freeze(), for a member that closes: it never replaces an earlier blame. */
+static inline void counter_close(struct object_cell *cell, uint64_t member)
+{
+    uint64_t none = 0;
+    atomic_compare_exchange_strong(&cell->blame, &none, blame_make(member, SHMSYNC_ECLOSED));
+    atomic_fetch_or(&cell->state, COUNTER_FROZEN);
+}

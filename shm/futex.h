@@ -1,0 +1,44 @@
+/* The futex calls, on words that processes share. All are async-signal-safe and keep errno. */
+#pragma once
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
+#include "shm/base.h"
+
+#define FUTEX_EVERYONE FUTEX_BITSET_MATCH_ANY
+
+/* Returns 0 or a negative errno value. */
+static inline int futex_call(_Atomic uint32_t *word, int operation, uint32_t value,
+                             const struct timespec *deadline, uint32_t extra)
+{
+    int saved = errno;
+    int result = syscall(SYS_futex, word, operation, value, deadline, word, extra) < 0 ? -errno : 0;
+    errno = saved;
+    return result;
+}
+
+/*
+ * Sleeps while `*word` is `expected`, until a wake that shares a bit with `mask` or the monotonic
+ * `deadline`. Returns 0, -EAGAIN, -EINTR, -ETIMEDOUT or -EFAULT.
+ */
+static inline int futex_wait(_Atomic uint32_t *word, uint32_t expected, uint32_t mask,
+                             int64_t deadline)
+{
+    if (deadline == NEVER)
+        return futex_call(word, FUTEX_WAIT_BITSET, expected, NULL, mask);
+    struct timespec until = timespec_of(deadline);
+    return futex_call(word, FUTEX_WAIT_BITSET, expected, &until, mask);
+}
+
+static inline void futex_wake(_Atomic uint32_t *word, uint32_t mask)
+{
+    futex_call(word, FUTEX_WAKE_BITSET, INT_MAX, NULL, mask);
+}
+
+/* Applies a FUTEX_OP_* to the word and wakes all its sleepers, in a step that no kill can split. */
+static inline void futex_change_and_wake(_Atomic uint32_t *word, uint32_t change, uint32_t operand)
+{
+    futex_call(word, FUTEX_WAKE_OP, INT_MAX, NULL, FUTEX_OP(change, operand, FUTEX_OP_CMP_LT, 0U));
+}

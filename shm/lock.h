@@ -1,0 +1,71 @@
+/*
+ * A lock is one word for each permit. Ownership is the state: a single compare-exchange takes a
+ * permit and records who took it, so there is no instant at which a death loses one.
+ *
+ *   0                   free
+ *   a handle's ref      held. If that member dies, the daemon stores a blame once it is gone.
+ *   a blame             free, and its last holder died
+ *
+ * Anyone may take a free permit, which keeps a busy lock on one core. So that this starves nobody,
+ * a long waiter puts the time at which it began in the cell's `state`, and the oldest such claim
+ * wins. Others then leave free permits alone, but only for a short grace, after which they erase
+ * the claim. A claim is thus a mere hint: one left by a stopped or dead waiter costs one grace.
+ */
+#pragma once
+
+#include "shm/wake.h"
+
+#define LOCK_PATIENCE (10 * MILLISECOND) /* how long a waiter waits before it claims */
+#define LOCK_GRACE (10 * MILLISECOND)
+
+struct lock_cell {
+    struct object_cell object;
+    _Atomic uint64_t permits[];
+};
+
+/* The handle that holds a permit, or 0 if it is free. */
+static inline uint32_t permit_holder(uint64_t word)
+{
+    return word <= REF_MASK ? (uint32_t)word : 0;
+}
+
+/* Finds a free permit, and sets `*word` to what it holds. Returns `permits` if there is none. */
+static inline uint32_t lock_find_free(struct lock_cell *cell, uint32_t permits, uint64_t *word)
+{
+    uint32_t permit = 0;
+    while (permit < permits && permit_holder(*word = atomic_load(&cell->permits[permit])))
+        permit++;
+    return permit;
+}
+
+/* Changes a permit from `from` to `to`, if that is what it holds. The caller wakes. */
+static inline bool lock_pass(struct lock_cell *cell, uint32_t permit, uint64_t from, uint64_t to)
+{
+    return atomic_compare_exchange_strong(&cell->permits[permit], &from, to);
+}
+
+/* Frees all that `handle` holds, leaving `blame` (0 after a close). The caller wakes. */
+static inline void lock_release_all(struct lock_cell *cell, uint32_t permits, uint32_t handle,
+                                    uint64_t blame)
+{
+    for (uint32_t permit = 0; permit < permits; permit++) {
+        if (atomic_load(&cell->permits[permit]) == handle)
+            lock_pass(cell, permit, handle, blame);
+    }
+}
+
+/* Claims the next permit for a waiter that began at `since`, unless an older one has. */
+static inline void lock_claim(struct lock_cell *cell, uint64_t since)
+{
+    uint64_t claim = atomic_load(&cell->object.state);
+    while ((!claim || since < claim) &&
+           !atomic_compare_exchange_weak(&cell->object.state, &claim, since))
+        continue;
+}
+
+/* Erases `claim` if it stands, and then returns true: the caller wakes those who deferred. */
+static inline bool lock_unclaim(struct lock_cell *cell, uint64_t claim)
+{
+    return atomic_load(&cell->object.state) == claim &&
+           atomic_compare_exchange_strong(&cell->object.state, &claim, 0);
+}

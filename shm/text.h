@@ -1,0 +1,25 @@
+/* Bounded text: checking names, cleaning what users wrote, and formatting in a signal handler. */
+#pragma once
+
+#include <stdarg.h>
+
+#include "shm/base.h"
+#include "shmsync.h"
+
+#define NAME_SIZE (SHMSYNC_NAME_MAX + 1)
+
+/* What is wrong with `name`, as the end of a sentence, or NULL if it is a valid name. */
+const char *name_flaw(const char *name);
+
+/*
+ * Copies `in` so that it is safe to show: control characters become spaces, bytes that are not
+ * UTF-8 become '?', and text that does not fit is cut between characters.
+ */
+void text_clean(char *out, size_t capacity, const char *in);
+
+/*
+ * Appends to the string in `out`, cutting between characters when it is full. Unlike snprintf it is
+ * async-signal-safe, and knows only %s, and %d and %u with an optional l or z.
+ */
+void text_append(char *out, size_t capacity, const char *format, ...) PRINTF(3, 4);
+void text_append_list(char *out, size_t capacity, const char *format, va_list args) PRINTF(3, 0);

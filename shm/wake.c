@@ -1,0 +1,60 @@
+#include "shm/wake.h"
+
+#include <sched.h>
+
+#include "shm/futex.h"
+
+#define WATCH_CHANNELS UINT64_C(0xffffffff)
+#define WATCH_ARMING (UINT64_C(1) << 32)
+
+int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline)
+{
+    return futex_wait(&cell->sleep, ticket, FUTEX_EVERYONE, deadline);
+}
+
+void wake_watch(struct object_cell *cell, unsigned channel)
+{
+    uint64_t watch = atomic_load(&cell->watch);
+    uint64_t bit = UINT64_C(1) << channel;
+    while (!atomic_compare_exchange_weak(&cell->watch, &watch, (watch | bit) + WATCH_ARMING))
+        continue;
+}
+
+void wake_armed(struct arena_header *arena, struct object_cell *cell)
+{
+    /* Relaxed: a stale hint only makes a waiter spin, or not, when it should do the other. */
+    atomic_store_explicit(&cell->waker_cpu, (uint32_t)sched_getcpu() + 1, memory_order_relaxed);
+
+    if (atomic_load(&cell->sleep) & SLEEP_ARMED)
+        futex_change_and_wake(&cell->sleep, FUTEX_OP_ADD, 1);
+
+    uint64_t watch = atomic_load(&cell->watch);
+    if (watch & WATCH_CHANNELS) {
+        bell_ring(&arena->bell, (uint32_t)watch);
+        atomic_compare_exchange_strong(&cell->watch, &watch, watch & ~WATCH_CHANNELS);
+    }
+}
+
+void bell_ring(struct bell *bell, uint32_t channels)
+{
+    for (uint32_t rest = channels; rest; rest &= rest - 1)
+        atomic_fetch_add(&bell->rings[__builtin_ctz(rest)], 1);
+    atomic_fetch_add(&bell->word, 1);
+    futex_wake(&bell->word, channels);
+}
+
+int bell_sleep(struct bell *bell, unsigned channel, uint32_t rings, int64_t deadline)
+{
+    /* The word moves for every channel. The channel's own count saves the caller from checking
+     * all of its objects again when the ring was for somebody else. */
+    for (;;) {
+        uint32_t word = atomic_load(&bell->word);
+        if (bell_rings(bell, channel) != rings)
+            return 0;
+        int result = futex_wait(&bell->word, word, 1U << channel, deadline);
+        if (result != -EAGAIN)
+            return result;
+        if (deadline != NEVER && clock_now() >= deadline)
+            return -ETIMEDOUT;
+    }
+}

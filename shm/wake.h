@@ -1,0 +1,67 @@
+/*
+ * Sleeping and waking, for every kind of object.
+ *
+ * Guarantee: a waiter that arms, checks its condition and then sleeps is woken by whoever changes
+ * that condition and then calls wake_notify(). Both sides store and then load with sequential
+ * consistency, so either the waiter's check sees the change or the waker sees that it is armed. A
+ * release store would not do, even on x86: the load could pass it.
+ *
+ * A waiter on one object sleeps on the cell's `sleep` word.
+ *
+ *   even   nobody sleeps
+ *   odd    someone may sleep. This is a hint: that waiter may have left or died, which costs the
+ *          next waker one system call and is then healed.
+ *
+ * The waker adds 1 and wakes all in a single system call. That clears the bit and changes the word
+ * for good, so a waiter that is about to sleep fails to, even if another has set the bit again.
+ * Waking all means that no sleeper relies on a process that may be stopped to pass the wake on.
+ *
+ * A waiter on several objects sleeps on the space's bell, listening on one of 32 channels. In each
+ * cell's `watch` it sets that channel's bit (low half) and raises a count (high half). The waker
+ * rings those channels first and clears the bits afterwards, unless someone has armed since. So
+ * every armed waiter has either been rung or still has its bit, wherever the waker stops.
+ *
+ * A waker that dies between its change and its wake leaves the waiters armed. The daemon therefore
+ * notifies everything that a dead member had open.
+ */
+#pragma once
+
+#include "shm/arena.h"
+
+#define SLEEP_ARMED 1U
+
+/* Returns the value to pass to wake_sleep(). */
+static inline uint32_t wake_arm(struct object_cell *cell)
+{
+    return atomic_fetch_or(&cell->sleep, SLEEP_ARMED) | SLEEP_ARMED;
+}
+
+/* Returns as futex_wait() does. */
+int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline);
+
+/* Arms `channel` for the next change. Read bell_rings() first. */
+void wake_watch(struct object_cell *cell, unsigned channel);
+
+static inline bool wake_wanted(struct object_cell *cell)
+{
+    return (atomic_load(&cell->sleep) & SLEEP_ARMED) | (uint32_t)atomic_load(&cell->watch);
+}
+
+void wake_armed(struct arena_header *arena, struct object_cell *cell);
+
+/* Call after a sequentially consistent change. It enters the kernel only if someone is armed. */
+static inline void wake_notify(struct arena_header *arena, struct object_cell *cell)
+{
+    if (UNLIKELY(wake_wanted(cell)))
+        wake_armed(arena, cell);
+}
+
+static inline uint32_t bell_rings(struct bell *bell, unsigned channel)
+{
+    return atomic_load(&bell->rings[channel]);
+}
+
+void bell_ring(struct bell *bell, uint32_t channels);
+
+/* Sleeps until `channel` has rung since bell_rings() gave `rings`. Returns as futex_wait() does. */
+int bell_sleep(struct bell *bell, unsigned channel, uint32_t rings, int64_t deadline);
