@@ -1,0 +1,165 @@
+#include "daemon/adopt.h"
+
+#include <string.h>
+
+#include "daemon/buffer.h"
+#include "daemon/log.h"
+#include "shm/cell.h"
+
+static int damaged(struct failure *failure)
+{
+    return failure_set(failure, SHMSYNC_ENOENT, "its catalog is damaged");
+}
+
+static int out_of_memory(struct failure *failure)
+{
+    return failure_set_errno(failure, ENOMEM, "cannot adopt a space");
+}
+
+static int index_member(struct space *space, struct member_record *record, struct failure *failure)
+{
+    if (record->record.state > MEMBER_GONE || name_flaw(record->label))
+        return damaged(failure);
+
+    struct member *member = member_new(space, record);
+    if (!member)
+        return out_of_memory(failure);
+    member_index(member);
+    return 0;
+}
+
+static int index_object(struct space *space, struct object_record *record, struct failure *failure)
+{
+    bool has_array = record->kind == KIND_LOCK || record->kind == KIND_BARRIER;
+    bool named = record->record.state == OBJECT_NAMED;
+
+    if (record->record.state > OBJECT_EXPIRED || !kind_name(record->kind) ||
+        name_flaw(record->name) || (has_array && record->size > SHMSYNC_GROUP_MAX) ||
+        record->record.cell_size != cell_size(record->kind, record->size) ||
+        (named && object_find(space, record->name)))
+        return damaged(failure);
+
+    struct object *object = object_new(space, record);
+    if (!object || (named && !object_index_name(object)))
+        return out_of_memory(failure);
+    member_blame(space, record->blame);
+    return 0;
+}
+
+static int index_handle(struct space *space, struct handle_record *record, struct failure *failure)
+{
+    struct member *member = store_node(&space->store, record->member, RECORD_MEMBER);
+    struct object *object = store_node(&space->store, record->object, RECORD_OBJECT);
+
+    if (record->record.state > HANDLE_ENDED || !member || !object ||
+        (member_state(member) != MEMBER_LIVE && member_state(member) != MEMBER_ENDED) ||
+        (object->record->kind == KIND_BARRIER && record->rank >= object->record->size))
+        return damaged(failure);
+
+    struct handle *handle = malloc(sizeof(*handle));
+    if (!handle)
+        return out_of_memory(failure);
+    *handle = (struct handle){.record = record, .member = member, .object = object};
+    handle_index(handle);
+    return 0;
+}
+
+static int index_record(struct space *space, struct record *record, struct failure *failure)
+{
+    if (record->state == RECORD_FREE) {
+        store_release(&space->store, record);
+        return 0;
+    }
+    if (record->type == RECORD_MEMBER)
+        return index_member(space, (struct member_record *)record, failure);
+    if (record->type == RECORD_OBJECT)
+        return index_object(space, (struct object_record *)record, failure);
+    return index_handle(space, (struct handle_record *)record, failure);
+}
+
+/* Each type of record refers only to the types before it. */
+static int index_space(struct space *space, struct failure *failure)
+{
+    for (uint32_t type = RECORD_MEMBER; type <= RECORD_HANDLE; type++) {
+        for (struct record *record = NULL; (record = store_next(&space->store, record));) {
+            int result = record->type == type ? index_record(space, record, failure) : 0;
+            if (result < 0)
+                return result;
+        }
+    }
+    return 0;
+}
+
+/* Does again whatever the last daemon may have left half done, and what happened since. */
+static int repair_space(struct space *space, struct failure *failure)
+{
+    for (struct record *record = NULL; (record = store_next(&space->store, record));) {
+        if (record->type == RECORD_MEMBER && record->state == MEMBER_GONE)
+            member_forget(
+                store_node(&space->store, store_ref(&space->store, record), RECORD_MEMBER));
+    }
+
+    struct member *member;
+    TAILQ_FOREACH(member, &space->members, link) {
+        int result = member_resume_watch(member, failure);
+        if (result < 0)
+            return result;
+    }
+    space_settle(space);
+    TAILQ_FOREACH(member, &space->members, link)
+        handles_review(member);
+
+    LIST_EACH_SAFE(object, &space->objects, link) {
+        buffer_review(object);
+        object_collect(object);
+    }
+    space_wake_all(space);
+    space_tidy(space);
+    return 0;
+}
+
+static int check_version(uint64_t id, const char *part, struct failure *failure)
+{
+    return strcmp(part, PART_CATALOG) == 0 ? store_check_version(id, failure) : 0;
+}
+
+static int adopt_space(uint64_t id, const char *part, struct failure *failure)
+{
+    if (strcmp(part, PART_CATALOG) != 0)
+        return 0;
+
+    struct space *space = space_new();
+    if (!space)
+        return out_of_memory(failure);
+
+    int result = store_adopt(&space->store, id, failure);
+    if (result == 0)
+        result = index_space(space, failure);
+    if (result == 0)
+        return repair_space(space, failure);
+
+    bool hopeless = result == SHMSYNC_ENOENT;
+    if (hopeless)
+        log_line("removing a space that cannot be adopted: %s", failure->message);
+    space_free(space, hopeless);
+    return hopeless ? 0 : result;
+}
+
+static int remove_if_stray(uint64_t id, const char *part, struct failure *failure)
+{
+    const struct space *space = space_find_by_id(id);
+    bool region = strcmp(part, PART_CATALOG) == 0 || strcmp(part, PART_ARENA) == 0;
+
+    (void)failure;
+    if (!space || !(region || member_owns_file(space, part)))
+        shm_file_remove(id, part);
+    return 0;
+}
+
+int adopt_spaces(struct failure *failure)
+{
+    int result = shm_files_visit(check_version, failure);
+    if (result == 0)
+        result = shm_files_visit(adopt_space, failure);
+    return result < 0 ? result : shm_files_visit(remove_if_stray, failure);
+}

@@ -1,0 +1,7 @@
+/* Start-up, which is the same after a crash as on the first day: adopt the regions and repair. */
+#pragma once
+
+#include "shm/failure.h"
+
+/* On failure nothing that a member needs has been removed. */
+int adopt_spaces(struct failure *failure);

@@ -1,0 +1,19 @@
+/*
+ * The descriptors that keep buffers alive.
+ *
+ * They are the one thing that the regions cannot hold. The catalog notes which handles have a copy,
+ * and their libraries send it again after a restart. A buffer is dropped, and so made again, only
+ * when neither the daemon nor any open handle has it.
+ */
+#pragma once
+
+#include "daemon/handle.h"
+
+/* Takes `*fd` as that generation's memory. With -1, the handle says that it has none. */
+int buffer_deposit(struct handle *handle, uint64_t generation, int *fd, struct failure *failure);
+
+/* Lends the descriptor of `generation`. Fails with EAGAIN if the daemon does not have it. */
+int buffer_fetch(struct handle *handle, uint64_t generation, int *fd, struct failure *failure);
+
+/* Frees memory that was never published, and drops a buffer that is lost. Ignores other kinds. */
+void buffer_review(struct object *object);

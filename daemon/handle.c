@@ -1,0 +1,195 @@
+#include "daemon/handle.h"
+
+#include "daemon/buffer.h"
+#include "shm/barrier.h"
+#include "shm/cell.h"
+#include "shm/once.h"
+
+static bool is_signaler(const struct handle *handle)
+{
+    return handle->record->flags & HANDLE_SIGNALER;
+}
+
+static bool is_once(const struct object *object)
+{
+    return object->record->kind == KIND_ONCE || object->record->kind == KIND_BUFFER;
+}
+
+static void handle_count(struct handle *handle, uint32_t step)
+{
+    struct object *object = handle->object;
+    object->open_count += step;
+    object->keeper_count += member_is_keeper(handle->member) ? step : 0;
+    object->signaler_count += is_signaler(handle) ? step : 0;
+}
+
+void handle_index(struct handle *handle)
+{
+    struct object *object = handle->object;
+
+    store_set_node(&object->space->store, &handle->record->record, handle);
+    LIST_INSERT_HEAD(&handle->member->handles, handle, member_link);
+    LIST_INSERT_HEAD(&object->handles, handle, object_link);
+    if (!handle_is_open(handle))
+        return;
+
+    handle_count(handle, 1);
+    if (object->record->kind == KIND_BARRIER) {
+        struct barrier_cell *cell = object_cell(object);
+        uint64_t unopened = RANK_UNOPENED;
+        atomic_compare_exchange_strong(&cell->ranks[handle->record->rank], &unopened, RANK_OPENED);
+    }
+}
+
+struct handle *handle_find(const struct member *member, uint32_t ref)
+{
+    struct handle *handle = store_node(&member->space->store, ref, RECORD_HANDLE);
+    return handle && handle->member == member ? handle : NULL;
+}
+
+/* A blame if the member died with the handle open, else 0. */
+static uint64_t handle_death(const struct handle *handle)
+{
+    if (handle->member->record->fate != FATE_DIED ||
+        atomic_load(&handle_cell(handle)->closure) != CLOSURE_NONE)
+        return 0;
+    return blame_make(member_id(handle->member), SHMSYNC_EPEERDIED);
+}
+
+/* The blame with which the end of this handle freezes its object, or 0 if it does not. */
+static uint64_t handle_verdict(const struct handle *handle)
+{
+    const struct object_record *object = handle->object->record;
+    bool watched = is_participant(object->kind, handle->record->flags) &&
+                   !(is_signaler(handle) && object->size == SHMSYNC_ANYONE);
+
+    if (object->blame || !watched)
+        return 0;
+    if (handle_death(handle))
+        return handle_death(handle);
+
+    bool last_signaler = is_signaler(handle) && object->arrived == object->size &&
+                         handle->object->signaler_count == 1;
+    if (last_signaler || object->kind == KIND_BARRIER)
+        return blame_make(member_id(handle->member), SHMSYNC_ECLOSED);
+    return 0;
+}
+
+/* Commits the end, with whatever else is staged. */
+static void handle_commit_end(struct handle *handle, uint64_t blame)
+{
+    struct object *object = handle->object;
+    struct store *store = &object->space->store;
+
+    handle_count(handle, (uint32_t)-1);
+    bool last = !object->open_count || (member_is_keeper(handle->member) && !object->keeper_count);
+    bool unlink = last && object_is_named(object) && (object->record->flags & SHMSYNC_TRANSIENT);
+
+    if (blame) {
+        STORE_STAGE(store, object->record->blamed_at, (uint64_t)clock_wall());
+        STORE_STAGE(store, object->record->blame, blame);
+    }
+    if (unlink)
+        STORE_STAGE(store, object->record->record.state, OBJECT_UNLINKED);
+    STORE_STAGE(store, handle->record->record.state, HANDLE_ENDED);
+    store_commit(store);
+
+    member_blame(object->space, blame);
+    if (unlink)
+        object_unindex_name(object);
+}
+
+void handle_end(struct handle *handle)
+{
+    struct object *object = handle->object;
+
+    if (handle_is_open(handle))
+        handle_commit_end(handle, handle_verdict(handle));
+    if (is_once(object))
+        once_release(object_cell(object), handle_ref(handle), handle_death(handle), true);
+    buffer_review(object);
+    object_wake(object);
+}
+
+static bool has_heir(const struct object *object)
+{
+    const struct handle *handle;
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        struct handle_cell *cell = handle_cell(handle);
+        if (handle_is_open(handle) && atomic_load(&cell->waiters) &&
+            atomic_load(&cell->goal) == GOAL_BEGIN)
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Tells a once's consumers of its owner's death if nobody is waiting to take over. An heir stops
+ * waiting only after it has changed the state, so it cannot slip between the two looks.
+ */
+static void once_review(struct object *object)
+{
+    struct once_cell *cell = object_cell(object);
+    uint64_t state = atomic_load(&cell->object.state);
+
+    if (once_phase(state) == ONCE_ABANDONED && !has_heir(object) &&
+        once_move(cell, state, ONCE_ORPHANED, 0))
+        object_wake(object);
+}
+
+void handle_free(struct handle *handle)
+{
+    struct object *object = handle->object;
+    struct store *store = &object->space->store;
+
+    if (handle_is_open(handle))
+        handle_end(handle);
+    cell_release(store->arena, object->record, handle_ref(handle), handle_death(handle));
+    if (is_once(object))
+        once_review(object);
+    buffer_review(object);
+
+    STORE_STAGE(store, handle->record->record.state, RECORD_FREE);
+    store_commit(store);
+    LIST_REMOVE(handle, member_link);
+    LIST_REMOVE(handle, object_link);
+    store_release(store, &handle->record->record);
+    free(handle);
+    object_collect(object);
+}
+
+void handle_withdraw(struct handle *handle)
+{
+    struct object_record *object = handle->object->record;
+
+    if (is_signaler(handle) && object->size != SHMSYNC_ANYONE)
+        STORE_STAGE(&handle->object->space->store, object->arrived, object->arrived - 1);
+    if (object->kind == KIND_BARRIER) {
+        struct barrier_cell *cell = object_cell(handle->object);
+        atomic_store(&cell->ranks[handle->record->rank], RANK_UNOPENED);
+    }
+    handle_commit_end(handle, 0);
+    handle_free(handle);
+}
+
+void handle_review(struct handle *handle)
+{
+    uint32_t closure = atomic_load(&handle_cell(handle)->closure);
+    if (closure == CLOSURE_DONE)
+        handle_free(handle);
+    else if (closure != CLOSURE_NONE && handle_is_open(handle))
+        handle_end(handle);
+}
+
+void handles_review(struct member *member)
+{
+    LIST_EACH_SAFE(handle, &member->handles, member_link)
+        handle_review(handle);
+}
+
+void handle_settle(struct handle *handle)
+{
+    member_settle(handle->member);
+    if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->closure) != CLOSURE_NONE)
+        handle_end(handle);
+}

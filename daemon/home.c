@@ -1,0 +1,190 @@
+#include "daemon/home.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "daemon/log.h"
+#include "shm/catalog.h"
+
+#define STATE_FILE "shmsyncd.state"
+#define REMEMBERED_SPACES 63
+#define BLOCK 1024 /* no block crosses a page, so a kill cannot split its write */
+#define LOCK_WAIT SECOND
+
+struct last_fault {
+    _Alignas(BLOCK) uint32_t uid;
+    char space[NAME_SIZE];
+    shmsync_fault fault; /* all zeros in an unused entry */
+};
+
+static struct {
+    char dir[DIR_SIZE];
+    int dir_fd;
+    int state_fd;
+    struct state {
+        uint64_t magic;
+        uint32_t version;
+        uint64_t id;
+        struct last_fault faults[REMEMBERED_SPACES];
+    } state;
+} home;
+
+int random_id(uint64_t *id, struct failure *failure)
+{
+    if (getrandom(id, sizeof(*id), 0) != sizeof(*id))
+        return failure_set_errno(failure, errno, "cannot get random bytes");
+    return 0;
+}
+
+static int state_lock(struct failure *failure)
+{
+    /* A daemon that was just killed holds the lock for a moment longer. */
+    struct timespec pause = timespec_of(5 * MILLISECOND);
+    int64_t deadline = clock_now() + LOCK_WAIT;
+    struct flock lock = {.l_type = F_WRLCK};
+
+    while (fcntl(home.state_fd, F_SETLK, &lock) < 0) {
+        if (errno != EAGAIN && errno != EACCES)
+            return failure_set_errno(failure, errno, "cannot lock %s/" STATE_FILE, home.dir);
+        if (clock_now() >= deadline) {
+            fcntl(home.state_fd, F_GETLK, &lock);
+            return failure_set(failure, SHMSYNC_EBUSY,
+                               "another shmsyncd (pid %d) already serves %s; stop it, or choose "
+                               "another --dir",
+                               lock.l_pid, home.dir);
+        }
+        nanosleep(&pause, NULL);
+    }
+    return 0;
+}
+
+static int state_load(struct failure *failure)
+{
+    ssize_t size = pread(home.state_fd, &home.state, sizeof(home.state), 0);
+    if (size < 0)
+        return failure_set_errno(failure, errno, "cannot read %s/" STATE_FILE, home.dir);
+
+    if (size == 0) {
+        home.state.magic = CATALOG_MAGIC;
+        home.state.version = LAYOUT_VERSION;
+        int result = random_id(&home.state.id, failure);
+        if (result == 0 && pwrite(home.state_fd, &home.state, BLOCK, 0) != BLOCK)
+            return failure_set(failure, SHMSYNC_ESYSTEM, "cannot write %s/" STATE_FILE ": %s",
+                               home.dir, strerror(errno));
+        return result;
+    }
+    if (size < BLOCK || home.state.magic != CATALOG_MAGIC || home.state.version != LAYOUT_VERSION)
+        return failure_set(failure, SHMSYNC_EPROTO,
+                           "%s/" STATE_FILE " does not have layout version %d; run the shmsyncd "
+                           "that wrote it, or remove the file to start afresh",
+                           home.dir, LAYOUT_VERSION);
+
+    for (size_t i = 0; i < REMEMBERED_SPACES; i++) {
+        struct last_fault *entry = &home.state.faults[i];
+        entry->space[SHMSYNC_NAME_MAX] = '\0';
+        entry->fault.label[SHMSYNC_NAME_MAX] = '\0';
+        entry->fault.reason[SHMSYNC_NAME_MAX] = '\0';
+    }
+    return 0;
+}
+
+int home_open(const char *given, struct failure *failure)
+{
+    int result = paths_choose_dir(given, false, home.dir, failure);
+    if (result < 0)
+        return result;
+
+    if (mkdir(home.dir, 0755) < 0 && errno != EEXIST)
+        return failure_set(failure, SHMSYNC_ESYSTEM, "cannot create %s: %s; choose another --dir",
+                           home.dir, strerror(errno));
+    home.dir_fd = open(home.dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (home.dir_fd >= 0)
+        home.state_fd =
+            openat(home.dir_fd, STATE_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (home.dir_fd < 0 || home.state_fd < 0)
+        return failure_set(failure, SHMSYNC_ESYSTEM,
+                           "cannot open %s/" STATE_FILE ": %s; choose another --dir", home.dir,
+                           strerror(errno));
+
+    result = state_lock(failure);
+    return result < 0 ? result : state_load(failure);
+}
+
+const char *home_dir(void)
+{
+    return home.dir;
+}
+
+uint64_t home_id(void)
+{
+    return home.state.id;
+}
+
+int home_listen(const char *name, int type, struct failure *failure)
+{
+    struct sockaddr_un address = paths_socket(home.dir, name);
+    AUTO_CLOSE int fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    /* Whoever can reach the directory may connect; each user sees only that user's spaces. */
+    unlinkat(home.dir_fd, name, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        fchmodat(home.dir_fd, name, 0666, 0) < 0 || listen(fd, SOMAXCONN) < 0)
+        return failure_set_errno(failure, errno, "cannot listen on %s", address.sun_path);
+    return fd_take(&fd);
+}
+
+void home_close(bool wholly)
+{
+    unlinkat(home.dir_fd, ATTACH_SOCKET, 0);
+    unlinkat(home.dir_fd, CONTROL_SOCKET, 0);
+    if (wholly) {
+        unlinkat(home.dir_fd, STATE_FILE, 0);
+        rmdir(home.dir);
+    }
+}
+
+static struct last_fault *entry_find(uint32_t uid, const char *space)
+{
+    for (size_t i = 0; i < REMEMBERED_SPACES; i++) {
+        struct last_fault *entry = &home.state.faults[i];
+        if (entry->fault.code && entry->uid == uid && strcmp(entry->space, space) == 0)
+            return entry;
+    }
+    return NULL;
+}
+
+static struct last_fault *entry_oldest(void)
+{
+    struct last_fault *oldest = home.state.faults;
+    for (size_t i = 1; i < REMEMBERED_SPACES; i++) {
+        if (home.state.faults[i].fault.time_ns < oldest->fault.time_ns)
+            oldest = &home.state.faults[i];
+    }
+    return oldest;
+}
+
+void home_set_last_fault(uint32_t uid, const char *space, const shmsync_fault *fault)
+{
+    struct last_fault *entry = entry_find(uid, space);
+    if (!entry && !fault)
+        return;
+    if (!entry)
+        entry = entry_oldest();
+
+    memset(entry, 0, sizeof(*entry));
+    if (fault) {
+        entry->uid = uid;
+        entry->fault = *fault;
+        text_clean(entry->space, NAME_SIZE, space);
+    }
+    if (pwrite(home.state_fd, entry, BLOCK, (char *)entry - (char *)&home.state) != BLOCK)
+        log_line("cannot save the last fault of space '%s': %s", space, strerror(errno));
+}
+
+const shmsync_fault *home_last_fault(uint32_t uid, const char *space)
+{
+    const struct last_fault *entry = entry_find(uid, space);
+    return entry ? &entry->fault : NULL;
+}

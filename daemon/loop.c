@@ -1,0 +1,92 @@
+#include "daemon/loop.h"
+
+#include "shm/base.h"
+
+struct source {
+    uv_poll_t poll;
+    uv_timer_t pause;
+    int fd;
+    void (*ready)(void *context, int fd);
+    void *context;
+};
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    struct source *source = poll->data;
+
+    (void)events;
+    /* libuv stops watching after an error, but what is queued ahead of it can still be read. */
+    if (status < 0)
+        uv_poll_start(poll, UV_READABLE, on_ready);
+    source->ready(source->context, source->fd);
+}
+
+struct source *source_open(int fd, void (*ready)(void *context, int fd), void *context)
+{
+    struct source *source = malloc(sizeof(*source));
+    if (!source)
+        return NULL;
+
+    *source = (struct source){.fd = fd, .ready = ready, .context = context};
+    if (uv_poll_init(uv_default_loop(), &source->poll, fd) < 0) {
+        free(source);
+        return NULL;
+    }
+    uv_timer_init(uv_default_loop(), &source->pause);
+    source->poll.data = source;
+    source->pause.data = source;
+    uv_poll_start(&source->poll, UV_READABLE, on_ready);
+    return source;
+}
+
+static void on_pause_over(uv_timer_t *timer)
+{
+    struct source *source = timer->data;
+    uv_poll_start(&source->poll, UV_READABLE, on_ready);
+}
+
+void source_pause(struct source *source, uint64_t milliseconds)
+{
+    uv_poll_stop(&source->poll);
+    uv_timer_start(&source->pause, on_pause_over, milliseconds, 0);
+}
+
+static void on_pause_closed(uv_handle_t *timer)
+{
+    free(timer->data);
+}
+
+static void on_poll_closed(uv_handle_t *poll)
+{
+    struct source *source = poll->data;
+    uv_close((uv_handle_t *)&source->pause, on_pause_closed);
+}
+
+void source_close(struct source *source)
+{
+    if (!source)
+        return;
+    uv_timer_stop(&source->pause);
+    uv_close((uv_handle_t *)&source->poll, on_poll_closed);
+    fd_close(&source->fd);
+}
+
+static void on_fd_closed(uv_fs_t *request)
+{
+    uv_fs_req_cleanup(request);
+    free(request);
+}
+
+void fd_close_later(int *fd)
+{
+    if (*fd < 0)
+        return;
+
+    uv_fs_t *request = malloc(sizeof(*request));
+    if (request && uv_fs_close(uv_default_loop(), request, *fd, on_fd_closed) == 0) {
+        *fd = -1;
+        return;
+    }
+    free(request);
+    fd_close(fd);
+}

@@ -1,0 +1,164 @@
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "daemon/adopt.h"
+#include "daemon/connection.h"
+#include "daemon/control.h"
+#include "daemon/home.h"
+#include "daemon/log.h"
+#include "daemon/loop.h"
+#include "daemon/space.h"
+
+#define EXIT_USAGE 2
+
+static const char usage[] =
+    "Usage: shmsyncd [--dir DIR]\n"
+    "\n"
+    "Serves shmsync spaces, in the foreground. It can be stopped or killed at any time: the next\n"
+    "daemon on the same directory takes over, and members keep running in between.\n"
+    "\n"
+    "  --dir DIR      where its sockets go (default: $SHMSYNC_DIR, else\n"
+    "                 $XDG_RUNTIME_DIR/shmsync, else /run/shmsync)\n"
+    "  --lifeline FD  for a private daemon: write a byte to this socket when ready, and when it\n"
+    "                 reaches end of file, end every space, remove DIR and exit\n"
+    "  --help, --version\n";
+
+struct arguments {
+    const char *dir;
+    int lifeline;
+};
+
+static bool lifeline_cut;
+
+_Noreturn static void usage_error(const char *problem, const char *argument)
+{
+    log_line("%s '%s'; see shmsyncd --help", problem, argument);
+    exit(EXIT_USAGE);
+}
+
+static int descriptor_parse(const char *text)
+{
+    char *end;
+    long fd = strtol(text, &end, 10);
+    int type;
+    socklen_t size = sizeof(type);
+
+    if (end == text || *end || fd < 0 || fd > INT_MAX ||
+        getsockopt((int)fd, SOL_SOCKET, SO_TYPE, &type, &size) < 0)
+        usage_error("--lifeline needs the number of an open socket, not", text);
+    return (int)fd;
+}
+
+static struct arguments arguments_parse(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"dir", required_argument, NULL, 'd'},
+        {"lifeline", required_argument, NULL, 'l'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {0},
+    };
+    struct arguments arguments = {.lifeline = -1};
+
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        if (option == 'd') {
+            arguments.dir = optarg;
+        } else if (option == 'l') {
+            arguments.lifeline = descriptor_parse(optarg);
+        } else if (option == 'h' || option == 'v') {
+            fputs(option == 'h' ? usage : "shmsyncd " SHMSYNC_VERSION "\n", stdout);
+            exit(EXIT_SUCCESS);
+        } else {
+            usage_error(option == ':' ? "a value must follow" : "unknown option", argv[optind - 1]);
+        }
+    }
+    if (optind < argc)
+        usage_error("unexpected argument", argv[optind]);
+    return arguments;
+}
+
+/* A member takes three descriptors, and the usual soft limit is 1024. */
+static void descriptor_limit_raise(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static void on_stop_signal(uv_signal_t *handle, int number)
+{
+    (void)number;
+    uv_stop(handle->loop);
+}
+
+static void on_lifeline(void *context, int fd)
+{
+    char ignored[64];
+    ssize_t size = read(fd, ignored, sizeof(ignored));
+
+    (void)context;
+    if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
+        lifeline_cut = true;
+        uv_stop(uv_default_loop());
+    }
+}
+
+static int daemon_start(const struct arguments *arguments, struct failure *failure)
+{
+    static const int stop_signals[] = {SIGTERM, SIGINT};
+    static uv_signal_t stops[COUNT_OF(stop_signals)];
+    static struct listener attach;
+    static struct listener control;
+
+    signal(SIGPIPE, SIG_IGN);
+    descriptor_limit_raise();
+    if (!uv_default_loop())
+        return failure_set_errno(failure, errno, "cannot make an event loop");
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        uv_signal_init(uv_default_loop(), &stops[i]);
+        uv_signal_start(&stops[i], on_stop_signal, stop_signals[i]);
+    }
+    spaces_init();
+
+    int result = home_open(arguments->dir, failure);
+    if (result == 0)
+        result = adopt_spaces(failure);
+    if (result == 0)
+        result = listener_open(&control, CONTROL_SOCKET, SOCK_STREAM, control_accept, failure);
+    if (result == 0)
+        result = listener_open(&attach, ATTACH_SOCKET, SOCK_SEQPACKET, connection_accept, failure);
+    if (result < 0)
+        return result;
+
+    if (arguments->lifeline < 0)
+        log_line("serving %s", home_dir());
+    else if (source_open(arguments->lifeline, on_lifeline, NULL))
+        send(arguments->lifeline, "", 1, MSG_NOSIGNAL);
+    else
+        return failure_set_errno(failure, ENOMEM, "cannot watch the lifeline");
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    struct arguments arguments = arguments_parse(argc, argv);
+    struct failure failure;
+
+    if (daemon_start(&arguments, &failure) < 0) {
+        log_line("%s", failure.message);
+        return EXIT_FAILURE;
+    }
+    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+
+    /* A space that is still needed stays in /dev/shm for the next daemon. */
+    if (lifeline_cut)
+        spaces_purge("its private daemon was shut down");
+    else
+        spaces_settle();
+    home_close(lifeline_cut);
+    return EXIT_SUCCESS;
+}

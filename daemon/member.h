@@ -1,0 +1,100 @@
+/* A member's way from attaching to being gone; `enum member_state` lists the steps. */
+#pragma once
+
+#include "daemon/space.h"
+#include "shm/wire.h"
+
+struct member {
+    struct space *space;
+    struct member_record *record;
+    TAILQ_ENTRY(member) link; /* in the space's list for its state */
+    LIST_HEAD(, handle) handles;
+    struct connection *connection;
+    struct watch *watch;
+    struct source *expectation; /* watches the pidfd of an expected child */
+    int lock_fd;                /* until the watch takes it */
+    int pidfd;
+    size_t blames; /* objects that name it, and so keep its record */
+};
+
+void members_init(void);
+
+/* Frees a space's members and, with `remove`, their lock files. */
+void members_free(struct space *space, bool remove);
+
+/* Makes a node with a new record, which is still free. */
+int member_allocate(struct space *space, const struct wire_request *request, struct member **out,
+                    struct failure *failure);
+
+/* Undoes member_allocate(). */
+void member_discard(struct member *member);
+
+/* Makes the node of a record, or returns NULL without memory. */
+struct member *member_new(struct space *space, struct member_record *record);
+
+/* Enters a member in the space's lists and counts, according to its state. */
+void member_index(struct member *member);
+
+/* Gives a process a slot and a lock file. */
+int member_reserve(struct space *space, const struct wire_request *request, int32_t host_pid,
+                   struct member **out, struct failure *failure);
+
+/* Commits the membership, once the process has armed its life word and holds its lock. */
+int member_join(struct member *member, const struct wire_request *request, struct failure *failure);
+
+/* Fails unless a process with these flags may join. `space` is NULL if it does not exist. */
+int member_check_admission(struct space *space, uint32_t uid, const char *name, uint32_t flags,
+                           struct failure *failure);
+
+/* Takes up an adopted member: watches it again, and finishes a repair that was cut short. */
+int member_resume_watch(struct member *member, struct failure *failure);
+
+/* Whether `part` names the lock file of a member that is not gone. */
+bool member_owns_file(const struct space *space, const char *part);
+
+/* What a live member's life word shows; FATE_NONE for any other member. */
+enum member_fate member_fate(struct member *member);
+
+/* Ends the member if its life word says so. This frees nothing. */
+void member_settle(struct member *member);
+
+/* Its connection closed, which ends it only if it had not joined. */
+void member_disconnected(struct member *member);
+
+/* Frees the record of an expected child, or keeps that of a member that is gone for a while. */
+void member_forget(struct member *member);
+
+/* Counts an object that blames the member, or ceases to. */
+void member_blame(struct space *space, uint64_t blame);
+void member_unblame(struct space *space, uint64_t blame);
+
+/* The member with this id or mention, or NULL. */
+struct member *member_find(const struct space *space, uint64_t mention);
+
+/* Stages a request's number and its result. Accepts NULL. */
+void receipt_stage(const struct receipt *receipt, uint32_t ref);
+
+static inline enum member_state member_state(const struct member *member)
+{
+    return member->record->record.state;
+}
+
+static inline uint32_t member_ref(const struct member *member)
+{
+    return store_ref(&member->space->store, &member->record->record);
+}
+
+static inline uint64_t member_id(const struct member *member)
+{
+    return mention_make(member_ref(member), member->record->record.serial, 0);
+}
+
+static inline struct member_cell *member_cell(const struct member *member)
+{
+    return arena_at(member->space->store.arena, &member->record->record);
+}
+
+static inline bool member_is_keeper(const struct member *member)
+{
+    return !(member->record->flags & SHMSYNC_OBSERVER);
+}

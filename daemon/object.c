@@ -1,0 +1,141 @@
+#include "daemon/object.h"
+
+#include <search.h>
+#include <string.h>
+
+#include "daemon/handle.h"
+#include "daemon/loop.h"
+#include "daemon/member.h"
+#include "shm/cell.h"
+#include "shm/counter.h"
+
+static int name_compare(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+struct object *object_find(struct space *space, const char *name)
+{
+    struct object **found = tfind(&name, &space->names, name_compare);
+    return found ? *found : NULL;
+}
+
+bool object_index_name(struct object *object)
+{
+    struct object **entry = tsearch(object, &object->space->names, name_compare);
+    if (!entry)
+        return false;
+
+    if (*entry != object)
+        object->space->persistent_count -= object_persists(*entry);
+    object->space->persistent_count += object_persists(object);
+    *entry = object;
+    return true;
+}
+
+void object_unindex_name(struct object *object)
+{
+    tdelete(object, &object->space->names, name_compare);
+    object->space->persistent_count -= object_persists(object);
+}
+
+struct object *object_new(struct space *space, struct object_record *record)
+{
+    struct object *object = malloc(sizeof(*object));
+    if (!object)
+        return NULL;
+
+    *object =
+        (struct object){.name = record->name, .space = space, .record = record, .buffer_fd = -1};
+    store_set_node(&space->store, &record->record, object);
+    LIST_INSERT_HEAD(&space->objects, object, link);
+    return object;
+}
+
+int object_allocate(struct space *space, const struct wire_request *request, struct object **out,
+                    struct failure *failure)
+{
+    struct record *record;
+    int result = store_allocate(&space->store, RECORD_OBJECT,
+                                cell_size(request->kind, request->size), &record, failure);
+    if (result < 0)
+        return result;
+
+    *out = object_new(space, (struct object_record *)record);
+    if (!*out) {
+        store_release(&space->store, record);
+        return failure_set_errno(failure, ENOMEM, "the daemon cannot add '%s'", request->name);
+    }
+    (*out)->record->kind = request->kind;
+    (*out)->record->size = request->size;
+    text_clean((*out)->record->name, NAME_SIZE, request->name);
+    return 0;
+}
+
+void object_discard(struct object *object)
+{
+    LIST_REMOVE(object, link);
+    fd_close_later(&object->buffer_fd);
+    store_release(&object->space->store, &object->record->record);
+    free(object);
+}
+
+static void keep_node(void *node)
+{
+    (void)node;
+}
+
+void objects_free(struct space *space)
+{
+    tdestroy(space->names, keep_node);
+    LIST_EACH_SAFE(object, &space->objects, link) {
+        LIST_EACH_SAFE(handle, &object->handles, object_link)
+            free(handle);
+        object_discard(object);
+    }
+}
+
+void object_collect(struct object *object)
+{
+    struct space *space = object->space;
+    if (object_is_named(object) || !LIST_EMPTY(&object->handles))
+        return;
+
+    STORE_STAGE(&space->store, object->record->record.state, RECORD_FREE);
+    store_commit(&space->store);
+    member_unblame(space, object->record->blame);
+    object_discard(object);
+}
+
+static void object_remove(struct object *object, enum object_state state,
+                          const struct receipt *receipt)
+{
+    bool named = object_is_named(object);
+
+    STORE_STAGE(&object->space->store, object->record->record.state, state);
+    receipt_stage(receipt, 0);
+    store_commit(&object->space->store);
+    if (named)
+        object_unindex_name(object);
+    if (state == OBJECT_EXPIRED)
+        object_wake(object);
+    object_collect(object);
+}
+
+void object_unlink(struct object *object, const struct receipt *receipt)
+{
+    object_remove(object, OBJECT_UNLINKED, receipt);
+}
+
+void object_expire(struct object *object)
+{
+    if (!object_persists(object))
+        object_remove(object, OBJECT_EXPIRED, NULL);
+}
+
+void object_wake(struct object *object)
+{
+    if (object->record->blame)
+        counter_freeze(object_cell(object), object->record->blame);
+    wake_notify(object->space->store.arena, object_cell(object));
+}

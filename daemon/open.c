@@ -1,0 +1,222 @@
+#include "daemon/open.h"
+
+#include "daemon/handle.h"
+
+static bool is_counted_signaler(const struct wire_request *request)
+{
+    return (request->flags & HANDLE_SIGNALER) && request->size != SHMSYNC_ANYONE;
+}
+
+/*
+ * Finds the name's holder. A caller may know of a close or a death before the daemon has heard of
+ * it, so this first catches up with whichever of those could change the answer.
+ */
+static struct object *find_settled(struct space *space, const struct wire_request *request)
+{
+    struct object *object = object_find(space, request->name);
+    if (!object)
+        return NULL;
+
+    bool every_handle = request->ref || (request->flags & SHMSYNC_RENEW) ||
+                        request->kind == KIND_BARRIER || is_counted_signaler(request);
+    if (!every_handle && !(object->record->flags & SHMSYNC_TRANSIENT))
+        return object;
+
+    struct handle *handle;
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        handle_settle(handle);
+        if (!every_handle && handle_is_open(handle) && member_is_keeper(handle->member))
+            break;
+    }
+    return object_is_named(object) ? object : NULL;
+}
+
+static bool asks_for_successor(const struct member *member, const struct object *object,
+                               const struct wire_request *request)
+{
+    if (!object->record->blame)
+        return false;
+    if (is_participant(request->kind, request->flags))
+        return request->ref || (request->flags & SHMSYNC_RENEW);
+
+    /* A plain waiter must not skip the signals of a successor that has broken in its turn. */
+    const struct handle *old = handle_find(member, request->ref);
+    return old && old->object == object;
+}
+
+static void size_describe(uint32_t kind, uint32_t size, char *out, size_t capacity)
+{
+    const char *unit = kind == KIND_LOCK ? "permit" : kind == KIND_BARRIER ? "rank" : "signaler";
+
+    out[0] = '\0';
+    if (size == SHMSYNC_ANYONE)
+        text_append(out, capacity, "SHMSYNC_ANYONE as its signalers");
+    else
+        text_append(out, capacity, "%u %s%s", size, unit, size == 1 ? "" : "s");
+}
+
+static int check_size(const struct object *object, const struct wire_request *request,
+                      struct failure *failure)
+{
+    char has[48];
+    char wanted[48];
+
+    if (!request->size || !object->record->size || request->size == object->record->size)
+        return 0;
+    size_describe(request->kind, object->record->size, has, sizeof(has));
+    size_describe(request->kind, request->size, wanted, sizeof(wanted));
+    return failure_set(failure, SHMSYNC_EMISMATCH,
+                       "%s '%s' has %s, not %s; use the same number everywhere, or unlink it",
+                       kind_name(request->kind), object->name, has, wanted);
+}
+
+static int check_vacancy(const struct object *object, const struct wire_request *request,
+                         struct failure *failure)
+{
+    bool rank = request->kind == KIND_BARRIER;
+    if (!rank && !(is_counted_signaler(request) && object->record->arrived >= request->size))
+        return 0;
+
+    const struct handle *handle;
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        const struct member_record *holder = handle->member->record;
+        if (!handle_is_open(handle))
+            continue;
+        if (rank && handle->record->rank == request->rank)
+            return failure_set(failure, SHMSYNC_EBUSY,
+                               "rank %u of barrier '%s' is taken by %s (pid %d); give each process "
+                               "its own rank",
+                               request->rank, object->name, holder->label, holder->pid);
+        if (handle->record->flags & HANDLE_SIGNALER)
+            return failure_set(failure, SHMSYNC_EBUSY,
+                               "semaphore '%s' already has the %u signaler(s) that it declared, "
+                               "among them %s (pid %d); declare more, or SHMSYNC_ANYONE",
+                               object->name, request->size, holder->label, holder->pid);
+    }
+    return 0;
+}
+
+static int check_join(const struct object *object, const struct wire_request *request,
+                      struct failure *failure)
+{
+    const struct object_record *record = object->record;
+
+    if (record->blame && (request->kind == KIND_BARRIER || (request->flags & HANDLE_SIGNALER))) {
+        shmsync_fault fault;
+        catalog_read_break(object->space->store.catalog, record, record->blame, &fault);
+        return failure_set_fault(failure, &fault, "%s '%s' needs SHMSYNC_RENEW, because it is %s",
+                                 kind_name(record->kind), object->name,
+                                 fault.code == SHMSYNC_ECLOSED ? "closed" : "broken");
+    }
+    if (((record->flags | request->flags) & LIFETIME_FLAGS) == LIFETIME_FLAGS)
+        return failure_set(failure, SHMSYNC_EMISMATCH,
+                           "%s '%s' is %s, not %s; use the same flag everywhere, or unlink it",
+                           kind_name(record->kind), object->name,
+                           object_persists(object) ? "SHMSYNC_PERSIST" : "SHMSYNC_TRANSIENT",
+                           object_persists(object) ? "SHMSYNC_TRANSIENT" : "SHMSYNC_PERSIST");
+
+    int result = check_size(object, request, failure);
+    return result < 0 ? result : check_vacancy(object, request, failure);
+}
+
+/* Stages a new object under the name, which `predecessor` (may be NULL) gives up. */
+static int stage_create(struct space *space, struct object *predecessor,
+                        const struct wire_request *request, struct object **out,
+                        struct failure *failure)
+{
+    int result = object_allocate(space, request, out, failure);
+    if (result < 0)
+        return result;
+
+    struct object_record *record = (*out)->record;
+    record->flags = request->flags & LIFETIME_FLAGS;
+    if (predecessor && !record->flags)
+        record->flags = predecessor->record->flags;
+    if (!object_index_name(*out)) {
+        object_discard(*out);
+        return failure_set_errno(failure, ENOMEM, "the daemon cannot add '%s'", request->name);
+    }
+
+    if (predecessor)
+        STORE_STAGE(&space->store, predecessor->record->record.state, OBJECT_UNLINKED);
+    STORE_STAGE(&space->store, record->record.state, OBJECT_NAMED);
+    return 0;
+}
+
+/* The first opener to state a lifetime, or a number of signalers, sets it. */
+static void stage_join(struct object *object, const struct wire_request *request)
+{
+    struct space *space = object->space;
+
+    if (!object->record->flags && (request->flags & LIFETIME_FLAGS)) {
+        STORE_STAGE(&space->store, object->record->flags, request->flags & LIFETIME_FLAGS);
+        space->persistent_count += (request->flags & SHMSYNC_PERSIST) != 0;
+    }
+    if (!object->record->size && request->size)
+        STORE_STAGE(&space->store, object->record->size, request->size);
+}
+
+/* Commits a handle on `holder`, or on a new object that takes its name, all in one step. */
+static int commit_open(const struct receipt *receipt, const struct wire_request *request,
+                       struct object *holder, bool create, uint32_t *ref, struct failure *failure)
+{
+    struct space *space = receipt->member->space;
+    struct store *store = &space->store;
+
+    AUTO_FREE struct handle *handle = malloc(sizeof(*handle));
+    if (!handle)
+        return failure_set_errno(failure, ENOMEM, "the daemon cannot open '%s'", request->name);
+
+    struct record *record;
+    int result = store_allocate(store, RECORD_HANDLE, CELL_ALIGN, &record, failure);
+    if (result < 0)
+        return result;
+
+    struct object *object = holder;
+    if (create)
+        result = stage_create(space, holder, request, &object, failure);
+    else
+        stage_join(object, request);
+    if (result < 0) {
+        store_release(store, record);
+        return result;
+    }
+
+    *handle = (struct handle){
+        .record = (struct handle_record *)record, .member = receipt->member, .object = object};
+    handle->record->member = member_ref(receipt->member);
+    handle->record->object = object_ref(object);
+    handle->record->flags = request->flags;
+    handle->record->rank = request->rank;
+
+    *ref = handle_ref(handle);
+    if (is_counted_signaler(request))
+        STORE_STAGE(store, object->record->arrived, object->record->arrived + 1);
+    STORE_STAGE(store, record->state, HANDLE_OPEN);
+    receipt_stage(receipt, *ref);
+    store_commit(store);
+
+    handle_index(handle);
+    handle = NULL;
+    if (create && holder)
+        object_collect(holder);
+    return 0;
+}
+
+int open_object(const struct receipt *receipt, const struct wire_request *request, uint32_t *ref,
+                struct failure *failure)
+{
+    struct member *member = receipt->member;
+    struct object *holder = find_settled(member->space, request);
+
+    if (member_state(member) != MEMBER_LIVE)
+        return failure_set(failure, SHMSYNC_ECLOSED, "'%s' has ended", member->record->label);
+    if (holder && holder->record->kind != request->kind)
+        return failure_set(failure, SHMSYNC_EMISMATCH,
+                           "'%s' is of kind %s, not %s; use another name, or unlink it",
+                           holder->name, kind_name(holder->record->kind), kind_name(request->kind));
+
+    bool create = !holder || asks_for_successor(member, holder, request);
+    int result = create ? 0 : check_join(holder, request, failure);
+    return result < 0 ? result : commit_open(receipt, request, holder, create, ref, failure);
+}

@@ -1,0 +1,193 @@
+#include "daemon/request.h"
+
+#include <string.h>
+
+#include "daemon/buffer.h"
+#include "daemon/connection.h"
+#include "daemon/expect.h"
+#include "daemon/open.h"
+
+static int out_of_turn(struct call *call)
+{
+    return failure_set(&call->reply.failure, SHMSYNC_EPROTO,
+                       "malformed message: request type %u is unknown or out of turn; use "
+                       "libshmsync, and a shmsyncd that is at least as new",
+                       call->request.head.type);
+}
+
+static int serve_hello(struct call *call)
+{
+    const struct wire_request *request = &call->request;
+    struct failure *failure = &call->reply.failure;
+    const struct ucred *peer = &call->connection->peer;
+
+    /* A job that starts right after the last one ended must not meet what that one left. */
+    struct space *space = space_find(peer->uid, request->name);
+    if (space) {
+        space_settle(space);
+        space_tidy(space);
+        space = space_find(peer->uid, request->name);
+    }
+
+    int result = member_check_admission(space, peer->uid, request->name, request->flags, failure);
+    if (result == 0 && !space)
+        result = space_create(peer->uid, request->name, &space, failure);
+    if (result < 0)
+        return result;
+
+    struct member *member;
+    result = member_reserve(space, request, peer->pid, &member, failure);
+    if (result < 0) {
+        space_tidy(space);
+        return result;
+    }
+
+    connection_bind(call->connection, member);
+    member->pidfd = fd_take(&call->fd);
+    call->reply.ref = member_ref(member);
+    call->reply_fds[WIRE_FD_CATALOG] = space->store.catalog_for_members;
+    call->reply_fds[WIRE_FD_ARENA] = space->store.arena_region.fd;
+    call->reply_fds[WIRE_FD_LOCK] = member->lock_fd;
+    call->reply_fd_count = WIRE_FDS_MAX;
+    return 0;
+}
+
+static int serve_resume(struct call *call)
+{
+    const struct wire_request *request = &call->request;
+    struct space *space = space_find_by_id(request->space);
+
+    if (!space || space->store.catalog->uid != call->connection->peer.uid)
+        return failure_set(&call->reply.failure, SHMSYNC_ENOENT,
+                           "the daemon no longer has its shared memory; something removed that "
+                           "from /dev/shm, or emptied the daemon's directory");
+    struct member *member = member_find(space, request->member);
+    if (!member || member_state(member) != MEMBER_LIVE)
+        return failure_set(&call->reply.failure, SHMSYNC_ENOENT,
+                           "the daemon no longer counts this process as a member");
+
+    connection_bind(call->connection, member);
+    if (member->pidfd < 0)
+        member->pidfd = fd_take(&call->fd);
+
+    if (request->abandoned && request->abandoned == member->record->request) {
+        struct handle *unwanted = handle_find(member, member->record->request_result);
+        if (unwanted && handle_is_open(unwanted))
+            handle_withdraw(unwanted);
+    }
+    handles_review(member); /* it could send no notices while it had no connection */
+    return 0;
+}
+
+static int serve_unlink(struct call *call, const struct receipt *receipt)
+{
+    struct space *space = receipt->member->space;
+    struct object *object = object_find(space, call->request.name);
+
+    if (!object)
+        return failure_set(&call->reply.failure, SHMSYNC_ENOENT, "space '%s' has no object '%s'",
+                           space_name(space), call->request.name);
+    object_unlink(object, receipt);
+    return 0;
+}
+
+static int serve_abort(struct call *call, const struct receipt *receipt)
+{
+    const struct member_record *record = receipt->member->record;
+    shmsync_fault fault = {
+        .code = SHMSYNC_EABORTED,
+        .pid = record->pid,
+        .exit_status = -1,
+        .time_ns = clock_wall(),
+    };
+
+    text_clean(fault.label, NAME_SIZE, record->label);
+    text_clean(fault.reason, NAME_SIZE, call->request.label);
+    space_end(receipt->member->space, &fault, receipt);
+    return 0;
+}
+
+/* Both requests are safe to repeat, and need no receipt. */
+static int serve_descriptor(struct call *call, struct member *member)
+{
+    const struct wire_request *request = &call->request;
+    struct failure *failure = &call->reply.failure;
+    bool deposit = request->head.type == WIRE_DEPOSIT;
+
+    struct handle *handle = handle_find(member, request->ref);
+    if (handle && handle_is_open(handle) && handle->object->record->kind == KIND_BUFFER &&
+        handle->record->record.serial == request->serial) {
+        if (deposit)
+            return buffer_deposit(handle, request->generation, &call->fd, failure);
+        int result = buffer_fetch(handle, request->generation, call->reply_fds, failure);
+        call->reply_fd_count = result == 0;
+        return result;
+    }
+
+    struct member *child =
+        member_find(member->space, mention_make(request->ref & REF_MASK, request->serial, 0));
+    if (deposit && child && member_state(child) == MEMBER_EXPECTED)
+        return expectation_watch(child, &call->fd, failure);
+    return failure_set(failure, SHMSYNC_ECLOSED, "the buffer has been closed");
+}
+
+static int serve_member(struct call *call, struct member *member)
+{
+    const struct wire_request *request = &call->request;
+    struct receipt receipt = {member, request->head.number};
+
+    if (request->head.number == member->record->request) {
+        call->reply.ref = member->record->request_result;
+        return 0;
+    }
+
+    switch (request->head.type) {
+    case WIRE_OPEN:
+        return open_object(&receipt, request, &call->reply.ref, &call->reply.failure);
+    case WIRE_UNLINK:
+        return serve_unlink(call, &receipt);
+    case WIRE_ABORT:
+        return serve_abort(call, &receipt);
+    case WIRE_EXPECT:
+        return expectation_add(&receipt, request, &call->fd, &call->reply.ref,
+                               &call->reply.failure);
+    case WIRE_DEPOSIT:
+    case WIRE_FETCH:
+        return serve_descriptor(call, member);
+    default:
+        return out_of_turn(call);
+    }
+}
+
+int request_serve(struct call *call)
+{
+    struct member *member = call->connection->member;
+    enum wire_type type = call->request.head.type;
+
+    if (call->fd_lost)
+        return failure_set_errno(&call->reply.failure, EMFILE,
+                                 "the daemon cannot take another descriptor");
+    if (member && atomic_load(&member_cell(member)->unsent)) {
+        atomic_store(&member_cell(member)->unsent, 0);
+        handles_review(member);
+    }
+
+    if (type == WIRE_CLOSED) {
+        struct handle *handle = member ? handle_find(member, call->request.ref) : NULL;
+        if (handle)
+            handle_review(handle);
+        return 0;
+    }
+    if (!member && type == WIRE_HELLO)
+        return serve_hello(call);
+    if (!member)
+        return type == WIRE_RESUME ? serve_resume(call) : out_of_turn(call);
+
+    if (member_state(member) == MEMBER_JOINING)
+        return type == WIRE_JOIN ? member_join(member, &call->request, &call->reply.failure)
+                                 : out_of_turn(call);
+    if (member_state(member) == MEMBER_LIVE)
+        return serve_member(call, member);
+    return failure_set(&call->reply.failure, SHMSYNC_ECLOSED, "'%s' has ended",
+                       member->record->label);
+}

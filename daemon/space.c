@@ -1,0 +1,215 @@
+#include "daemon/space.h"
+
+#include <string.h>
+#include <uv.h>
+
+#include "daemon/expect.h"
+#include "daemon/home.h"
+#include "daemon/log.h"
+#include "daemon/member.h"
+#include "daemon/object.h"
+#include "shm/wake.h"
+
+struct space_list spaces;
+
+static uv_async_t damage_async;
+
+static void on_damage(uv_async_t *async)
+{
+    (void)async;
+    spaces_settle();
+}
+
+static void on_region_fault(void)
+{
+    uv_async_send(&damage_async);
+}
+
+void spaces_init(void)
+{
+    uv_async_init(uv_default_loop(), &damage_async, on_damage);
+    region_guard(on_region_fault);
+    members_init();
+}
+
+void spaces_settle(void)
+{
+    LIST_EACH_SAFE(space, &spaces, link) {
+        space_settle(space);
+        space_tidy(space);
+    }
+}
+
+void spaces_purge(const char *reason)
+{
+    spaces_settle();
+    LIST_EACH_SAFE(space, &spaces, link) {
+        if (space->attached_count)
+            space_abort(space, reason);
+        space_free(space, true);
+    }
+}
+
+struct space *space_find(uint32_t uid, const char *name)
+{
+    struct space *space;
+    LIST_FOREACH(space, &spaces, link) {
+        if (space->store.catalog->uid == uid && strcmp(space_name(space), name) == 0)
+            break;
+    }
+    return space;
+}
+
+struct space *space_find_by_id(uint64_t id)
+{
+    struct space *space;
+    LIST_FOREACH(space, &spaces, link) {
+        if (space->store.id == id)
+            break;
+    }
+    return space;
+}
+
+struct space *space_new(void)
+{
+    struct space *space = calloc(1, sizeof(*space));
+    if (!space)
+        return NULL;
+
+    TAILQ_INIT(&space->members);
+    TAILQ_INIT(&space->expected);
+    TAILQ_INIT(&space->departed);
+    LIST_INSERT_HEAD(&spaces, space, link);
+    return space;
+}
+
+int space_create(uint32_t uid, const char *name, struct space **out, struct failure *failure)
+{
+    struct space *space = space_new();
+    if (!space)
+        return failure_set_errno(failure, ENOMEM, "cannot create space '%s'", name);
+
+    int result = store_create(&space->store, uid, name, failure);
+    if (result < 0)
+        space_free(space, true);
+    else
+        *out = space;
+    return result;
+}
+
+void space_free(struct space *space, bool remove)
+{
+    objects_free(space);
+    members_free(space, remove);
+    store_close(&space->store, remove);
+    LIST_REMOVE(space, link);
+    free(space);
+}
+
+const shmsync_fault *space_fault(const struct space *space)
+{
+    const struct catalog_header *catalog = space->store.catalog;
+    return catalog->ended_epoch == catalog->epoch ? &catalog->ends[catalog->epoch % 2] : NULL;
+}
+
+void space_wake_all(struct space *space)
+{
+    struct object *object;
+    LIST_FOREACH(object, &space->objects, link)
+        object_wake(object);
+    wake_notify(space->store.arena, &space->store.arena->membership);
+}
+
+void space_end(struct space *space, const shmsync_fault *fault, const struct receipt *receipt)
+{
+    struct store *store = &space->store;
+    if (space_fault(space))
+        return;
+
+    store->catalog->ends[store->catalog->epoch % 2] = *fault;
+    STORE_STAGE(store, store->catalog->ended_epoch, store->catalog->epoch);
+    receipt_stage(receipt, 0);
+    store_commit(store);
+    space_wake_all(space);
+    if (fault->code != SHMSYNC_ECLOSED)
+        log_fault(space_name(space), " ended", fault);
+}
+
+void space_abort(struct space *space, const char *reason)
+{
+    shmsync_fault fault = {.code = SHMSYNC_EABORTED, .exit_status = -1, .time_ns = clock_wall()};
+    text_clean(fault.reason, NAME_SIZE, reason);
+    space_end(space, &fault, NULL);
+}
+
+bool space_check_damage(struct space *space)
+{
+    if (!space->store.arena_region.faults || space->damage_handled)
+        return space->damage_handled;
+
+    space->damage_handled = true;
+    space_abort(space, "its shared memory was truncated");
+
+    /* What said that anyone sleeps was lost with the rest. */
+    struct object *object;
+    LIST_FOREACH(object, &space->objects, link)
+        wake_arm(object_cell(object));
+    space_wake_all(space);
+    bell_ring(&space->store.arena->bell, UINT32_MAX);
+    return true;
+}
+
+void space_settle(struct space *space)
+{
+    struct member *member;
+
+    /* Deaths come first: a member that left may have done so because of one. */
+    TAILQ_FOREACH(member, &space->members, link) {
+        if (member_fate(member) == FATE_DIED)
+            member_settle(member);
+    }
+    TAILQ_FOREACH(member, &space->members, link)
+        member_settle(member);
+}
+
+static void space_record_last_fault(struct space *space)
+{
+    const struct catalog_header *catalog = space->store.catalog;
+    const shmsync_fault *fault = space_fault(space);
+    shmsync_fault death;
+
+    if (!fault && catalog->last_death) {
+        catalog_read_blame(catalog, catalog->last_death, &death);
+        fault = &death;
+    }
+    home_set_last_fault(catalog->uid, catalog->name, fault);
+}
+
+/* The epoch moves last, so a daemon that is killed in here leaves the next one to do it again. */
+static void space_start_epoch(struct space *space)
+{
+    struct store *store = &space->store;
+
+    LIST_EACH_SAFE(object, &space->objects, link)
+        object_expire(object);
+    expectations_drop(space, NULL);
+
+    STORE_STAGE(store, store->catalog->occupied, false);
+    STORE_STAGE(store, store->catalog->last_death, 0);
+    STORE_STAGE(store, store->catalog->epoch, store->catalog->epoch + 1);
+    store_commit(store);
+}
+
+void space_tidy(struct space *space)
+{
+    bool damaged = space_check_damage(space);
+    bool epoch_over =
+        !space->keeper_count && (space->store.catalog->occupied || space_fault(space));
+
+    if (epoch_over || damaged)
+        space_record_last_fault(space);
+    if (damaged || (!space->attached_count && !space->persistent_count))
+        space_free(space, true);
+    else if (epoch_over)
+        space_start_epoch(space);
+}

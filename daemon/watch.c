@@ -1,0 +1,134 @@
+#include "daemon/watch.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/queue.h>
+#include <uv.h>
+
+#include "daemon/ending.h"
+#include "shm/life.h"
+
+#define STACK_SIZE ((size_t)128 << 10)
+
+struct report {
+    struct watch *watch;
+    STAILQ_ENTRY(report) link;
+};
+
+struct watch {
+    _Atomic uint32_t *life;
+    uint32_t armed;
+    int32_t pid;
+    int lock_fd;
+    void *context; /* the loop's alone */
+    struct report marked;
+    struct report unlocked;
+};
+
+static struct {
+    void (*marked)(void *context);
+    void (*unlocked)(void *context);
+    uv_async_t async;
+    pthread_mutex_t mutex;
+    STAILQ_HEAD(, report) reports;
+} watches = {
+    .mutex = PTHREAD_MUTEX_INITIALIZER,
+    .reports = STAILQ_HEAD_INITIALIZER(watches.reports),
+};
+
+static void report_post(struct report *report)
+{
+    pthread_mutex_lock(&watches.mutex);
+    STAILQ_INSERT_TAIL(&watches.reports, report, link);
+    pthread_mutex_unlock(&watches.mutex);
+    uv_async_send(&watches.async);
+}
+
+static struct report *report_take(void)
+{
+    pthread_mutex_lock(&watches.mutex);
+    struct report *report = STAILQ_FIRST(&watches.reports);
+    if (report)
+        STAILQ_REMOVE_HEAD(&watches.reports, link);
+    pthread_mutex_unlock(&watches.mutex);
+    return report;
+}
+
+static void *watch_run(void *argument)
+{
+    struct watch *watch = argument;
+
+    /* A wake proves nothing. The wait ends when the kernel finds another value, or no page. */
+    for (int result = 0; watch->life && (result == 0 || result == -EINTR);)
+        result = futex_wait(watch->life, watch->armed, FUTEX_EVERYONE, NEVER);
+    if (watch->life && futex_wait(watch->life, LIFE_LEFT, FUTEX_EVERYONE, 0) == -EAGAIN)
+        process_await_ending(watch->pid); /* it did not leave, so it died */
+    report_post(&watch->marked);
+
+    while (watch->lock_fd >= 0 && life_lock(watch->lock_fd, F_SETLKW) < 0 && errno == EINTR)
+        continue;
+    report_post(&watch->unlocked); /* the loop may free the watch from here on */
+    return NULL;
+}
+
+static void on_reports(uv_async_t *async)
+{
+    (void)async;
+    for (struct report *report; (report = report_take());) {
+        struct watch *watch = report->watch;
+        bool last = report == &watch->unlocked;
+
+        if (watch->context)
+            (last ? watches.unlocked : watches.marked)(watch->context);
+        if (last) {
+            fd_close(&watch->lock_fd);
+            free(watch);
+        }
+    }
+}
+
+void watches_init(void (*marked)(void *context), void (*unlocked)(void *context))
+{
+    watches.marked = marked;
+    watches.unlocked = unlocked;
+    uv_async_init(uv_default_loop(), &watches.async, on_reports);
+}
+
+int watch_start(_Atomic uint32_t *life, uint32_t armed, int32_t pid, int *lock_fd, void *context,
+                struct watch **out)
+{
+    struct watch *watch = malloc(sizeof(*watch));
+    if (!watch)
+        return ENOMEM;
+    *watch = (struct watch){
+        .life = life,
+        .armed = armed,
+        .pid = pid,
+        .lock_fd = *lock_fd,
+        .context = context,
+        .marked.watch = watch,
+        .unlocked.watch = watch,
+    };
+
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    int error = pthread_create(&thread, &attributes, watch_run, watch);
+    pthread_attr_destroy(&attributes);
+    if (error) {
+        free(watch);
+        return error;
+    }
+
+    *lock_fd = -1;
+    *out = watch;
+    return 0;
+}
+
+void watch_abandon(struct watch *watch)
+{
+    if (watch)
+        watch->context = NULL;
+}
