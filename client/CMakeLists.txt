@@ -1,0 +1,31 @@
+add_library(client OBJECT
+  atomic.c attach.c attempt.c barrier.c buffer.c deposit.c error.c handle.c keeper.c link.c lock.c
+  members.c memory.c once.c poller.c semaphore.c space.c wait.c)
+target_link_libraries(client PRIVATE shm)
+set(objects $<TARGET_OBJECTS:client> $<TARGET_OBJECTS:shm>)
+
+# nodelete: a member's thread runs this code until the member detaches.
+# now: a signal handler must not be the one to resolve a symbol.
+add_library(shmsync_shared SHARED ${objects})
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/libshmsync.map)
+set_target_properties(shmsync_shared PROPERTIES SOVERSION 0 LINK_DEPENDS ${version_script})
+target_link_options(shmsync_shared PRIVATE
+  LINKER:--version-script=${version_script} LINKER:-z,nodelete LINKER:-z,now LINKER:-z,defs
+  LINKER:-Bsymbolic-functions)
+
+# An archive ignores visibility, so its objects are merged and their hidden symbols made local.
+add_custom_command(OUTPUT merged.o
+  COMMAND ${CMAKE_LINKER} -r -o merged.o ${objects}
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden merged.o
+  DEPENDS client shm ${objects}
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(shmsync_static STATIC merged.o)
+
+foreach(library shmsync_shared shmsync_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME shmsync LINKER_LANGUAGE C)
+  target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PUBLIC Threads::Threads)
+endforeach()
+
+add_executable(shmsync cli/main.c cli/private.c cli/query.c cli/run.c cli/status.c cli/table.c)
+target_link_libraries(shmsync PRIVATE shm PkgConfig::CJSON)

@@ -1,0 +1,28 @@
+/*
+ * A daemon that belongs to one command.
+ *
+ * It watches one end of a socket pair, its lifeline, and cleans up when that reaches end of file.
+ * The command inherits the other end. So even if `shmsync run` is killed, the daemon serves for as
+ * long as the command lives, and leaves nothing behind afterwards.
+ */
+#pragma once
+
+#include <signal.h>
+
+#include "shm/paths.h"
+
+struct private_daemon {
+    char dir[DIR_SIZE];
+    int lifeline;   /* the end that is held; not close-on-exec */
+    int daemon_end; /* kept for each new daemon */
+    pid_t pid;      /* 0 if none runs */
+};
+
+/* Makes the directory and the lifeline. */
+int private_daemon_prepare(struct private_daemon *daemon, struct failure *failure);
+
+/* Starts shmsyncd, and returns when it serves. */
+int private_daemon_start(struct private_daemon *daemon, struct failure *failure);
+
+/* Has the daemon end every space and remove its directory, starting one for that if need be. */
+void private_daemon_finish(struct private_daemon *daemon);

@@ -1,0 +1,14 @@
+/* The calling thread's last error. */
+#pragma once
+
+#include "shm/failure.h"
+
+struct failure *last_failure(void);
+
+/* Each records an error and evaluates to its code; see shm/failure.h. */
+#define FAIL(...) failure_set(last_failure(), __VA_ARGS__)
+#define FAIL_FAULT(...) failure_set_fault(last_failure(), __VA_ARGS__)
+#define FAIL_ERRNO(...) failure_set_errno(last_failure(), __VA_ARGS__)
+
+/* Records that `argument` is NULL, and returns EINVAL. */
+COLD int fail_null(const char *argument);

@@ -1,0 +1,107 @@
+/* What all kinds of handle have in common. Each kind's struct begins with a `struct handle`. */
+#pragma once
+
+#include "client/space.h"
+#include "client/spin.h"
+
+struct handle {
+    /* All that a fast path reads. */
+    _Atomic uint32_t *gate;
+    void *cell; /* the object's */
+    struct arena_header *arena;
+    uint32_t ref;
+    uint32_t size; /* the permits, ranks or signalers that it was opened with */
+    uint32_t flags;
+    uint32_t rank;
+
+    shmsync_space *space;
+    const struct object_record *object;
+    struct handle_cell *note;
+    uint32_t serial;
+    struct spin spin;
+    _Atomic int64_t gave_up_at; /* when its last wait failed, or 0 */
+    _Atomic uint32_t polled;    /* waits that pollers hold */
+    struct seat *seat;
+    bool left;                 /* under the space's mutex */
+    pthread_mutex_t ownership; /* keeps a detach from giving away a once that is being written */
+};
+
+struct open_request {
+    enum object_kind kind;
+    const char *name;
+    uint32_t flags; /* the caller's */
+    bool signaler;
+    uint32_t size;
+    uint32_t rank;
+};
+
+/* Allocates a zeroed struct of `struct_size` bytes. `out` points to the caller's pointer to it. */
+int handle_open(shmsync_space *space, const struct open_request *open, size_t struct_size,
+                void *out);
+
+/* Returns 1 if it moved the handle of a frozen counter to the successor, and 0 if it is sound. */
+int handle_renew(struct handle *handle);
+
+/* Frees the handle. Accepts NULL. */
+void handle_close(struct handle *handle);
+
+/* For a detach: gives up what every handle holds, as a close would. */
+void handles_leave(shmsync_space *space);
+
+/* Wakes every wait of this member, among others. Async-signal-safe. */
+void handles_wake(shmsync_space *space);
+
+void seats_free(shmsync_space *space);
+
+/*
+ * The fast paths' test of the gate. It is relaxed, because a call that races with a detach or a
+ * cancel may come first; a wait looks again, in order, before it sleeps.
+ */
+static inline bool handle_is_open(const struct handle *handle)
+{
+    return LIKELY(handle) && LIKELY(RELAXED_LOAD(handle->gate) == GATE_OPEN);
+}
+
+COLD int handle_check_slowly(const struct handle *handle, bool for_wait);
+
+/* Fails unless the handle can be used. A cancel does not matter. */
+static inline int handle_check(const struct handle *handle)
+{
+    return handle_is_open(handle) ? 0 : handle_check_slowly(handle, false);
+}
+
+/* The same, for a call that waits. */
+static inline int handle_check_wait(const struct handle *handle)
+{
+    return handle_is_open(handle) ? 0 : handle_check_slowly(handle, true);
+}
+
+/*
+ * For a caller that has just taken a permit or a once: if a detach has swept the handle meanwhile,
+ * gives that back and fails with ECLOSED.
+ */
+COLD int handle_return_late_take(struct handle *handle);
+
+static inline int handle_confirm_take(struct handle *handle)
+{
+    return LIKELY(atomic_load(handle->gate) & GATE_ATTACHED) ? 0 : handle_return_late_take(handle);
+}
+
+/* Records why a counter is frozen, and returns the code. Async-signal-safe. */
+COLD int handle_fail_frozen(const struct handle *handle);
+
+/* Records that the object's last owner died, and returns SHMSYNC_OWNER_DIED. */
+COLD int handle_tell_owner_died(const struct handle *handle, uint64_t blame);
+
+/* Appends to a message who has the handle `ref`, which may come from the arena. */
+void handle_describe_holder(const struct handle *handle, uint32_t ref, char *message);
+
+static inline const char *handle_kind(const struct handle *handle)
+{
+    return kind_name(handle->object->kind);
+}
+
+static inline const char *handle_name(const struct handle *handle)
+{
+    return handle->object->name;
+}

@@ -1,0 +1,28 @@
+/*
+ * The thread that every member has. Its end is what the kernel reports as the member's death
+ * (shm/life.h). It sleeps until the daemon goes away, and then reconnects and gives the new one the
+ * descriptors that it lacks. It also fetches buffers, so that no wait blocks on the daemon.
+ */
+#pragma once
+
+#include <linux/futex.h>
+#include <pthread.h>
+
+#include "shm/base.h"
+
+struct shmsync_space;
+
+struct keeper {
+    pthread_t thread;
+    bool started;
+    _Atomic uint32_t life; /* the armed value; a futex, which is 0 until then */
+    _Atomic bool joined;   /* the daemon has committed the membership */
+    struct robust_list_head robust_head;
+    struct robust_list robust_entry;
+};
+
+/* Starts the thread, and returns when it has armed the life word. */
+int keeper_start(struct shmsync_space *space);
+
+/* Disarms the life word, stops the link, and waits for the thread. */
+void keeper_stop(struct shmsync_space *space);

@@ -1,0 +1,10 @@
+/* Waits that an event loop drives. */
+#pragma once
+
+#include "client/wait.h"
+
+/* Hands a copy of `wait`, whose handle has been checked, to the poller. */
+int poller_start(shmsync_poller *poller, const struct wait *wait, uint64_t tag);
+
+/* Takes the handle away from its pollable waits, which will then report ECLOSED. */
+void pollers_forget(struct handle *handle);

@@ -1,0 +1,293 @@
+#include "shm/semaphore.h"
+#include "client/poller.h"
+
+#define TARGETS_ON_STACK 8
+
+struct shmsync_sem {
+    struct handle handle;
+    uint64_t cursor;
+};
+
+static struct handle *handle_of(shmsync_sem *sem)
+{
+    return (struct handle *)sem;
+}
+
+int shmsync_sem_open(shmsync_space *space, const char *name, uint32_t flags, shmsync_sem **out)
+{
+    struct open_request open = {.kind = KIND_SEMAPHORE, .name = name, .flags = flags};
+    return handle_open(space, &open, sizeof(**out), out);
+}
+
+int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t signalers,
+                              uint32_t flags, shmsync_sem **out)
+{
+    struct open_request open = {
+        .kind = KIND_SEMAPHORE, .name = name, .flags = flags, .signaler = true, .size = signalers};
+    return handle_open(space, &open, sizeof(**out), out);
+}
+
+int shmsync_sem_renew(shmsync_sem *sem)
+{
+    int result = handle_renew(handle_of(sem));
+    if (result > 0)
+        sem->cursor = 0;
+    return MIN(result, 0);
+}
+
+void shmsync_sem_close(shmsync_sem *sem)
+{
+    handle_close(handle_of(sem));
+}
+
+/* ---- Signalling ---- */
+
+static COLD int fail_not_signaler(const struct handle *handle)
+{
+    return FAIL(SHMSYNC_EPERM,
+                "this handle only waits on semaphore '%s'; open it with shmsync_sem_open_signaler",
+                handle_name(handle));
+}
+
+static COLD int fail_raise(const struct handle *handle, uint64_t state)
+{
+    if (counter_frozen(state))
+        return handle_fail_frozen(handle);
+    return FAIL(SHMSYNC_ERANGE, "semaphore '%s' is at %lu and cannot pass %lu", handle_name(handle),
+                state, SHMSYNC_COUNT_MAX);
+}
+
+static ALWAYS_INLINE int sem_raise(struct handle *handle,
+                                   bool (*raise)(struct object_cell *, uint64_t, uint64_t *),
+                                   uint64_t operand)
+{
+    int result = handle_check(handle);
+    if (UNLIKELY(result < 0))
+        return result;
+    if (UNLIKELY(!(handle->flags & HANDLE_SIGNALER)))
+        return fail_not_signaler(handle);
+
+    struct object_cell *cell = handle->cell;
+    uint64_t state;
+    if (UNLIKELY(!raise(cell, operand, &state)))
+        return fail_raise(handle, state);
+    wake_notify(handle->arena, cell);
+    return 0;
+}
+
+int shmsync_sem_signal(shmsync_sem *sem)
+{
+    return sem_raise(handle_of(sem), counter_add, 1);
+}
+
+/* The full barrier that must precede the look for sleepers leaves nothing to save; see wake.h. */
+int shmsync_sem_signal_relaxed(shmsync_sem *sem)
+{
+    return sem_raise(handle_of(sem), counter_add, 1);
+}
+
+int shmsync_sem_add(shmsync_sem *sem, uint64_t n)
+{
+    return sem_raise(handle_of(sem), counter_add, MIN(n, COUNTER_FROZEN));
+}
+
+int shmsync_sem_advance(shmsync_sem *sem, uint64_t value)
+{
+    return sem_raise(handle_of(sem), counter_advance, value);
+}
+
+/* ---- Waiting ---- */
+
+static int step_value(struct wait *wait)
+{
+    return counter_step(wait->handle, wait->target);
+}
+
+static int step_next(struct wait *wait)
+{
+    shmsync_sem *sem = (shmsync_sem *)wait->handle;
+    int result = counter_step(wait->handle, sem->cursor + 1);
+    sem->cursor += result == 0;
+    return result;
+}
+
+static void explain(struct wait *wait, char *message)
+{
+    struct object_cell *cell = wait->handle->cell;
+
+    text_append(message, MESSAGE_SIZE, ", which is at %lu and has to reach %lu",
+                counter_count(atomic_load(&cell->state)), wait->target);
+    if (!atomic_load(&wait->handle->object->size))
+        text_append(message, MESSAGE_SIZE, "; no signaler has opened it");
+}
+
+static const struct wait_type wait_for_value = {GOAL_COUNT, step_value, NULL, explain};
+static const struct wait_type wait_for_next = {GOAL_COUNT, step_next, NULL, explain};
+
+static int count_check(const char *what, uint64_t count)
+{
+    if (count <= SHMSYNC_COUNT_MAX)
+        return 0;
+    return FAIL(SHMSYNC_ERANGE, "%s is %lu, and no semaphore passes %lu", what, count,
+                SHMSYNC_COUNT_MAX);
+}
+
+static int wait_prepare(struct wait *wait, shmsync_sem *sem, const uint64_t *value)
+{
+    int result = handle_check_wait(handle_of(sem));
+    if (result < 0)
+        return result;
+
+    *wait = (struct wait){
+        .type = value ? &wait_for_value : &wait_for_next,
+        .handle = &sem->handle,
+        .target = value ? *value : sem->cursor + 1,
+    };
+    return count_check("the value to wait for", wait->target);
+}
+
+static NOINLINE int sem_wait_slowly(shmsync_sem *sem, const uint64_t *value, int64_t timeout)
+{
+    struct wait wait;
+    int result = wait_prepare(&wait, sem, value);
+    return result < 0 ? result : wait_run(&wait, timeout);
+}
+
+/* Acquire order pairs with the signaler's compare-exchange. */
+static ALWAYS_INLINE uint64_t sem_count(shmsync_sem *sem, memory_order order)
+{
+    struct object_cell *cell = sem->handle.cell;
+    return counter_count(atomic_load_explicit(&cell->state, order));
+}
+
+static ALWAYS_INLINE bool sem_take(shmsync_sem *sem, memory_order order)
+{
+    if (!handle_is_open(handle_of(sem)) || sem_count(sem, order) <= sem->cursor)
+        return false;
+    sem->cursor++;
+    return true;
+}
+
+int shmsync_sem_wait(shmsync_sem *sem, int64_t timeout_ns)
+{
+    return sem_take(sem, memory_order_acquire) ? 0 : sem_wait_slowly(sem, NULL, timeout_ns);
+}
+
+int shmsync_sem_wait_relaxed(shmsync_sem *sem, int64_t timeout_ns)
+{
+    return sem_take(sem, memory_order_relaxed) ? 0 : sem_wait_slowly(sem, NULL, timeout_ns);
+}
+
+int shmsync_sem_wait_value(shmsync_sem *sem, uint64_t value, int64_t timeout_ns)
+{
+    if (handle_is_open(handle_of(sem)) && sem_count(sem, memory_order_acquire) >= value)
+        return 0;
+    return sem_wait_slowly(sem, &value, timeout_ns);
+}
+
+int shmsync_sem_poll(shmsync_sem *sem)
+{
+    int result = handle_check_wait(handle_of(sem));
+    if (result < 0)
+        return result;
+
+    result = step_next(&(struct wait){.handle = &sem->handle});
+    if (result == WAIT_PENDING)
+        return wait_check_obstacles(&sem->handle, atomic_load(&sem->handle.space->cancels));
+    return result < 0 ? result : 1;
+}
+
+int shmsync_sem_wait_async(shmsync_sem *sem, shmsync_poller *poller, uint64_t tag)
+{
+    struct wait wait;
+    int result = wait_prepare(&wait, sem, NULL);
+    return result < 0 ? result : poller_start(poller, &wait, tag);
+}
+
+int shmsync_sem_wait_value_async(shmsync_sem *sem, uint64_t value, shmsync_poller *poller,
+                                 uint64_t tag)
+{
+    struct wait wait;
+    int result = wait_prepare(&wait, sem, &value);
+    return result < 0 ? result : poller_start(poller, &wait, tag);
+}
+
+static int sem_wait_targets(const shmsync_sem_target *targets, size_t count, size_t needed,
+                            int64_t timeout, size_t *index)
+{
+    if (count < 1 || count > SHMSYNC_GROUP_MAX)
+        return FAIL(SHMSYNC_EINVAL, "a wait takes 1 to %d targets, not %zu", SHMSYNC_GROUP_MAX,
+                    count);
+    if (!targets)
+        return fail_null("the list of targets");
+
+    struct wait few[TARGETS_ON_STACK];
+    AUTO_FREE struct wait *many = count > COUNT_OF(few) ? malloc(count * sizeof(*many)) : NULL;
+    struct wait *waits = count > COUNT_OF(few) ? many : few;
+    if (!waits)
+        return FAIL_ERRNO(ENOMEM, "cannot wait for %zu targets", count);
+
+    for (*index = 0; *index < count; ++*index) {
+        const shmsync_sem_target *target = &targets[*index];
+        int result = wait_prepare(&waits[*index], target->sem, &target->value);
+        if (result < 0)
+            return result;
+        if (target->sem->handle.space != targets->sem->handle.space)
+            return FAIL(SHMSYNC_EINVAL,
+                        "targets 0 and %zu are different members' handles; use a poller for each",
+                        *index);
+    }
+    return wait_run_many(waits, count, needed, timeout, index);
+}
+
+int shmsync_sem_wait_any(const shmsync_sem_target *targets, size_t count, int64_t timeout_ns,
+                         size_t *index)
+{
+    size_t unwanted;
+    return sem_wait_targets(targets, count, 1, timeout_ns, index ? index : &unwanted);
+}
+
+int shmsync_sem_wait_all(const shmsync_sem_target *targets, size_t count, int64_t timeout_ns,
+                         size_t *index)
+{
+    size_t unwanted;
+    return sem_wait_targets(targets, count, count, timeout_ns, index ? index : &unwanted);
+}
+
+/* ---- Looking and adjusting ---- */
+
+int shmsync_sem_value(shmsync_sem *sem, uint64_t *value)
+{
+    int result = value ? handle_check(handle_of(sem)) : fail_null("the place for the value");
+    if (result == 0)
+        *value = sem_count(sem, memory_order_acquire);
+    return result;
+}
+
+int shmsync_sem_cursor(shmsync_sem *sem, uint64_t *cursor)
+{
+    int result = cursor ? handle_check(handle_of(sem)) : fail_null("the place for the cursor");
+    if (result == 0)
+        *cursor = sem->cursor;
+    return result;
+}
+
+int shmsync_sem_seek(shmsync_sem *sem, uint64_t cursor)
+{
+    int result = handle_check(handle_of(sem));
+    if (result == 0)
+        result = count_check("the cursor", cursor);
+    if (result == 0)
+        sem->cursor = cursor;
+    return result;
+}
+
+int shmsync_sem_set_spin(shmsync_sem *sem, int64_t spin_ns)
+{
+    int result = handle_check(handle_of(sem));
+    if (result == 0)
+        result = spin_check(spin_ns);
+    if (result == 0)
+        RELAXED_STORE(&sem->handle.spin.setting, spin_ns);
+    return result;
+}

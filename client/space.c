@@ -1,0 +1,156 @@
+#include "client/space.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "client/deposit.h"
+#include "client/handle.h"
+#include "shm/life.h"
+
+int space_fail_gate(const shmsync_space *space, uint32_t gate)
+{
+    if (!(gate & GATE_UNFORKED))
+        return FAIL(SHMSYNC_EFORKED,
+                    "this handle on space '%s' was inherited across a fork; attach again in the "
+                    "child",
+                    space->name);
+    if (!(gate & GATE_ATTACHED))
+        return FAIL(SHMSYNC_ECLOSED, "this member has detached from space '%s'", space->name);
+    return FAIL(SHMSYNC_ECANCELED, "this member's waits in space '%s' were cancelled", space->name);
+}
+
+int space_check(const shmsync_space *space)
+{
+    if (!space)
+        return fail_null("the space");
+    uint32_t gate = atomic_load(space->gate);
+    return gate & GATE_ATTACHED ? 0 : space_fail_gate(space, gate);
+}
+
+int space_fail_ended(const shmsync_space *space)
+{
+    uint32_t ended = atomic_load(&space->catalog->ended_epoch);
+    shmsync_fault fault = {.code = SHMSYNC_EABORTED, .exit_status = -1, .time_ns = clock_wall()};
+
+    if (ended >= space->epoch)
+        fault = space->catalog->ends[ended % 2];
+    else
+        memcpy(fault.reason, space->link.rejection, NAME_SIZE);
+    return FAIL_FAULT(&fault, "space '%s' has ended", space->name);
+}
+
+int space_call(shmsync_space *space, struct exchange *exchange)
+{
+    space_retain(space); /* another thread may detach while this one waits for the daemon */
+    int result = link_call(&space->link, exchange);
+    if (result == SHMSYNC_ENOENT && atomic_load(&space->link.rejected))
+        result = space_fail_ended(space);
+    space_release(space);
+    return result;
+}
+
+int request_set_name(char field[NAME_SIZE], const char *what, const char *name)
+{
+    int result = failure_check_name(last_failure(), what, name);
+    if (result == 0)
+        memcpy(field, name, strlen(name) + 1);
+    return result;
+}
+
+int spin_check(int64_t spin_ns)
+{
+    if (spin_ns >= SHMSYNC_NONE)
+        return 0;
+    return FAIL(SHMSYNC_EINVAL, "the spin budget is %ld; use SHMSYNC_NONE, 0 or nanoseconds",
+                spin_ns);
+}
+
+void space_retain(shmsync_space *space)
+{
+    atomic_fetch_add(&space->references, 1);
+}
+
+void space_release(shmsync_space *space)
+{
+    if (atomic_fetch_sub(&space->references, 1) > 1)
+        return;
+
+    /* In a child the regions' addresses may be something else's, and lists may be half changed. */
+    if (space->gate && !space_is_forked(space)) {
+        deposits_free(space);
+        seats_free(space);
+        if (space->catalog)
+            munmap((void *)space->catalog, CATALOG_LIMIT);
+        if (space->arena)
+            munmap(space->arena, ARENA_LIMIT);
+    }
+    if (space->gate)
+        munmap((void *)space->gate, sizeof(*space->gate));
+    link_close(&space->link);
+    fd_close(&space->lock_fd);
+    free(space);
+}
+
+void shmsync_detach(shmsync_space *space)
+{
+    if (!space)
+        return;
+
+    if (atomic_fetch_and(space->gate, ~GATE_ATTACHED) & GATE_ATTACHED) {
+        handles_leave(space);
+        handles_wake(space);
+        keeper_stop(space);
+    }
+    space_release(space);
+}
+
+int shmsync_abort(shmsync_space *space, const char *reason)
+{
+    int result = space_check(space);
+    if (result < 0)
+        return result;
+
+    struct exchange exchange;
+    exchange_init(&exchange, WIRE_ABORT);
+    text_clean(exchange.request.label, NAME_SIZE, reason ? reason : "");
+    return space_call(space, &exchange);
+}
+
+int shmsync_unlink(shmsync_space *space, const char *name)
+{
+    struct exchange exchange;
+    exchange_init(&exchange, WIRE_UNLINK);
+
+    int result = space_check(space);
+    if (result == 0)
+        result = request_set_name(exchange.request.name, "the object's name", name);
+    return result < 0 ? result : space_call(space, &exchange);
+}
+
+int shmsync_cancel(shmsync_space *space)
+{
+    int result = space_check(space);
+    if (result < 0)
+        return result;
+
+    atomic_fetch_or(space->gate, GATE_CANCELLED);
+    atomic_fetch_add(&space->cancels, 1);
+    handles_wake(space);
+    return 0;
+}
+
+int shmsync_cancel_clear(shmsync_space *space)
+{
+    int result = space_check(space);
+    if (result == 0)
+        atomic_fetch_and(space->gate, ~GATE_CANCELLED);
+    return result;
+}
+
+void shmsync_report_crash(shmsync_space *space, int signal)
+{
+    if (!space || !(atomic_load(space->gate) & GATE_ATTACHED))
+        return;
+    atomic_store(&space->cell->crash_signal, signal > 0 ? (uint32_t)signal : 0);
+    life_end(space->cell, atomic_load(&space->keeper.life), LIFE_DIED);
+}

@@ -1,0 +1,84 @@
+/* A member's view of its space. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "client/error.h"
+#include "client/keeper.h"
+#include "client/link.h"
+#include "shm/arena.h"
+
+/*
+ * The gate is one word that every call checks first. It lies in a page that a fork wipes, so a
+ * child finds it 0 however it was forked, and no fork handler is needed.
+ */
+#define GATE_UNFORKED 1U
+#define GATE_ATTACHED 2U
+#define GATE_CANCELLED 4U
+#define GATE_OPEN (GATE_UNFORKED | GATE_ATTACHED)
+
+/*
+ * It lasts until it is detached and its handles and pollers are closed. So does the member's lock,
+ * which keeps the daemon from reusing any cell that a thread here could still touch.
+ */
+struct shmsync_space {
+    _Atomic uint32_t *gate;
+    const struct catalog_header *catalog; /* neither region is mapped in a forked child */
+    struct arena_header *arena;
+    struct member_cell *cell;
+    uint64_t member;
+    uint32_t epoch;
+    uint32_t flags;
+    unsigned channel; /* on the bell */
+    int64_t spin;
+    _Atomic uint32_t cancels; /* lets a wait see a cancel that was cleared before it woke */
+    _Atomic size_t references;
+    int lock_fd;
+    char name[NAME_SIZE];
+
+    struct link link;
+    struct keeper keeper;
+
+    pthread_mutex_t mutex; /* never held while waiting; guards the seats and the deposits */
+    _Atomic(struct seat *) seats;
+    struct seat *free_seats;
+    LIST_HEAD(, deposit) deposits;
+    pthread_mutex_t transfer_mutex; /* held while a descriptor travels */
+
+    pthread_mutex_t poll_mutex; /* guards every poller and its waits */
+    LIST_HEAD(, shmsync_poller) pollers;
+};
+
+/* Records why the gate is not open, and returns EFORKED, ECLOSED or ECANCELED. */
+COLD int space_fail_gate(const shmsync_space *space, uint32_t gate);
+
+/* Fails unless `space` is this process's and still attached. A cancel does not matter. */
+int space_check(const shmsync_space *space);
+
+static inline bool space_has_ended(const shmsync_space *space)
+{
+    return atomic_load(&space->catalog->ended_epoch) >= space->epoch ||
+           atomic_load(&space->link.rejected);
+}
+
+/* Records the fault that ended the space, and returns its code. Async-signal-safe. */
+COLD int space_fail_ended(const shmsync_space *space);
+
+static inline bool space_is_forked(const shmsync_space *space)
+{
+    return !(atomic_load(space->gate) & GATE_UNFORKED);
+}
+
+/* As link_call(), and it reports a rejection as the end of the space. */
+int space_call(shmsync_space *space, struct exchange *exchange);
+
+/* Checks a name and copies it into a request. `what` is as for failure_check_name(). */
+int request_set_name(char field[NAME_SIZE], const char *what, const char *name);
+
+/* Checks a spin budget. */
+int spin_check(int64_t spin_ns);
+
+void space_retain(shmsync_space *space);
+
+/* The last release frees the space, however little of it was built. */
+void space_release(shmsync_space *space);

@@ -1,0 +1,263 @@
+#include "client/wait.h"
+
+#include "shm/wake.h"
+
+#define SPINS_PER_CLOCK_READ 32
+#define RETRY_WINDOW SECOND /* a wait for the same target within this is the same wait */
+
+/* With a deadline the kernel never restarts a futex wait after a handler, even for SA_RESTART. */
+#define DISTANT_DEADLINE (NEVER - 1)
+
+struct run {
+    struct wait *waits;
+    size_t count;
+    size_t needed;
+    size_t index;
+    uint32_t cancels;
+    int64_t start;
+    int64_t deadline;
+};
+
+/* ---- Notes ---- */
+
+/* The note's fields are relaxed: people read them, and a torn note misleads only for a moment. */
+void wait_note(struct wait *wait, int64_t start)
+{
+    struct handle *handle = wait->handle;
+    struct handle_cell *note = handle->note;
+    if (wait->since)
+        return;
+
+    int64_t gave_up_at = RELAXED_LOAD(&handle->gave_up_at);
+    bool same = RELAXED_LOAD(&note->goal) == wait->type->goal &&
+                RELAXED_LOAD(&note->target) == wait->target;
+    bool retry = same && gave_up_at && start - gave_up_at < RETRY_WINDOW;
+
+    wait->since = MAX(retry ? RELAXED_LOAD(&note->since) : start, 1);
+    RELAXED_STORE(&note->goal, wait->type->goal);
+    RELAXED_STORE(&note->target, wait->target);
+    RELAXED_STORE(&note->since, wait->since);
+    atomic_fetch_add(&note->waiters, 1);
+}
+
+void wait_finish(struct wait *wait, bool completed)
+{
+    wait->done = true;
+    if (!wait->since)
+        return;
+
+    if (!completed && wait->type->give_up)
+        wait->type->give_up(wait);
+    RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
+    atomic_fetch_sub(&wait->handle->note->waiters, 1);
+}
+
+/* ---- What ends a wait from outside ---- */
+
+int wait_check_member(const shmsync_space *space, uint32_t cancels)
+{
+    uint32_t gate = atomic_load(space->gate);
+    if (UNLIKELY(gate != GATE_OPEN || atomic_load(&space->cancels) != cancels))
+        return space_fail_gate(space, gate);
+    return 0;
+}
+
+int wait_check_obstacles(const struct handle *handle, uint32_t cancels)
+{
+    const shmsync_space *space = handle->space;
+
+    int result = wait_check_member(space, cancels);
+    if (result < 0)
+        return result;
+    if (space_has_ended(space))
+        return space_fail_ended(space);
+    if ((space->flags & SHMSYNC_OBSERVER) &&
+        atomic_load(&handle->object->record.state) == OBJECT_EXPIRED)
+        return FAIL(SHMSYNC_ECLOSED, "%s '%s' was removed when the last member left space '%s'",
+                    handle_kind(handle), handle_name(handle), space->name);
+    return 0;
+}
+
+static COLD int wait_fail_timeout(struct wait *wait)
+{
+    FAIL(SHMSYNC_ETIMEDOUT, "timed out at %s '%s'", handle_kind(wait->handle),
+         handle_name(wait->handle));
+    if (wait->type->explain)
+        wait->type->explain(wait, last_failure()->message);
+    return SHMSYNC_ETIMEDOUT;
+}
+
+/* ---- The loop ----
+ *
+ * It is inlined into its two callers, so that the loops over the waits vanish for a single one. */
+
+#define EACH_PENDING(wait, run)                                                               \
+    for (struct wait * (wait) = (run)->waits; (wait) < (run)->waits + (run)->count; (wait)++) \
+        if (!(wait)->done)
+
+static ALWAYS_INLINE int run_step(struct run *run)
+{
+    EACH_PENDING(wait, run)
+    {
+        int result = wait->type->step(wait);
+        if (result == WAIT_PENDING)
+            continue;
+        wait_finish(wait, true);
+        if (result < 0 || --run->needed == 0) {
+            run->index = (size_t)(wait - run->waits);
+            return result;
+        }
+    }
+    return WAIT_PENDING;
+}
+
+static ALWAYS_INLINE int run_check_obstacles(struct run *run)
+{
+    EACH_PENDING(wait, run)
+    {
+        int result = wait_check_obstacles(wait->handle, run->cancels);
+        if (result < 0)
+            return result;
+    }
+    return WAIT_PENDING;
+}
+
+static ALWAYS_INLINE void run_note(struct run *run)
+{
+    EACH_PENDING(wait, run)
+    wait_note(wait, run->start);
+}
+
+/* Spins for `budget` or until the deadline. A spin that lasts is shown like any other wait. */
+static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
+{
+    struct spin *spin = &run->waits->handle->spin;
+
+    for (;;) {
+        for (size_t steps = 0; steps < SPINS_PER_CLOCK_READ; steps += run->count) {
+            cpu_relax();
+            int result = run_step(run);
+            if (result != WAIT_PENDING) {
+                spin_succeeded(spin);
+                return result;
+            }
+        }
+
+        int64_t now = clock_now();
+        int result = run_check_obstacles(run);
+        if (result != WAIT_PENDING || now >= run->deadline)
+            return result;
+        if (now - run->start >= budget) {
+            spin_failed(spin);
+            return WAIT_PENDING;
+        }
+        if (now - run->start >= SPIN_DEFAULT)
+            run_note(run);
+    }
+}
+
+/* Arms, steps once more, and sleeps. It is pending again after any wake, and when time is up. */
+static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
+{
+    struct handle *first = run->waits->handle;
+    struct bell *bell = &first->arena->bell;
+    unsigned channel = first->space->channel;
+    bool single = run->count == 1;
+
+    uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, channel);
+    if (!single) {
+        EACH_PENDING(wait, run)
+        wake_watch(wait->handle->cell, channel);
+    }
+    int result = run_step(run);
+    if (result == WAIT_PENDING)
+        result = run_check_obstacles(run);
+    if (result != WAIT_PENDING)
+        return result;
+
+    bool interruptible = first->flags & SHMSYNC_INTERRUPTIBLE;
+    int64_t deadline = MAX(run->deadline, run->waits->allowed_until);
+    int64_t until = MIN(deadline, interruptible ? DISTANT_DEADLINE : NEVER);
+    if (run->waits->retry_at)
+        until = MIN(until, run->waits->retry_at);
+
+    int woken =
+        single ? wake_sleep(first->cell, ticket, until) : bell_sleep(bell, channel, ticket, until);
+    if (UNLIKELY(woken == -EINTR && interruptible))
+        return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait at %s '%s'", handle_kind(first),
+                    handle_name(first));
+    *expired = deadline != NEVER && clock_now() >= deadline;
+    return WAIT_PENDING;
+}
+
+static ALWAYS_INLINE int run_last_chance(struct run *run)
+{
+    run->waits->last_chance = true;
+    int result = run_step(run);
+    run->waits->last_chance = false;
+    return result == WAIT_PENDING ? run_check_obstacles(run) : result;
+}
+
+/* Returns WAIT_PENDING if time ran out. */
+static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
+{
+    struct spin *spin = &run->waits->handle->spin;
+    int64_t budget = timeout ? spin_budget(spin) : 0;
+    int result = WAIT_PENDING;
+
+    run->start = clock_now();
+    run->deadline = deadline_after(run->start, timeout);
+    if (budget && (result = run_spin(run, budget)) != WAIT_PENDING)
+        return result;
+
+    run_note(run);
+    bool expired = budget && run->deadline != NEVER && clock_now() >= run->deadline &&
+                   !run->waits->allowed_until;
+    while (!expired && result == WAIT_PENDING) {
+        result = run_sleep(run, &expired);
+        if (result == WAIT_PENDING)
+            result = run_step(run); /* before arming again, which would cost the waker a call */
+    }
+    if (result == WAIT_PENDING)
+        return run_last_chance(run);
+    if (result >= 0)
+        spin_slept(spin, run->waits[run->index].handle->cell, run->start);
+    return result;
+}
+
+static ALWAYS_INLINE int run_waits(struct run *run, int64_t timeout)
+{
+    const struct handle *first = run->waits->handle;
+
+    if (UNLIKELY(timeout < 0))
+        return FAIL(SHMSYNC_EINVAL, "the timeout is %ld; use 0 or more, or SHMSYNC_FOREVER",
+                    timeout);
+    run->index = run->count;
+    run->cancels = atomic_load(&first->space->cancels);
+
+    int result = timeout ? run_step(run) : run_last_chance(run);
+    if (result == WAIT_PENDING && (timeout || run->waits->allowed_until))
+        result = run_block(run, timeout);
+
+    EACH_PENDING(wait, run)
+    {
+        if (run->index == run->count)
+            run->index = (size_t)(wait - run->waits);
+        wait_finish(wait, false);
+    }
+    return result == WAIT_PENDING ? wait_fail_timeout(&run->waits[run->index]) : result;
+}
+
+int wait_run(struct wait *wait, int64_t timeout)
+{
+    struct run run = {.waits = wait, .count = 1, .needed = 1};
+    return run_waits(&run, timeout);
+}
+
+int wait_run_many(struct wait *waits, size_t count, size_t needed, int64_t timeout, size_t *index)
+{
+    struct run run = {.waits = waits, .count = count, .needed = needed};
+    int result = run_waits(&run, timeout);
+    *index = run.index;
+    return result;
+}

@@ -1,0 +1,75 @@
+/*
+ * The one wait loop: try, spin briefly, then arm, try again and sleep.
+ *
+ * A kind of object supplies only a step that never blocks. The blocking calls run that step here,
+ * and a poller runs the same step from the event loop.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "client/handle.h"
+#include "shm/counter.h"
+
+#define WAIT_PENDING INT_MAX
+
+struct wait;
+
+struct wait_type {
+    enum wait_goal goal;
+    /* Returns the call's result, having taken what it waited for, or else WAIT_PENDING. */
+    int (*step)(struct wait *wait);
+    /* Optional: undoes what the steps left behind, when the wait ends without a result. */
+    void (*give_up)(struct wait *wait);
+    /* Optional: appends to the message of a timeout what is missing. */
+    void (*explain)(struct wait *wait, char *message);
+};
+
+struct wait {
+    const struct wait_type *type;
+    struct handle *handle;
+    uint64_t target;
+
+    /* Set by the loop. */
+    int64_t since;    /* when it began, retries included; 0 until it is noted in the arena */
+    bool last_chance; /* its time is up after this step */
+    bool pollable;
+    bool done;
+
+    /* Set by the step. */
+    uint32_t permit;
+    int64_t retry_at;      /* step again by then, even without a wake; 0 for no such time */
+    int64_t allowed_until; /* do not time out before then */
+    uint64_t memo;
+};
+
+/*
+ * Runs `count` waits of one member until one fails or `needed` have succeeded, and returns that
+ * one's result. `*index` is that wait or, after giving up, the first that is pending.
+ */
+int wait_run_many(struct wait *waits, size_t count, size_t needed, int64_t timeout, size_t *index);
+
+int wait_run(struct wait *wait, int64_t timeout);
+
+/* Fails if the member detached or was cancelled since `cancels` was read from its space. */
+int wait_check_member(const shmsync_space *space, uint32_t cancels);
+
+/* The same, and also if no wait on `handle` may block any more. */
+int wait_check_obstacles(const struct handle *handle, uint32_t cancels);
+
+/* Shows the wait in the arena, if it is not shown yet. */
+void wait_note(struct wait *wait, int64_t start);
+
+/* Ends the wait, which either has its step's result or is being given up. */
+void wait_finish(struct wait *wait, bool completed);
+
+/* The step of any wait for a counter. A count that was reached before the fault still counts. */
+static inline int counter_step(const struct handle *handle, uint64_t target)
+{
+    struct object_cell *cell = handle->cell;
+    uint64_t state = atomic_load(&cell->state);
+
+    if (counter_count(state) >= target)
+        return 0;
+    return UNLIKELY(counter_frozen(state)) ? handle_fail_frozen(handle) : WAIT_PENDING;
+}
