@@ -97,8 +97,7 @@ static COLD int wait_fail_timeout(struct wait *wait)
 
 static ALWAYS_INLINE int run_step(struct run *run)
 {
-    EACH_PENDING(wait, run)
-    {
+    EACH_PENDING(wait, run) {
         int result = wait->type->step(wait);
         if (result == WAIT_PENDING)
             continue;
@@ -113,8 +112,7 @@ static ALWAYS_INLINE int run_step(struct run *run)
 
 static ALWAYS_INLINE int run_check_obstacles(struct run *run)
 {
-    EACH_PENDING(wait, run)
-    {
+    EACH_PENDING(wait, run) {
         int result = wait_check_obstacles(wait->handle, run->cancels);
         if (result < 0)
             return result;
@@ -125,7 +123,7 @@ static ALWAYS_INLINE int run_check_obstacles(struct run *run)
 static ALWAYS_INLINE void run_note(struct run *run)
 {
     EACH_PENDING(wait, run)
-    wait_note(wait, run->start);
+        wait_note(wait, run->start);
 }
 
 /* Spins for `budget` or until the deadline. A spin that lasts is shown like any other wait. */
@@ -167,7 +165,7 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, channel);
     if (!single) {
         EACH_PENDING(wait, run)
-        wake_watch(wait->handle->cell, channel);
+            wake_watch(wait->handle->cell, channel);
     }
     int result = run_step(run);
     if (result == WAIT_PENDING)
@@ -239,8 +237,7 @@ static ALWAYS_INLINE int run_waits(struct run *run, int64_t timeout)
     if (result == WAIT_PENDING && (timeout || run->waits->allowed_until))
         result = run_block(run, timeout);
 
-    EACH_PENDING(wait, run)
-    {
+    EACH_PENDING(wait, run) {
         if (run->index == run->count)
             run->index = (size_t)(wait - run->waits);
         wait_finish(wait, false);

@@ -1,6 +1,8 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-foreach(name demo once lock barrier buffer event_loop broadcast credits)
+set(examples demo once lock barrier buffer event_loop broadcast credits)
+set(examples ${examples} PARENT_SCOPE)
+foreach(name ${examples})
   add_executable(example-${name} ${name}.c)
   set_target_properties(example-${name} PROPERTIES OUTPUT_NAME ${name})
   target_link_libraries(example-${name} PRIVATE shmsync_shared)

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Both libraries define exactly the functions that the headers declare.
+# Usage: exports.sh INCLUDE_DIR SHARED_LIBRARY STATIC_LIBRARY
+set -euo pipefail
+
+declared=$(grep -h '^SHMSYNC_API' "$1"/*.h | grep -oE 'shmsync_[a-z_]+\(' | tr -d '(' | sort)
+
+defined() {
+    nm --defined-only --extern-only "$@" | awk 'NF == 3 && $2 != "A" { sub(/@.*/, "", $3); print $3 }' |
+        sort
+}
+
+diff <(echo "$declared") <(defined --dynamic "$2")
+diff <(echo "$declared") <(defined "$3")

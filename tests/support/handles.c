@@ -1,0 +1,134 @@
+/* Opening handles that the rig closes at the end. */
+#include "tests/support/rig.h"
+
+#define TRACKED_MAX 8192
+
+static struct {
+    void *handle;
+    void (*close)(void *handle);
+} tracked[TRACKED_MAX];
+static _Atomic size_t tracked_count;
+static size_t first_owned;
+
+static void *track(void *handle, void (*close)(void *handle))
+{
+    size_t index = tracked_count++;
+    CHECK(index < TRACKED_MAX);
+    tracked[index].handle = handle;
+    tracked[index].close = close;
+    return handle;
+}
+
+static void close_at(size_t index)
+{
+    if (tracked[index].handle)
+        tracked[index].close(tracked[index].handle);
+    tracked[index].handle = NULL;
+}
+
+void rig_close(void *handle)
+{
+    size_t index = tracked_count;
+    while (index && tracked[index - 1].handle != handle)
+        index--;
+    CHECK(index);
+    close_at(index - 1);
+}
+
+void rig_close_all(void)
+{
+    while (tracked_count > first_owned)
+        close_at(--tracked_count);
+}
+
+void rig_disown_all(void)
+{
+    first_owned = tracked_count;
+}
+
+#define CLOSER(kind, function)             \
+    static void close_##kind(void *handle) \
+    {                                      \
+        function(handle);                  \
+    }
+
+CLOSER(space, shmsync_detach)
+CLOSER(sem, shmsync_sem_close)
+CLOSER(once, shmsync_once_close)
+CLOSER(atomic, shmsync_atomic_close)
+CLOSER(lock, shmsync_lock_close)
+CLOSER(barrier, shmsync_barrier_close)
+CLOSER(buffer, shmsync_buffer_close)
+CLOSER(poller, shmsync_poller_close)
+
+#define RETURN_OPENED(kind, function, ...) \
+    shmsync_##kind *handle;                \
+    OK(function(__VA_ARGS__, &handle));    \
+    return track(handle, close_##kind)
+
+shmsync_space *attach_with(const char *space, shmsync_options options)
+{
+    RETURN_OPENED(space, shmsync_attach, space, &options);
+}
+
+shmsync_space *attach(const char *label, uint32_t flags)
+{
+    /* Long enough that a slow machine is never taken for a missing daemon. */
+    return attach_with(
+        NULL, (shmsync_options){.label = label, .flags = flags, .connect_timeout_ns = 60 * SECOND});
+}
+
+shmsync_sem *open_waiter(shmsync_space *space, const char *name, uint32_t flags)
+{
+    RETURN_OPENED(sem, shmsync_sem_open, space, name, flags);
+}
+
+shmsync_sem *open_signaler(shmsync_space *space, const char *name, uint32_t count, uint32_t flags)
+{
+    RETURN_OPENED(sem, shmsync_sem_open_signaler, space, name, count, flags);
+}
+
+shmsync_once *open_once(shmsync_space *space, const char *name)
+{
+    RETURN_OPENED(once, shmsync_once_open, space, name, 0);
+}
+
+shmsync_atomic *open_atomic(shmsync_space *space, const char *name, uint32_t flags)
+{
+    RETURN_OPENED(atomic, shmsync_atomic_open, space, name, flags);
+}
+
+shmsync_lock *open_lock(shmsync_space *space, const char *name, uint32_t permits)
+{
+    RETURN_OPENED(lock, shmsync_lock_open, space, name, permits, 0);
+}
+
+shmsync_barrier *open_barrier(shmsync_space *space, const char *name, uint32_t parties,
+                              uint32_t rank, uint32_t flags)
+{
+    RETURN_OPENED(barrier, shmsync_barrier_open, space, name, parties, rank, flags);
+}
+
+shmsync_buffer *open_buffer(shmsync_space *space, const char *name, uint32_t flags)
+{
+    RETURN_OPENED(buffer, shmsync_buffer_open, space, name, flags);
+}
+
+shmsync_poller *open_poller(shmsync_space *space)
+{
+    RETURN_OPENED(poller, shmsync_poller_open, space);
+}
+
+uint64_t value_of(shmsync_sem *sem)
+{
+    uint64_t value;
+    OK(shmsync_sem_value(sem, &value));
+    return value;
+}
+
+uint64_t load(shmsync_atomic *atomic)
+{
+    uint64_t value;
+    OK(shmsync_atomic_load(atomic, &value));
+    return value;
+}

@@ -1,0 +1,127 @@
+/* Runs the test that is named on the command line. */
+#include <check.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "tests/support/test.h"
+
+#define TESTS_MAX 512
+#define TIMEOUT_SECONDS 240
+#define EXIT_SKIP 77
+
+static struct {
+    const char *name;
+    void (*run)(void);
+} tests[TESTS_MAX];
+static size_t test_count;
+
+static void (*chosen)(void);
+static pid_t test_pid;
+static bool *skipped;
+
+void test_register(const char *name, void (*run)(void))
+{
+    if (test_count == TESTS_MAX)
+        abort();
+    tests[test_count].name = name;
+    tests[test_count++].run = run;
+}
+
+void rig_fail(const char *file, int line, const char *message)
+{
+    if (getpid() == test_pid)
+        ck_abort_msg("%s:%d: %s", file, line, message);
+
+    /* The test may be waiting for this child, so it is ended too. */
+    fprintf(stderr, "%s:%d: in a child: %s\n", file, line, message);
+    if (test_pid)
+        kill(test_pid, SIGABRT);
+    _exit(EXIT_FAILURE);
+}
+
+void test_skip(const char *why)
+{
+    fprintf(stderr, "skipped: %s\n", why);
+    *skipped = true;
+    _exit(EXIT_SUCCESS);
+}
+
+void test_needs_namespaces(int flags)
+{
+    pid_t probe;
+    CHILD(probe)
+        _exit(unshare(flags) < 0);
+    if (child_reap(probe) != 0)
+        test_skip("this user may not create namespaces");
+}
+
+void use_private_shm(const char *size)
+{
+    char options[32];
+
+    test_needs_namespaces(CLONE_NEWNS);
+    snprintf(options, sizeof(options), "size=%s", size);
+    OK(unshare(CLONE_NEWNS));
+    OK(mount("", "/", "", MS_REC | MS_PRIVATE, NULL));
+    OK(mount("tmpfs", "/dev/shm", "tmpfs", 0, options));
+    daemon_restart();
+}
+
+void check_fault(const char *file, int line, int code, const char *label, pid_t pid)
+{
+    const shmsync_fault *fault = shmsync_last_fault();
+    if (!fault || fault->code != code || strcmp(fault->label, label) != 0 ||
+        (pid && fault->pid != pid))
+        rig_failf(file, line, "expected fault %d of %s (pid %d), got: %s", code, label, pid,
+                  shmsync_last_error());
+}
+
+START_TEST(run_chosen)
+{
+    test_pid = getpid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    int descriptors = fd_count(test_pid, "");
+    daemon_start();
+
+    chosen();
+
+    rig_close_all();
+    if (!daemon_pid)
+        daemon_start();
+    EVENTUALLY(status_count("members") == 0);
+    ck_assert_int_eq(daemon_stop(SIGTERM), 0);
+    ck_assert_msg(rig_regions("", NULL) == 0, "files were left in /dev/shm");
+    ck_assert_msg(waitpid(-1, NULL, WNOHANG) < 0, "a child was left");
+    ck_assert_int_eq(fd_count(test_pid, ""), descriptors);
+}
+END_TEST
+
+int main(int argc, char **argv)
+{
+    for (size_t i = 0; argc == 2 && i < test_count; i++) {
+        if (strcmp(tests[i].name, argv[1]) == 0)
+            chosen = tests[i].run;
+    }
+    if (!chosen) {
+        fprintf(stderr, "usage: %s TEST; ctest -N lists the tests\n", argv[0]);
+        return EXIT_FAILURE;
+    }
+
+    skipped = shared_alloc(sizeof(*skipped));
+    Suite *suite = suite_create(argv[1]);
+    TCase *test = tcase_create(argv[1]);
+    tcase_set_timeout(test, TIMEOUT_SECONDS);
+    tcase_add_unchecked_fixture(test, rig_create, rig_destroy);
+    tcase_add_test(test, run_chosen);
+    suite_add_tcase(suite, test);
+
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_NORMAL);
+    int failures = srunner_ntests_failed(runner);
+    srunner_free(runner);
+    if (*skipped)
+        return EXIT_SKIP;
+    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}
