@@ -16,6 +16,7 @@
 
 char rig_dir[64];
 pid_t daemon_pid;
+bool daemon_is_quiet;
 
 static int lifeline = -1;
 static _Atomic uint32_t *steps;
@@ -91,6 +92,8 @@ void daemon_start(void)
     OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
     CHILD(daemon_pid) {
         prctl(PR_SET_PDEATHSIG, 0); /* its lifeline tells it, and it then cleans up */
+        if (daemon_is_quiet)
+            dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
         snprintf(number, sizeof(number), "%d", dup(ends[1]));
         execl(BUILD_DIR "/shmsyncd", "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
         CHECK(!"exec");
@@ -175,6 +178,11 @@ void *shared_alloc(size_t size)
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(memory != MAP_FAILED);
     return memory;
+}
+
+void steps_reset(void)
+{
+    atomic_store(steps, 0);
 }
 
 void step_post(void)

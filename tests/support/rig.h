@@ -45,6 +45,7 @@ void check_text(const char *file, int line, const char *text, const char *part);
 
 extern char rig_dir[];
 extern pid_t daemon_pid;
+extern bool daemon_is_quiet; /* set it to discard the log of later daemons */
 
 /* Makes a directory and points $SHMSYNC_DIR at it. */
 void rig_create(void);
@@ -86,6 +87,7 @@ void child_stop(pid_t pid);
 void *shared_alloc(size_t size);
 
 /* A count of steps, shared by all processes and independent of shmsync. */
+void steps_reset(void);
 void step_post(void);
 void step_await(uint32_t count);
 

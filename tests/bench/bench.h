@@ -1,0 +1,63 @@
+/*
+ * A benchmark row compares shmsync with its references in one run. The contenders take turns over
+ * several rounds, each in fresh processes, so that drift and the placement of memory hit all alike.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "tests/support/rig.h"
+
+#define FOREVER SHMSYNC_FOREVER
+#define REFERENCES_MAX 4
+#define ANY_CPU (-1)
+
+struct contender {
+    const char *name;
+    void (*run)(void); /* in a child; it and its children call sample() */
+};
+
+struct row {
+    const char *name;
+    const char *unit; /* NULL for nanoseconds */
+    int rounds;
+    struct contender subject;
+    struct contender references[REFERENCES_MAX];
+
+    /* The target is on the medians, against the best reference. Unused parts are 0. */
+    double at_most;    /* subject / reference */
+    double faster_by;  /* reference / subject */
+    double limit;      /* on the subject itself */
+    bool limit_on_max; /* and then on its worst sample */
+};
+
+/* Each list ends with a row that has no name. */
+extern const struct row round_trip_rows[];
+extern const struct row fast_path_rows[];
+extern const struct row sleeper_rows[];
+extern const struct row daemon_rows[];
+extern const struct row contention_rows[];
+
+void sample(double value);
+
+/* Samples the mean time of `body` in `batches` batches of `each`, after one that warms up. */
+#define SAMPLE_BATCHES(batches, each, body)                 \
+    for (int batch = 0; batch <= (batches); batch++) {      \
+        int64_t began = clock_now();                        \
+        for (int repeat = 0; repeat < (each); repeat++) {   \
+            body;                                           \
+        }                                                   \
+        if (batch)                                          \
+            sample((double)(clock_now() - began) / (each)); \
+    }
+
+/* Pins a thread (0 for this one) to the first or second CPU allowed, or to both. */
+void pin(pid_t thread, int cpu);
+
+/* A member with default settings. */
+shmsync_space *member(void);
+
+void sleep_for(int64_t duration);
+
+/* Robust and process-shared, in shared memory. */
+pthread_mutex_t *robust_mutex_new(void);
