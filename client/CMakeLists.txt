@@ -2,6 +2,8 @@ add_library(client OBJECT
   atomic.c attach.c attempt.c barrier.c buffer.c deposit.c error.c handle.c keeper.c link.c lock.c
   members.c memory.c once.c poller.c semaphore.c space.c wait.c)
 target_link_libraries(client PRIVATE shm)
+# A fast path is a few cycles long, and loses one for each cache line that it straddles.
+target_compile_options(client PRIVATE -falign-functions=64)
 set(objects $<TARGET_OBJECTS:client> $<TARGET_OBJECTS:shm>)
 
 # nodelete: a member's thread runs this code until the member detaches.

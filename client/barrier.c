@@ -23,7 +23,7 @@ int shmsync_barrier_open(shmsync_space *space, const char *name, uint32_t partie
     int result = handle_open(space, &open, sizeof(**out), out);
     /* With more ranks than CPUs, a spin only keeps a rank that has yet to arrive from running. */
     if (result == 0 && !space->spin && parties > sysconf(_SC_NPROCESSORS_ONLN))
-        RELAXED_STORE(&(*out)->handle.spin.setting, SHMSYNC_NONE);
+        spin_set(&(*out)->handle.spin, SHMSYNC_NONE);
     return result;
 }
 

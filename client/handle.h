@@ -87,6 +87,9 @@ static inline int handle_confirm_take(struct handle *handle)
     return LIKELY(atomic_load(handle->gate) & GATE_ATTACHED) ? 0 : handle_return_late_take(handle);
 }
 
+/* Wakes the object's waiters and returns 0, so that a fast path can end in it. */
+int handle_wake(const struct handle *handle);
+
 /* Records why a counter is frozen, and returns the code. Async-signal-safe. */
 COLD int handle_fail_frozen(const struct handle *handle);
 

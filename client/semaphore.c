@@ -6,6 +6,7 @@
 struct shmsync_sem {
     struct handle handle;
     uint64_t cursor;
+    _Atomic uint64_t last_raised; /* relaxed: only a guess for counter_add() */
 };
 
 static struct handle *handle_of(shmsync_sem *sem)
@@ -30,8 +31,10 @@ int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t s
 int shmsync_sem_renew(shmsync_sem *sem)
 {
     int result = handle_renew(handle_of(sem));
-    if (result > 0)
+    if (result > 0) {
         sem->cursor = 0;
+        RELAXED_STORE(&sem->last_raised, 0);
+    }
     return MIN(result, 0);
 }
 
@@ -42,58 +45,68 @@ void shmsync_sem_close(shmsync_sem *sem)
 
 /* ---- Signalling ---- */
 
-static COLD int fail_not_signaler(const struct handle *handle)
+static COLD int fail_raise(const struct handle *handle)
 {
-    return FAIL(SHMSYNC_EPERM,
-                "this handle only waits on semaphore '%s'; open it with shmsync_sem_open_signaler",
-                handle_name(handle));
-}
+    struct object_cell *cell = handle->cell;
+    uint64_t state = atomic_load(&cell->state);
 
-static COLD int fail_raise(const struct handle *handle, uint64_t state)
-{
+    if (!(handle->flags & HANDLE_SIGNALER))
+        return FAIL(SHMSYNC_EPERM,
+                    "this handle only waits on semaphore '%s'; use shmsync_sem_open_signaler",
+                    handle_name(handle));
     if (counter_frozen(state))
         return handle_fail_frozen(handle);
     return FAIL(SHMSYNC_ERANGE, "semaphore '%s' is at %lu and cannot pass %lu", handle_name(handle),
                 state, SHMSYNC_COUNT_MAX);
 }
 
-static ALWAYS_INLINE int sem_raise(struct handle *handle,
-                                   bool (*raise)(struct object_cell *, uint64_t, uint64_t *),
-                                   uint64_t operand)
-{
-    int result = handle_check(handle);
-    if (UNLIKELY(result < 0))
-        return result;
-    if (UNLIKELY(!(handle->flags & HANDLE_SIGNALER)))
-        return fail_not_signaler(handle);
+typedef bool raise_function(struct object_cell *cell, uint64_t operand, uint64_t *state);
 
-    struct object_cell *cell = handle->cell;
-    uint64_t state;
-    if (UNLIKELY(!raise(cell, operand, &state)))
-        return fail_raise(handle, state);
-    wake_notify(handle->arena, cell);
-    return 0;
+static ALWAYS_INLINE int sem_raise_checked(shmsync_sem *sem, raise_function *raise,
+                                           uint64_t operand)
+{
+    struct object_cell *cell = sem->handle.cell;
+    uint64_t state = RELAXED_LOAD(&sem->last_raised);
+
+    if (UNLIKELY(!(sem->handle.flags & HANDLE_SIGNALER) || !raise(cell, operand, &state)))
+        return fail_raise(&sem->handle);
+    RELAXED_STORE(&sem->last_raised, state);
+    return UNLIKELY(wake_wanted(cell)) ? handle_wake(&sem->handle) : 0;
+}
+
+static COLD int sem_raise_slowly(shmsync_sem *sem, raise_function *raise, uint64_t operand)
+{
+    int result = handle_check(handle_of(sem));
+    return result < 0 ? result : sem_raise_checked(sem, raise, operand);
+}
+
+/* Every way off the fast path is a tail call, so it needs no stack frame. */
+static ALWAYS_INLINE int sem_raise(shmsync_sem *sem, raise_function *raise, uint64_t operand)
+{
+    if (UNLIKELY(!handle_is_open(handle_of(sem))))
+        return sem_raise_slowly(sem, raise, operand);
+    return sem_raise_checked(sem, raise, operand);
 }
 
 int shmsync_sem_signal(shmsync_sem *sem)
 {
-    return sem_raise(handle_of(sem), counter_add, 1);
+    return sem_raise(sem, counter_add, 1);
 }
 
 /* The full barrier that must precede the look for sleepers leaves nothing to save; see wake.h. */
 int shmsync_sem_signal_relaxed(shmsync_sem *sem)
 {
-    return sem_raise(handle_of(sem), counter_add, 1);
+    return sem_raise(sem, counter_add, 1);
 }
 
 int shmsync_sem_add(shmsync_sem *sem, uint64_t n)
 {
-    return sem_raise(handle_of(sem), counter_add, MIN(n, COUNTER_FROZEN));
+    return sem_raise(sem, counter_add, MIN(n, COUNTER_FROZEN));
 }
 
 int shmsync_sem_advance(shmsync_sem *sem, uint64_t value)
 {
-    return sem_raise(handle_of(sem), counter_advance, value);
+    return sem_raise(sem, counter_advance, value);
 }
 
 /* ---- Waiting ---- */
@@ -113,10 +126,8 @@ static int step_next(struct wait *wait)
 
 static void explain(struct wait *wait, char *message)
 {
-    struct object_cell *cell = wait->handle->cell;
-
     text_append(message, MESSAGE_SIZE, ", which is at %lu and has to reach %lu",
-                counter_count(atomic_load(&cell->state)), wait->target);
+                counter_read(wait->handle->cell, memory_order_acquire), wait->target);
     if (!atomic_load(&wait->handle->object->size))
         text_append(message, MESSAGE_SIZE, "; no signaler has opened it");
 }
@@ -153,34 +164,32 @@ static NOINLINE int sem_wait_slowly(shmsync_sem *sem, const uint64_t *value, int
     return result < 0 ? result : wait_run(&wait, timeout);
 }
 
-/* Acquire order pairs with the signaler's compare-exchange. */
-static ALWAYS_INLINE uint64_t sem_count(shmsync_sem *sem, memory_order order)
+static ALWAYS_INLINE int sem_wait_next(shmsync_sem *sem, int64_t timeout, memory_order order)
 {
-    struct object_cell *cell = sem->handle.cell;
-    return counter_count(atomic_load_explicit(&cell->state, order));
-}
-
-static ALWAYS_INLINE bool sem_take(shmsync_sem *sem, memory_order order)
-{
-    if (!handle_is_open(handle_of(sem)) || sem_count(sem, order) <= sem->cursor)
-        return false;
-    sem->cursor++;
-    return true;
+    if (handle_is_open(handle_of(sem))) {
+        uint64_t next = sem->cursor + 1;
+        if (LIKELY(counter_glance(&sem->handle, next, timeout, order))) {
+            sem->cursor = next;
+            return 0;
+        }
+    }
+    return sem_wait_slowly(sem, NULL, timeout);
 }
 
 int shmsync_sem_wait(shmsync_sem *sem, int64_t timeout_ns)
 {
-    return sem_take(sem, memory_order_acquire) ? 0 : sem_wait_slowly(sem, NULL, timeout_ns);
+    return sem_wait_next(sem, timeout_ns, memory_order_acquire);
 }
 
 int shmsync_sem_wait_relaxed(shmsync_sem *sem, int64_t timeout_ns)
 {
-    return sem_take(sem, memory_order_relaxed) ? 0 : sem_wait_slowly(sem, NULL, timeout_ns);
+    return sem_wait_next(sem, timeout_ns, memory_order_relaxed);
 }
 
 int shmsync_sem_wait_value(shmsync_sem *sem, uint64_t value, int64_t timeout_ns)
 {
-    if (handle_is_open(handle_of(sem)) && sem_count(sem, memory_order_acquire) >= value)
+    if (handle_is_open(handle_of(sem)) &&
+        counter_glance(&sem->handle, value, timeout_ns, memory_order_acquire))
         return 0;
     return sem_wait_slowly(sem, &value, timeout_ns);
 }
@@ -260,7 +269,7 @@ int shmsync_sem_value(shmsync_sem *sem, uint64_t *value)
 {
     int result = value ? handle_check(handle_of(sem)) : fail_null("the place for the value");
     if (result == 0)
-        *value = sem_count(sem, memory_order_acquire);
+        *value = counter_read(sem->handle.cell, memory_order_acquire);
     return result;
 }
 
@@ -288,6 +297,6 @@ int shmsync_sem_set_spin(shmsync_sem *sem, int64_t spin_ns)
     if (result == 0)
         result = spin_check(spin_ns);
     if (result == 0)
-        RELAXED_STORE(&sem->handle.spin.setting, spin_ns);
+        spin_set(&sem->handle.spin, spin_ns);
     return result;
 }

@@ -30,7 +30,14 @@ struct spin {
     _Atomic uint32_t misses; /* in a row */
     _Atomic uint32_t rest;   /* short waits to sleep through before the next spin */
     _Atomic uint32_t waker_cpu;
+    _Atomic bool paying; /* the last wait that had to wait ended in a spin */
 };
+
+static inline void spin_set(struct spin *spin, int64_t setting)
+{
+    RELAXED_STORE(&spin->setting, setting);
+    RELAXED_STORE(&spin->paying, false);
+}
 
 static inline int64_t spin_budget(struct spin *spin)
 {
@@ -47,11 +54,13 @@ static inline int64_t spin_budget(struct spin *spin)
 static inline void spin_succeeded(struct spin *spin)
 {
     RELAXED_STORE(&spin->misses, 0);
+    RELAXED_STORE(&spin->paying, true);
 }
 
 static inline void spin_failed(struct spin *spin)
 {
     uint32_t misses = RELAXED_LOAD(&spin->misses);
+    RELAXED_STORE(&spin->paying, false);
     RELAXED_STORE(&spin->misses, MIN(misses + 1, SPIN_LONGEST_REST_LOG2));
     if (misses >= SPIN_MISSES_FORGIVEN)
         RELAXED_STORE(&spin->rest, 1U << misses);
@@ -62,6 +71,7 @@ static inline void spin_slept(struct spin *spin, struct object_cell *cell, int64
 {
     uint32_t rest = RELAXED_LOAD(&spin->rest);
 
+    RELAXED_STORE(&spin->paying, false);
     RELAXED_STORE(&spin->waker_cpu, RELAXED_LOAD(&cell->waker_cpu));
     if (rest && clock_now() - start < SPIN_NEAR_MISS)
         RELAXED_STORE(&spin->rest, rest - 1);

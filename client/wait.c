@@ -2,7 +2,6 @@
 
 #include "shm/wake.h"
 
-#define SPINS_PER_CLOCK_READ 32
 #define RETRY_WINDOW SECOND /* a wait for the same target within this is the same wait */
 
 /* With a deadline the kernel never restarts a futex wait after a handler, even for SA_RESTART. */

@@ -12,6 +12,7 @@
 #include "shm/counter.h"
 
 #define WAIT_PENDING INT_MAX
+#define SPINS_PER_CLOCK_READ 32
 
 struct wait;
 
@@ -72,4 +73,26 @@ static inline int counter_step(const struct handle *handle, uint64_t target)
     if (counter_count(state) >= target)
         return 0;
     return UNLIKELY(counter_frozen(state)) ? handle_fail_frozen(handle) : WAIT_PENDING;
+}
+
+/*
+ * The fast path of a wait for a counter. A peer on another core answers in less time than it takes
+ * to enter the loop and read the clock, so while spinning pays, the first microsecond is spent
+ * here.
+ */
+static ALWAYS_INLINE bool counter_glance(struct handle *handle, uint64_t target, int64_t timeout,
+                                         memory_order order)
+{
+    struct object_cell *cell = handle->cell;
+
+    if (LIKELY(counter_read(cell, order) >= target))
+        return true;
+    if (timeout <= 0 || !RELAXED_LOAD(&handle->spin.paying))
+        return false;
+    for (int spins = 0; spins < SPINS_PER_CLOCK_READ; spins++) {
+        cpu_relax();
+        if (counter_read(cell, order) >= target)
+            return true;
+    }
+    return false;
 }

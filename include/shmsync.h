@@ -27,7 +27,12 @@
 extern "C" {
 #endif
 
+/* The stub that a call to a shared library goes through costs as much as a fast path does. */
+#if defined(__has_attribute) && __has_attribute(noplt)
+#define SHMSYNC_API __attribute__((visibility("default"), noplt))
+#else
 #define SHMSYNC_API __attribute__((visibility("default")))
+#endif
 
 #define SHMSYNC_VERSION "0.1.0"
 

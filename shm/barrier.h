@@ -27,10 +27,10 @@ struct barrier_cell {
 static inline void barrier_arrive(struct arena_header *arena, struct barrier_cell *cell,
                                   uint32_t parties, uint32_t rank, uint64_t round)
 {
-    uint64_t before;
-    if (!counter_add(&cell->object, 1, &before))
+    uint64_t arrivals = (round - 1) * parties;
+    if (!counter_add(&cell->object, 1, &arrivals))
         return;
-    if (before + 1 == round * parties)
+    if (arrivals == round * parties)
         wake_notify(arena, &cell->object);
     /* Relaxed: only error messages read it. */
     atomic_store_explicit(&cell->ranks[rank], RANK_OPENED + round, memory_order_relaxed);

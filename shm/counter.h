@@ -18,6 +18,12 @@ static inline uint64_t counter_count(uint64_t state)
     return state & SHMSYNC_COUNT_MAX;
 }
 
+/* Acquire order pairs with the compare-exchange that raised the count. */
+static ALWAYS_INLINE uint64_t counter_read(struct object_cell *cell, memory_order order)
+{
+    return counter_count(atomic_load_explicit(&cell->state, order));
+}
+
 static inline bool counter_frozen(uint64_t state)
 {
     return state >= COUNTER_FROZEN;
@@ -25,16 +31,22 @@ static inline bool counter_frozen(uint64_t state)
 
 /*
  * Adds `n`, which is at most COUNTER_FROZEN. Returns false if the counter is frozen or would
- * overflow. `*state` is what it found. The caller wakes.
+ * overflow. The caller wakes.
+ *
+ * `*state` comes in as a guess, which must not be too high, and goes out as the state. Loading the
+ * word first would fetch its line twice from a spinning waiter, to read and then to write, and make
+ * a round trip half as long again. A wrong guess costs only a second try on a line that is now
+ * here.
  */
 static inline bool counter_add(struct object_cell *cell, uint64_t n, uint64_t *state)
 {
-    /* Relaxed: this is only the compare-exchange's first guess. */
-    *state = atomic_load_explicit(&cell->state, memory_order_relaxed);
+    uint64_t raised;
     do {
         if (UNLIKELY(*state >= COUNTER_FROZEN - n))
             return false;
-    } while (UNLIKELY(!atomic_compare_exchange_weak(&cell->state, state, *state + n)));
+        raised = *state + n;
+    } while (UNLIKELY(!atomic_compare_exchange_weak(&cell->state, state, raised)));
+    *state = raised;
     return true;
 }
 
@@ -44,11 +56,11 @@ static inline bool counter_add(struct object_cell *cell, uint64_t n, uint64_t *s
  */
 static inline bool counter_advance(struct object_cell *cell, uint64_t value, uint64_t *state)
 {
-    *state = atomic_load(&cell->state);
     do {
         if (UNLIKELY(counter_frozen(*state) || value > SHMSYNC_COUNT_MAX))
             return false;
-    } while (!atomic_compare_exchange_weak(&cell->state, state, MAX(*state, value)));
+    } while (UNLIKELY(!atomic_compare_exchange_weak(&cell->state, state, MAX(*state, value))));
+    *state = MAX(*state, value);
     return true;
 }
 
