@@ -84,9 +84,8 @@ static int regions_map(shmsync_space *space, const struct exchange *hello)
     AUTO_CLOSE int arena_fd = hello->fds[WIRE_FD_ARENA];
 
     space->catalog = region_map(catalog_fd, CATALOG_LIMIT, PROT_READ);
-    if (space->catalog)
-        space->arena = region_map(arena_fd, ARENA_LIMIT, PROT_READ | PROT_WRITE);
-    if (!space->arena)
+    space->arena = region_map(arena_fd, ARENA_LIMIT, PROT_READ | PROT_WRITE);
+    if (!space->catalog || !space->arena)
         return FAIL_ERRNO(errno, "cannot map space '%s', which takes 1.25 GiB of address space",
                           space->name);
 

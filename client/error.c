@@ -7,11 +7,6 @@ struct failure *last_failure(void)
     return &failure;
 }
 
-int fail_null(const char *argument)
-{
-    return FAIL(SHMSYNC_EINVAL, "%s is NULL", argument);
-}
-
 const char *shmsync_last_error(void)
 {
     return failure.message;

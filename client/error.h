@@ -10,5 +10,8 @@ struct failure *last_failure(void);
 #define FAIL_FAULT(...) failure_set_fault(last_failure(), __VA_ARGS__)
 #define FAIL_ERRNO(...) failure_set_errno(last_failure(), __VA_ARGS__)
 
-/* Records that `argument` is NULL, and returns EINVAL. */
-COLD int fail_null(const char *argument);
+static inline int fail_null(const char *argument)
+{
+    FAIL(SHMSYNC_EINVAL, "%s is NULL", argument);
+    return SHMSYNC_EINVAL;
+}

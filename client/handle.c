@@ -69,9 +69,6 @@ void handles_wake(shmsync_space *space)
 
 int handle_check_slowly(const struct handle *handle, bool for_wait)
 {
-    if (!handle)
-        return fail_null("the handle");
-
     uint32_t gate = atomic_load(handle->gate);
     if (gate == GATE_OPEN || ((gate & GATE_ATTACHED) && !for_wait))
         return 0;

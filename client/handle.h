@@ -67,12 +67,16 @@ COLD int handle_check_slowly(const struct handle *handle, bool for_wait);
 /* Fails unless the handle can be used. A cancel does not matter. */
 static inline int handle_check(const struct handle *handle)
 {
+    if (!handle)
+        return fail_null("the handle");
     return handle_is_open(handle) ? 0 : handle_check_slowly(handle, false);
 }
 
 /* The same, for a call that waits. */
 static inline int handle_check_wait(const struct handle *handle)
 {
+    if (!handle)
+        return fail_null("the handle");
     return handle_is_open(handle) ? 0 : handle_check_slowly(handle, true);
 }
 

@@ -25,7 +25,7 @@ int64_t link_backoff(int64_t pause)
 
 void exchange_init(struct exchange *exchange, enum wire_type type)
 {
-    exchange->request = (struct wire_request){.head = wire_head(type)};
+    exchange->request = (struct wire_request){.head = wire_head((uint16_t)type)};
     exchange->fd = -1;
     exchange->fds_wanted = 0;
 }

@@ -29,6 +29,8 @@ static inline void mutex_exit(pthread_mutex_t **mutex)
     pthread_mutex_unlock(*mutex);
 }
 
+typedef pthread_mutex_t *held_mutex;
+
 /* Holds `mutex` until the end of the block. */
 #define LOCKED(mutex) \
-    __attribute__((cleanup(mutex_exit), unused)) pthread_mutex_t *held = mutex_enter(mutex)
+    __attribute__((cleanup(mutex_exit), unused)) held_mutex held = mutex_enter(mutex)

@@ -30,9 +30,11 @@ static int serve_hello(struct call *call)
     }
 
     int result = member_check_admission(space, peer->uid, request->name, request->flags, failure);
-    if (result == 0 && !space)
-        result = space_create(peer->uid, request->name, &space, failure);
     if (result < 0)
+        return result;
+    if (!space)
+        result = space_create(peer->uid, request->name, &space, failure);
+    if (!space)
         return result;
 
     struct member *member;

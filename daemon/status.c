@@ -38,7 +38,7 @@ static void put_member(cJSON *members, const struct member *member)
     cJSON *entry = entry_add(members);
     put_identity(entry, member);
     cJSON_AddNumberToObject(entry, "host_pid", member->record->host_pid);
-    cJSON_AddBoolToObject(entry, "vital", member->record->flags & SHMSYNC_VITAL);
+    cJSON_AddBoolToObject(entry, "vital", (member->record->flags & SHMSYNC_VITAL) != 0);
     cJSON_AddBoolToObject(entry, "observer", !member_is_keeper(member));
 }
 
@@ -138,7 +138,7 @@ static void put_wait(cJSON *waits, const struct handle *handle)
     cJSON_AddStringToObject(entry, "for", goals[goal]);
     json_put_count(entry, "target", atomic_load(&note->target));
     json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
-    cJSON_AddBoolToObject(entry, "idle", handle->record->flags & SHMSYNC_IDLE);
+    cJSON_AddBoolToObject(entry, "idle", (handle->record->flags & SHMSYNC_IDLE) != 0);
 }
 
 static void put_space(cJSON *array, struct space *space)

@@ -84,7 +84,7 @@ enum {
 
 #define WIRE_ATTACH_FLAGS (SHMSYNC_VITAL | SHMSYNC_OBSERVER | SHMSYNC_JOIN | SHMSYNC_INTERRUPTIBLE)
 
-static inline struct wire_head wire_head(enum wire_type type)
+static inline struct wire_head wire_head(uint16_t type)
 {
     return (struct wire_head){.magic = WIRE_MAGIC, .version = WIRE_VERSION, .type = type};
 }

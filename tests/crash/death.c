@@ -110,7 +110,7 @@ TEST(dying_member_keeps_what_it_owns_until_it_is_gone)
         OK(shmsync_lock_acquire(open_lock(own_space, "l", 1), 0, NULL));
         CHECK_EQ(shmsync_once_begin(open_once(own_space, "o"), 0), SHMSYNC_CHOSEN);
         open_signaler(own_space, "s", 1, 0);
-        signal(SIGABRT, on_crash);
+        OK(sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_crash}, NULL));
         abort();
     }
     FAILS(shmsync_sem_wait(in, FOREVER), SHMSYNC_EPEERDIED, "SIGABRT");

@@ -124,7 +124,7 @@ static pid_t run_start(int *tell, char rig_before[64])
         setenv("XDG_RUNTIME_DIR", rig_dir, true);
         execl(BUILD_DIR "/shmsync", "shmsync", "run", "--", "sh", "-c",
               "printf %s \"$SHMSYNC_DIR\"; exec cat", NULL);
-        CHECK(!"exec");
+        rig_fail(__FILE__, __LINE__, "exec failed");
     }
     memcpy(rig_before, rig_dir, 64);
     CHECK(read(output[0], rig_dir, 63) > 0);

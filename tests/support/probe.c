@@ -100,7 +100,7 @@ int shell(const char *command)
         close(ends[0]);
         close(ends[1]);
         execl("/bin/sh", "sh", "-c", script, NULL);
-        CHECK(!"exec");
+        rig_fail(__FILE__, __LINE__, "exec failed");
     }
     close(ends[1]);
     read_all(ends[0], shell_output, sizeof(shell_output));

@@ -96,7 +96,7 @@ void daemon_start(void)
             dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
         snprintf(number, sizeof(number), "%d", dup(ends[1]));
         execl(BUILD_DIR "/shmsyncd", "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
-        CHECK(!"exec");
+        rig_fail(__FILE__, __LINE__, "exec failed");
     }
     close(ends[1]);
     lifeline = ends[0];

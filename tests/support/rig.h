@@ -67,7 +67,9 @@ void daemon_restart(void);
 /* ---- Children ---- */
 
 /* Runs the block that follows in a child, which then closes what it opened and exits with 0. */
-#define CHILD(pid) for ((pid) = child_fork(); (pid) == 0; child_exit())
+#define CHILD(pid)                   \
+    if (((pid) = child_fork()) == 0) \
+        for (;; child_exit())
 
 pid_t child_fork(void);
 _Noreturn void child_exit(void);
