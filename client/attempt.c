@@ -50,6 +50,7 @@ static int attempt_take(struct handle *handle, uint64_t state)
     int result = handle_confirm_take(handle);
     if (result < 0)
         return result;
+    last_failure()->fault.code = 0; /* an init function learns of a death from the fault alone */
     return once_phase(state) == ONCE_EMPTY ? SHMSYNC_CHOSEN : handle_tell_owner_died(handle, blame);
 }
 
@@ -131,6 +132,14 @@ int attempt_step(struct wait *wait, uint64_t *state)
         result = attempt_step_at(wait, *state);
     } while (result == WAIT_PENDING && atomic_load(&cell->object.state) != *state);
     return result;
+}
+
+/* The daemon may have counted on this wait to take over, and so not told the consumers. */
+void attempt_give_up(struct wait *wait)
+{
+    struct once_cell *cell = wait->handle->cell;
+    if (once_phase(atomic_load(&cell->object.state)) == ONCE_ABANDONED)
+        space_ask_review(wait->handle->space, wait->handle->ref);
 }
 
 void attempt_explain(struct wait *wait, char *message)

@@ -147,7 +147,7 @@ static void explain(struct wait *wait, char *message)
         attempt_explain(wait, message);
 }
 
-static const struct wait_type wait_to_begin = {GOAL_BEGIN, step, NULL, explain};
+static const struct wait_type wait_to_begin = {GOAL_BEGIN, step, attempt_give_up, explain};
 static const struct wait_type wait_for_value = {GOAL_VALUE, step, NULL, explain};
 
 int shmsync_buffer_begin(shmsync_buffer *buffer, int64_t timeout_ns)

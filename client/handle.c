@@ -149,18 +149,10 @@ void handles_leave(shmsync_space *space)
     }
 }
 
-/*
- * The arena says that the handle is closed; the notice only makes the daemon look. If the socket is
- * still full after the flag is set, the daemon has a message yet to read, and will see the flag
- * then. If there is no connection, it looks at every handle on the next one.
- */
 static void slot_return(shmsync_space *space, struct handle_cell *note, uint32_t ref)
 {
     atomic_store(&note->closure, CLOSURE_DONE);
-    if (link_notify_closed(&space->link, ref))
-        return;
-    atomic_store(&space->cell->unsent, true);
-    link_notify_closed(&space->link, ref);
+    space_ask_review(space, ref);
 }
 
 static void handle_unseat(struct handle *handle)

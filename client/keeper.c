@@ -62,8 +62,7 @@ static void *keeper_run(void *argument)
     shmsync_space *space = argument;
 
     prctl(PR_SET_NAME, "shmsync");
-    atomic_store(&space->keeper.life, life_arm(&space->keeper, space->cell));
-    futex_wake(&space->keeper.life, FUTEX_EVERYONE);
+    thread_report(&space->keeper.life, life_arm(&space->keeper, space->cell));
     keeper_serve(space);
     return NULL;
 }
@@ -72,13 +71,11 @@ int keeper_start(shmsync_space *space)
 {
     struct keeper *keeper = &space->keeper;
 
-    int result = thread_start(&keeper->thread, keeper_run, space);
+    int result = thread_start(&keeper->thread, keeper_run, space, &keeper->life);
     if (result < 0)
         return result;
     keeper->started = true;
 
-    while (!atomic_load(&keeper->life))
-        futex_wait(&keeper->life, 0, FUTEX_EVERYONE, NEVER);
     if (atomic_load(&keeper->life) == ARMING_FAILED)
         return FAIL(SHMSYNC_ESYSTEM, "the kernel refused a robust futex list; allow the system "
                                      "call set_robust_list in this sandbox");

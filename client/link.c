@@ -242,15 +242,20 @@ int link_call(struct link *link, struct exchange *exchange)
     if (result < 0)
         return result;
 
-    int64_t deadline = deadline_after(clock_now(), link->timeout);
-    bool unanswered = false;
-    LOCKED(&link->mutex);
+    /* Callers that queue behind a silent daemon must not each wait out the others. */
+    int64_t start = clock_now();
+    struct timespec turn_by = timespec_of(deadline_after(start, link_patience(link)));
+    if (pthread_mutex_clocklock(&link->mutex, CLOCK_MONOTONIC, &turn_by) != 0)
+        return FAIL(SHMSYNC_ENODAEMON, "no daemon answers at %s; see whether shmsyncd is running",
+                    link->address.sun_path);
 
+    bool unanswered = false;
     link->number += link->number == UINT32_MAX ? 2 : 1; /* 0 stands for no request */
     exchange->request.head.number = link->number;
-    result = link_call_until(link, exchange, deadline, &unanswered);
+    result = link_call_until(link, exchange, deadline_after(start, link->timeout), &unanswered);
     if (unanswered)
         link->abandoned = link->number;
+    pthread_mutex_unlock(&link->mutex);
     return result;
 }
 
@@ -264,8 +269,8 @@ bool link_maintain(struct link *link)
     return link->connected || (!atomic_load(&link->rejected) && link_connect(link) == 0);
 }
 
-bool link_notify_closed(struct link *link, uint32_t ref)
+bool link_send_review(struct link *link, uint32_t ref)
 {
-    struct wire_request notice = {.head = wire_head(WIRE_CLOSED), .ref = ref};
+    struct wire_request notice = {.head = wire_head(WIRE_REVIEW), .ref = ref};
     return send(link->fd, &notice, sizeof(notice), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }

@@ -3,7 +3,7 @@
  *
  * Requests are made on the caller's thread, one at a time. If the connection drops, the request is
  * sent again on a new one under the same number. If the caller gives up instead, the next
- * connection has the daemon undo it.
+ * connection has the daemon undo it, if it was an open.
  */
 #pragma once
 
@@ -50,8 +50,8 @@ int link_call(struct link *link, struct exchange *exchange);
 /* Tries once to restore a connection that has dropped. Returns whether there is one. */
 bool link_maintain(struct link *link);
 
-/* Says that a handle was closed, if that can be done without blocking. */
-bool link_notify_closed(struct link *link, uint32_t ref);
+/* Sends WIRE_REVIEW, if that can be done without blocking. */
+bool link_send_review(struct link *link, uint32_t ref);
 
 /* Fails every call, present and future. */
 void link_stop(struct link *link);

@@ -49,7 +49,8 @@ static int step_drop(struct wait *wait)
     return by_death ? handle_tell_owner_died(wait->handle, blame) : 0;
 }
 
-static const struct wait_type wait_to_begin = {GOAL_BEGIN, step_value, NULL, attempt_explain};
+static const struct wait_type wait_to_begin = {GOAL_BEGIN, step_value, attempt_give_up,
+                                               attempt_explain};
 static const struct wait_type wait_for_value = {GOAL_VALUE, step_value, NULL, attempt_explain};
 static const struct wait_type wait_for_drop = {GOAL_DROP, step_drop, NULL, NULL};
 

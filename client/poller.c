@@ -36,9 +36,9 @@ struct shmsync_poller {
     int fd;
     pthread_t thread;
     _Atomic bool stopping;
-    _Atomic bool stale;    /* a pass is due although the bell has not rung */
-    _Atomic int64_t alarm; /* when that will be so */
-    uint32_t first_rings;
+    _Atomic bool stale;       /* a pass is due although the bell has not rung */
+    _Atomic int64_t alarm;    /* when that will be so */
+    _Atomic uint32_t started; /* a futex */
 
     /* Under the space's poll mutex. */
     LIST_ENTRY(shmsync_poller) link;
@@ -67,9 +67,10 @@ static void *poller_run(void *argument)
 {
     shmsync_poller *poller = argument;
     unsigned channel = poller->space->channel;
-    uint32_t rings = poller->first_rings;
+    uint32_t rings = bell_rings(poller_bell(poller), channel);
 
     prctl(PR_SET_NAME, "shmsync-poller");
+    thread_report(&poller->started, true);
     while (!atomic_load(&poller->stopping)) {
         int64_t alarm = atomic_load(&poller->alarm);
         if (bell_sleep(poller_bell(poller), channel, rings, alarm) == -ETIMEDOUT) {
@@ -160,23 +161,16 @@ static int task_step_wait(shmsync_poller *poller, struct task *task)
 {
     struct wait *wait = &task->wait;
 
-    int result = wait_check_member(poller->space, task->cancels);
-    if (result < 0)
-        return result;
-
-    result = wait->type->step(wait);
+    int result = wait_step_checked(wait, task->cancels);
     if (result == WAIT_PENDING) {
         wake_watch(wait->handle->cell, poller->space->channel);
-        result = wait->type->step(wait);
+        result = wait_step_checked(wait, task->cancels);
     }
-    if (result != WAIT_PENDING) {
-        task_release_handle(task, true);
-        return result;
-    }
-
-    poller_set_alarm(poller, wait->retry_at);
-    result = wait_check_obstacles(wait->handle, task->cancels);
-    return result < 0 ? result : WAIT_PENDING;
+    if (result == WAIT_PENDING)
+        poller_set_alarm(poller, wait->retry_at);
+    else
+        task_release_handle(task, result >= 0);
+    return result;
 }
 
 static int task_step(shmsync_poller *poller, struct task *task, shmsync_event *event)
@@ -293,15 +287,10 @@ int shmsync_poller_open(shmsync_space *space, shmsync_poller **out)
     shmsync_poller *poller = fd < 0 ? NULL : malloc(sizeof(*poller));
     if (!poller)
         return FAIL_ERRNO(errno, "cannot make a poller");
-    *poller = (shmsync_poller){
-        .space = space,
-        .fd = fd,
-        .alarm = NEVER,
-        .first_rings = bell_rings(&space->arena->bell, space->channel),
-    };
+    *poller = (shmsync_poller){.space = space, .fd = fd, .alarm = NEVER};
     TAILQ_INIT(&poller->tasks);
 
-    result = thread_start(&poller->thread, poller_run, poller);
+    result = thread_start(&poller->thread, poller_run, poller, &poller->started);
     if (result < 0) {
         free(poller);
         return result;

@@ -200,9 +200,10 @@ int shmsync_sem_poll(shmsync_sem *sem)
     if (result < 0)
         return result;
 
-    result = step_next(&(struct wait){.handle = &sem->handle});
+    struct wait wait = {.type = &wait_for_next, .handle = &sem->handle};
+    result = wait_step_checked(&wait, atomic_load(&sem->handle.space->cancels));
     if (result == WAIT_PENDING)
-        return wait_check_obstacles(&sem->handle, atomic_load(&sem->handle.space->cancels));
+        return 0;
     return result < 0 ? result : 1;
 }
 

@@ -49,6 +49,18 @@ int space_call(shmsync_space *space, struct exchange *exchange)
     return result;
 }
 
+/*
+ * If the socket is still full after the flag is set, the daemon has a message yet to read, and will
+ * see the flag then. If there is no connection, it looks at every handle on the next one.
+ */
+void space_ask_review(shmsync_space *space, uint32_t handle)
+{
+    if (link_send_review(&space->link, handle))
+        return;
+    atomic_store(&space->cell->unsent, true);
+    link_send_review(&space->link, handle);
+}
+
 int request_set_name(char field[NAME_SIZE], const char *what, const char *name)
 {
     int result = failure_check_name(last_failure(), what, name);

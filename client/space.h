@@ -72,6 +72,9 @@ static inline bool space_is_forked(const shmsync_space *space)
 /* As link_call(), and it reports a rejection as the end of the space. */
 int space_call(shmsync_space *space, struct exchange *exchange);
 
+/* Has the daemon look at what the arena says of a handle. It neither blocks nor fails. */
+void space_ask_review(shmsync_space *space, uint32_t handle);
+
 /* Checks a name and copies it into a request. `what` is as for failure_check_name(). */
 int request_set_name(char field[NAME_SIZE], const char *what, const char *name);
 

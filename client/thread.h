@@ -5,8 +5,11 @@
 #include <signal.h>
 
 #include "client/error.h"
+#include "shm/futex.h"
 
-static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+/* Returns when the thread has called thread_report(), so that a fork cannot catch it starting. */
+static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
+                               _Atomic uint32_t *report)
 {
     sigset_t all;
     sigset_t before;
@@ -15,7 +18,18 @@ static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *ar
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error ? FAIL_ERRNO(error, "cannot start a thread") : 0;
+    if (error)
+        return FAIL_ERRNO(error, "cannot start a thread");
+
+    while (!atomic_load(report))
+        futex_wait(report, 0, FUTEX_EVERYONE, NEVER);
+    return 0;
+}
+
+static inline void thread_report(_Atomic uint32_t *report, uint32_t nonzero)
+{
+    atomic_store(report, nonzero);
+    futex_wake(report, FUTEX_EVERYONE);
 }
 
 static inline pthread_mutex_t *mutex_enter(pthread_mutex_t *mutex)

@@ -37,6 +37,8 @@ void wait_note(struct wait *wait, int64_t start)
     RELAXED_STORE(&note->target, wait->target);
     RELAXED_STORE(&note->since, wait->since);
     atomic_fetch_add(&note->waiters, 1);
+    if (wait->type->goal == GOAL_BEGIN)
+        atomic_fetch_add(&note->heirs, 1);
 }
 
 void wait_finish(struct wait *wait, bool completed)
@@ -45,6 +47,8 @@ void wait_finish(struct wait *wait, bool completed)
     if (!wait->since)
         return;
 
+    if (wait->type->goal == GOAL_BEGIN)
+        atomic_fetch_sub(&wait->handle->note->heirs, 1);
     if (!completed && wait->type->give_up)
         wait->type->give_up(wait);
     RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
@@ -61,20 +65,32 @@ int wait_check_member(const shmsync_space *space, uint32_t cancels)
     return 0;
 }
 
-int wait_check_obstacles(const struct handle *handle, uint32_t cancels)
+static bool handle_has_expired(const struct handle *handle)
 {
-    const shmsync_space *space = handle->space;
+    return (handle->space->flags & SHMSYNC_OBSERVER) &&
+           atomic_load(&handle->object->record.state) == OBJECT_EXPIRED;
+}
 
-    int result = wait_check_member(space, cancels);
+static COLD int wait_fail_ended(const struct handle *handle)
+{
+    if (space_has_ended(handle->space))
+        return space_fail_ended(handle->space);
+    return FAIL(SHMSYNC_ECLOSED, "%s '%s' was removed when the last member left space '%s'",
+                handle_kind(handle), handle_name(handle), handle->space->name);
+}
+
+int wait_step_checked(struct wait *wait, uint32_t cancels)
+{
+    const struct handle *handle = wait->handle;
+
+    int result = wait_check_member(handle->space, cancels);
     if (result < 0)
         return result;
-    if (space_has_ended(space))
-        return space_fail_ended(space);
-    if ((space->flags & SHMSYNC_OBSERVER) &&
-        atomic_load(&handle->object->record.state) == OBJECT_EXPIRED)
-        return FAIL(SHMSYNC_ECLOSED, "%s '%s' was removed when the last member left space '%s'",
-                    handle_kind(handle), handle_name(handle), space->name);
-    return 0;
+
+    /* In this order, so that a signal sent just before the end is still delivered. */
+    bool ended = space_has_ended(handle->space) || handle_has_expired(handle);
+    result = wait->type->step(wait);
+    return result == WAIT_PENDING && ended ? wait_fail_ended(handle) : result;
 }
 
 static COLD int wait_fail_timeout(struct wait *wait)
@@ -94,27 +110,18 @@ static COLD int wait_fail_timeout(struct wait *wait)
     for (struct wait * (wait) = (run)->waits; (wait) < (run)->waits + (run)->count; (wait)++) \
         if (!(wait)->done)
 
-static ALWAYS_INLINE int run_step(struct run *run)
+/* Only a checked step notices what ends a wait from outside. */
+static ALWAYS_INLINE int run_step(struct run *run, bool checked)
 {
     EACH_PENDING(wait, run) {
-        int result = wait->type->step(wait);
+        int result = checked ? wait_step_checked(wait, run->cancels) : wait->type->step(wait);
         if (result == WAIT_PENDING)
             continue;
-        wait_finish(wait, true);
+        wait_finish(wait, result >= 0);
         if (result < 0 || --run->needed == 0) {
             run->index = (size_t)(wait - run->waits);
             return result;
         }
-    }
-    return WAIT_PENDING;
-}
-
-static ALWAYS_INLINE int run_check_obstacles(struct run *run)
-{
-    EACH_PENDING(wait, run) {
-        int result = wait_check_obstacles(wait->handle, run->cancels);
-        if (result < 0)
-            return result;
     }
     return WAIT_PENDING;
 }
@@ -133,7 +140,7 @@ static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
     for (;;) {
         for (size_t steps = 0; steps < SPINS_PER_CLOCK_READ; steps += run->count) {
             cpu_relax();
-            int result = run_step(run);
+            int result = run_step(run, false);
             if (result != WAIT_PENDING) {
                 spin_succeeded(spin);
                 return result;
@@ -141,7 +148,7 @@ static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
         }
 
         int64_t now = clock_now();
-        int result = run_check_obstacles(run);
+        int result = run_step(run, true);
         if (result != WAIT_PENDING || now >= run->deadline)
             return result;
         if (now - run->start >= budget) {
@@ -166,9 +173,7 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
         EACH_PENDING(wait, run)
             wake_watch(wait->handle->cell, channel);
     }
-    int result = run_step(run);
-    if (result == WAIT_PENDING)
-        result = run_check_obstacles(run);
+    int result = run_step(run, true);
     if (result != WAIT_PENDING)
         return result;
 
@@ -190,9 +195,9 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 static ALWAYS_INLINE int run_last_chance(struct run *run)
 {
     run->waits->last_chance = true;
-    int result = run_step(run);
+    int result = run_step(run, true);
     run->waits->last_chance = false;
-    return result == WAIT_PENDING ? run_check_obstacles(run) : result;
+    return result;
 }
 
 /* Returns WAIT_PENDING if time ran out. */
@@ -213,12 +218,29 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
     while (!expired && result == WAIT_PENDING) {
         result = run_sleep(run, &expired);
         if (result == WAIT_PENDING)
-            result = run_step(run); /* before arming again, which would cost the waker a call */
+            result = run_step(run, false); /* before arming, which costs the waker a call */
     }
     if (result == WAIT_PENDING)
         return run_last_chance(run);
     if (result >= 0)
         spin_slept(spin, run->waits[run->index].handle->cell, run->start);
+    return result;
+}
+
+/* In a space that has ended, a wait for any must not fail at one target if a later one has fired.
+ */
+static COLD int run_prefer_success(struct run *run, int result)
+{
+    const shmsync_space *space = run->waits->handle->space;
+    if (!space_has_ended(space) || wait_check_member(space, run->cancels) < 0)
+        return result;
+
+    EACH_PENDING(wait, run) {
+        if (wait->type->step(wait) == 0) {
+            run->index = (size_t)(wait - run->waits);
+            return 0;
+        }
+    }
     return result;
 }
 
@@ -232,10 +254,12 @@ static ALWAYS_INLINE int run_waits(struct run *run, int64_t timeout)
     run->index = run->count;
     run->cancels = atomic_load(&first->space->cancels);
 
-    int result = timeout ? run_step(run) : run_last_chance(run);
+    int result = timeout ? run_step(run, false) : run_last_chance(run);
     if (result == WAIT_PENDING && (timeout || run->waits->allowed_until))
         result = run_block(run, timeout);
 
+    if (run->count > 1 && run->needed == 1 && result < 0)
+        result = run_prefer_success(run, result);
     EACH_PENDING(wait, run) {
         if (run->index == run->count)
             run->index = (size_t)(wait - run->waits);

@@ -55,8 +55,8 @@ int wait_run(struct wait *wait, int64_t timeout);
 /* Fails if the member detached or was cancelled since `cancels` was read from its space. */
 int wait_check_member(const shmsync_space *space, uint32_t cancels);
 
-/* The same, and also if no wait on `handle` may block any more. */
-int wait_check_obstacles(const struct handle *handle, uint32_t cancels);
+/* Runs the step, and fails instead of staying pending if the wait may not block any more. */
+int wait_step_checked(struct wait *wait, uint32_t cancels);
 
 /* Shows the wait in the arena, if it is not shown yet. */
 void wait_note(struct wait *wait, int64_t start);

@@ -71,7 +71,7 @@ static void on_readable(void *context, int socket)
         call.reply.result = wire_check_request(&call.request, (size_t)size, &call.reply.failure);
         if (call.reply.result == 0)
             call.reply.result = request_serve(&call);
-        if (call.request.head.type != WIRE_CLOSED || call.reply.result < 0)
+        if (call.request.head.type != WIRE_REVIEW || call.reply.result < 0)
             keep = call_answer(socket, &call) && call.reply.result != SHMSYNC_EPROTO;
     }
     fd_close_later(&call.fd);

@@ -99,6 +99,32 @@ static void handle_commit_end(struct handle *handle, uint64_t blame)
         object_unindex_name(object);
 }
 
+static bool has_heir(const struct object *object)
+{
+    const struct handle *handle;
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->heirs))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Tells a once's consumers of its owner's death if nobody is waiting to take over. An heir that
+ * gives up then looks at the state, and asks for another review if it may have been counted.
+ */
+static void once_review(struct object *object)
+{
+    if (!is_once(object))
+        return;
+
+    struct once_cell *cell = object_cell(object);
+    uint64_t state = atomic_load(&cell->object.state);
+    if (once_phase(state) == ONCE_ABANDONED && !has_heir(object) &&
+        once_move(cell, state, ONCE_ORPHANED, 0))
+        object_wake(object);
+}
+
 void handle_end(struct handle *handle)
 {
     struct object *object = handle->object;
@@ -107,34 +133,9 @@ void handle_end(struct handle *handle)
         handle_commit_end(handle, handle_verdict(handle));
     if (is_once(object))
         once_release(object_cell(object), handle_ref(handle), handle_death(handle), true);
+    once_review(object);
     buffer_review(object);
     object_wake(object);
-}
-
-static bool has_heir(const struct object *object)
-{
-    const struct handle *handle;
-    LIST_FOREACH(handle, &object->handles, object_link) {
-        struct handle_cell *cell = handle_cell(handle);
-        if (handle_is_open(handle) && atomic_load(&cell->waiters) &&
-            atomic_load(&cell->goal) == GOAL_BEGIN)
-            return true;
-    }
-    return false;
-}
-
-/*
- * Tells a once's consumers of its owner's death if nobody is waiting to take over. An heir stops
- * waiting only after it has changed the state, so it cannot slip between the two looks.
- */
-static void once_review(struct object *object)
-{
-    struct once_cell *cell = object_cell(object);
-    uint64_t state = atomic_load(&cell->object.state);
-
-    if (once_phase(state) == ONCE_ABANDONED && !has_heir(object) &&
-        once_move(cell, state, ONCE_ORPHANED, 0))
-        object_wake(object);
 }
 
 void handle_free(struct handle *handle)
@@ -145,8 +146,7 @@ void handle_free(struct handle *handle)
     if (handle_is_open(handle))
         handle_end(handle);
     cell_release(store->arena, object->record, handle_ref(handle), handle_death(handle));
-    if (is_once(object))
-        once_review(object);
+    once_review(object);
     buffer_review(object);
 
     STORE_STAGE(store, handle->record->record.state, RECORD_FREE);
@@ -161,9 +161,17 @@ void handle_free(struct handle *handle)
 void handle_withdraw(struct handle *handle)
 {
     struct object_record *object = handle->object->record;
+    struct store *store = &handle->object->space->store;
+    struct object_cell *first_line = object_cell(handle->object);
 
-    if (is_signaler(handle) && object->size != SHMSYNC_ANYONE)
-        STORE_STAGE(&handle->object->space->store, object->arrived, object->arrived - 1);
+    bool unused = handle->object->open_count == 1 && !atomic_load(&first_line->state);
+    if ((handle->record->flags & HANDLE_CREATOR) && unused && object_is_named(handle->object))
+        object_unlink(handle->object, NULL);
+
+    if (is_signaler(handle) && object->size != SHMSYNC_ANYONE) {
+        STORE_STAGE(store, object->size, object->arrived > 1 ? object->size : 0);
+        STORE_STAGE(store, object->arrived, object->arrived - 1);
+    }
     if (object->kind == KIND_BARRIER) {
         struct barrier_cell *cell = object_cell(handle->object);
         atomic_store(&cell->ranks[handle->record->rank], RANK_UNOPENED);
@@ -179,6 +187,8 @@ void handle_review(struct handle *handle)
         handle_free(handle);
     else if (closure != CLOSURE_NONE && handle_is_open(handle))
         handle_end(handle);
+    else
+        once_review(handle->object);
 }
 
 void handles_review(struct member *member)

@@ -343,7 +343,8 @@ static void member_end(struct member *member, enum member_fate fate)
     }
 }
 
-enum member_fate member_fate(struct member *member)
+/* What a live member's life word shows; FATE_NONE for any other member. */
+static enum member_fate member_fate(struct member *member)
 {
     if (member_state(member) != MEMBER_LIVE)
         return FATE_NONE;
@@ -352,13 +353,30 @@ enum member_fate member_fate(struct member *member)
     return space_check_damage(member->space) ? FATE_NONE : fate;
 }
 
+static void member_end_early(struct member *member, enum member_fate fate)
+{
+    member_end(member, fate);
+    futex_wake(&member_cell(member)->life, FUTEX_EVERYONE); /* in case nothing woke its watch */
+}
+
+static void members_settle_deaths(struct space *space)
+{
+    struct member *member;
+    TAILQ_FOREACH(member, &space->members, link) {
+        if (member_fate(member) == FATE_DIED)
+            member_end_early(member, FATE_DIED);
+    }
+}
+
 void member_settle(struct member *member)
 {
     enum member_fate fate = member_fate(member);
-    if (fate == FATE_NONE)
-        return;
-    member_end(member, fate);
-    futex_wake(&member_cell(member)->life, FUTEX_EVERYONE); /* in case nothing woke its watch */
+
+    /* It may have left because of a death, which is then the fault that should end the space. */
+    if (fate == FATE_LEFT && (member->record->flags & SHMSYNC_VITAL) && !space_fault(member->space))
+        members_settle_deaths(member->space);
+    if (fate != FATE_NONE)
+        member_end_early(member, fate);
 }
 
 void member_disconnected(struct member *member)

@@ -52,9 +52,6 @@ int member_resume_watch(struct member *member, struct failure *failure);
 /* Whether `part` names the lock file of a member that is not gone. */
 bool member_owns_file(const struct space *space, const char *part);
 
-/* What a live member's life word shows; FATE_NONE for any other member. */
-enum member_fate member_fate(struct member *member);
-
 /* Ends the member if its life word says so. This frees nothing. */
 void member_settle(struct member *member);
 

@@ -186,7 +186,7 @@ static int commit_open(const struct receipt *receipt, const struct wire_request 
         .record = (struct handle_record *)record, .member = receipt->member, .object = object};
     handle->record->member = member_ref(receipt->member);
     handle->record->object = object_ref(object);
-    handle->record->flags = request->flags;
+    handle->record->flags = request->flags | (create ? HANDLE_CREATOR : 0);
     handle->record->rank = request->rank;
 
     *ref = handle_ref(handle);

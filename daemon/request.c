@@ -59,12 +59,17 @@ static int serve_resume(struct call *call)
     const struct wire_request *request = &call->request;
     struct space *space = space_find_by_id(request->space);
 
-    if (!space || space->store.catalog->uid != call->connection->peer.uid)
+    if (!space)
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT,
                            "the daemon no longer has its shared memory; something removed that "
                            "from /dev/shm, or emptied the daemon's directory");
+
+    /* A member may have changed its user since it attached. */
+    const struct ucred *peer = &call->connection->peer;
     struct member *member = member_find(space, request->member);
-    if (!member || member_state(member) != MEMBER_LIVE)
+    if (!member || member_state(member) != MEMBER_LIVE ||
+        (peer->uid != space->store.catalog->uid &&
+         (!peer->pid || peer->pid != member->record->host_pid)))
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT,
                            "the daemon no longer counts this process as a member");
 
@@ -174,7 +179,7 @@ int request_serve(struct call *call)
         handles_review(member);
     }
 
-    if (type == WIRE_CLOSED) {
+    if (type == WIRE_REVIEW) {
         struct handle *handle = member ? handle_find(member, call->request.ref) : NULL;
         if (handle)
             handle_review(handle);

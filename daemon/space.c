@@ -163,11 +163,6 @@ void space_settle(struct space *space)
 {
     struct member *member;
 
-    /* Deaths come first: a member that left may have done so because of one. */
-    TAILQ_FOREACH(member, &space->members, link) {
-        if (member_fate(member) == FATE_DIED)
-            member_settle(member);
-    }
     TAILQ_FOREACH(member, &space->members, link)
         member_settle(member);
 }

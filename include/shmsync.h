@@ -303,8 +303,9 @@ SHMSYNC_API int shmsync_once_get(shmsync_once *once, void *value, size_t capacit
 SHMSYNC_API int shmsync_once_attempt(shmsync_once *once, uint64_t *attempt);
 
 /*
- * Begins, and if chosen runs `init`, which publishes and returns 0. Any other result of `init`
- * fails the attempt and is returned as it is. Returning 0 without publishing gives EFAILED.
+ * Begins, and if chosen runs `init`, which publishes and returns 0. Any other result of `init` is
+ * returned as it is. If it has not published, its attempt fails, and a result of 0 becomes EFAILED.
+ * When `init` starts, shmsync_last_fault() is the death of the last owner, or NULL.
  */
 SHMSYNC_API int shmsync_once_call(shmsync_once *once, int (*init)(shmsync_once *once, void *arg),
                                   void *arg, int64_t timeout_ns);

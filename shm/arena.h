@@ -42,6 +42,7 @@ enum wait_goal {
 struct handle_cell {
     _Atomic uint32_t closure;
     _Atomic uint32_t waiters; /* how many waits the note stands for; 0 if it is stale */
+    _Atomic uint32_t heirs;   /* how many of those would take over a once */
     _Atomic uint32_t goal;
     _Atomic uint64_t target;
     _Atomic int64_t since;
@@ -50,7 +51,7 @@ struct handle_cell {
 struct member_cell {
     _Atomic uint32_t life;         /* see life.h */
     _Atomic uint32_t crash_signal; /* from a crash handler */
-    _Atomic uint32_t unsent;       /* it closed handles whose notices did not fit the socket */
+    _Atomic uint32_t unsent;       /* some of its WIRE_REVIEW notices did not fit the socket */
 };
 
 #define BELL_CHANNELS 32

@@ -105,7 +105,9 @@ enum handle_state {
     HANDLE_ENDED, /* it counts as closed, but its member may still touch the object's cell */
 };
 
-#define HANDLE_SIGNALER 0x10000U /* beside the public flags */
+/* Beside the public flags. */
+#define HANDLE_SIGNALER 0x10000U
+#define HANDLE_CREATOR 0x20000U /* its open made the object */
 
 struct handle_record {
     _Alignas(RECORD_ALIGN) struct record record;

@@ -55,5 +55,8 @@ void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool 
         atomic_store(&cell->blamed_attempt, once_attempt(state));
     }
     /* One try is enough: only a reset can take a bound value away first. */
-    once_move(cell, state, blame ? ONCE_ABANDONED : ONCE_EMPTY, 0);
+    if (blame && bound_only)
+        once_move(cell, state, ONCE_CLEANING, handle);
+    else
+        once_move(cell, state, blame ? ONCE_ABANDONED : ONCE_EMPTY, 0);
 }

@@ -8,7 +8,7 @@
  *   EMPTY       -           the next caller is chosen
  *   RUNNING     its maker   an attempt is under way            ABANDONED, once it is gone
  *   READY       -           published
- *   READY       its maker   published, and bound to that one   ABANDONED, at once
+ *   READY       its maker   published, and bound to that one   CLEANING, at once
  *   FAILED      -           for good; the value is a message
  *   CLEANING    a resetter  the old value is being cleaned up  ABANDONED, once it is gone
  *   ABANDONED   -           as EMPTY, and `blame` says who died
@@ -91,6 +91,7 @@ bool once_read(struct once_cell *cell, uint64_t state, void *value, size_t capac
 
 /*
  * Takes away what `handle` owns, with a `blame` if it died and 0 if it closed. While the handle's
- * threads may still run, `bound_only` spares the phases in which they write. The caller wakes.
+ * threads may still run, `bound_only` takes only a bound value, and starts no new attempt. The
+ * caller wakes.
  */
 void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only);

@@ -21,7 +21,7 @@
  * JOIN       life
  * RESUME     space, member, abandoned               pidfd
  * OPEN       name, kind, flags, size, rank, ref                  ref
- * CLOSED     ref                                                 none: it is only a hint
+ * REVIEW     ref                                                 none: the arena has the news
  * UNLINK     name
  * ABORT      label, as the reason
  * EXPECT     label, pid                             pidfd        ref, or 0 if it has attached
@@ -33,7 +33,7 @@ enum wire_type {
     WIRE_JOIN,
     WIRE_RESUME,
     WIRE_OPEN,
-    WIRE_CLOSED,
+    WIRE_REVIEW,
     WIRE_UNLINK,
     WIRE_ABORT,
     WIRE_EXPECT,

@@ -1,4 +1,5 @@
 /* The ways in which a member ends, and what a fork inherits. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -109,12 +110,15 @@ TEST(dying_member_keeps_what_it_owns_until_it_is_gone)
         own_space = attach("victim", 0);
         OK(shmsync_lock_acquire(open_lock(own_space, "l", 1), 0, NULL));
         CHECK_EQ(shmsync_once_begin(open_once(own_space, "o"), 0), SHMSYNC_CHOSEN);
+        shmsync_once *bound = open_once(own_space, "bound");
+        CHECK(shmsync_once_begin(bound, 0) > 0 && shmsync_once_publish_bound(bound, "", 0) == 0);
         open_signaler(own_space, "s", 1, 0);
         OK(sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_crash}, NULL));
         abort();
     }
     FAILS(shmsync_sem_wait(in, FOREVER), SHMSYNC_EPEERDIED, "SIGABRT");
     CHECK_EQ(shmsync_lock_acquire(lock, 50 * MILLISECOND, NULL), SHMSYNC_ETIMEDOUT);
+    CHECK_EQ(shmsync_once_begin(open_once(space, "bound"), 0), SHMSYNC_ETIMEDOUT);
     daemon_restart();
     CHECK_EQ(shmsync_once_begin(once, 50 * MILLISECOND), SHMSYNC_ETIMEDOUT);
 
@@ -255,4 +259,80 @@ TEST(member_in_its_own_namespaces_needs_only_the_directory)
     CHECK_EQ(shmsync_sem_wait(in, FOREVER), SHMSYNC_EPEERDIED);
     CHECK_FAULT(SHMSYNC_EPEERDIED, "contained", 1);
     child_join(outer);
+}
+
+/* The waiter is stopped anywhere in its loop, and wakes to find both the signal and the end. */
+TEST(signal_sent_before_the_space_ended_is_delivered)
+{
+    for (int round = 0; round < 150; round++) {
+        shmsync_space *space = attach("vital", SHMSYNC_VITAL);
+        shmsync_sem *out = open_signaler(space, "s", SHMSYNC_ANYONE, 0);
+        pid_t pid;
+
+        CHILD(pid) {
+            shmsync_space *own = attach_with(NULL, (shmsync_options){.spin_ns = FOREVER});
+            shmsync_sem_target targets[] = {{open_waiter(own, "other", 0), 1},
+                                            {open_waiter(own, "s", 0), 1}};
+            int result = 0;
+            OK(shmsync_sem_signal(open_signaler(own, "ready", SHMSYNC_ANYONE, 0)));
+            if (round % 3 == 0)
+                OK(shmsync_sem_wait(targets[1].sem, FOREVER));
+            while (round % 3 == 1 && result == 0)
+                CHECK((result = shmsync_sem_poll(targets[1].sem)) >= 0);
+            if (round % 3 == 2)
+                OK(shmsync_sem_wait_any(targets, 2, FOREVER, NULL));
+        }
+        OK(shmsync_sem_wait(open_waiter(space, "ready", 0), FOREVER));
+        child_stop(pid);
+        OK(shmsync_sem_signal(out));
+        rig_close_all();
+        CHECK_TEXT(status_text(), "left it");
+        OK(kill(pid, SIGCONT));
+        child_join(pid);
+    }
+}
+
+TEST(death_outranks_a_later_detach_as_the_cause_of_the_end)
+{
+    shmsync_sem *in = open_waiter(attach("survivor", 0), "s", 0);
+    shmsync_space *leaver = attach("leaver", SHMSYNC_VITAL);
+    pid_t pid;
+
+    CHILD(pid) {
+        own_space = attach("victim", SHMSYNC_VITAL);
+        step_post();
+        step_await(2);
+        shmsync_report_crash(own_space, SIGSEGV);
+        step_post();
+        child_park();
+    }
+    step_await(1);
+    child_stop(daemon_pid);
+    step_post();
+    step_await(3);
+    CLOSE(leaver);
+    OK(kill(daemon_pid, SIGCONT));
+
+    CHECK_EQ(shmsync_sem_wait(in, FOREVER), SHMSYNC_EPEERDIED);
+    CHECK_FAULT(SHMSYNC_EPEERDIED, "victim", pid);
+    child_kill(pid);
+}
+
+TEST(deaths_are_reported_although_nobody_reads_the_log)
+{
+    int log[2];
+    AUTO_CLOSE int saved = dup(STDERR_FILENO);
+
+    OK(pipe2(log, O_NONBLOCK));
+    while (write(log[1], "x", 1) == 1)
+        continue;
+    OK(fcntl(log[1], F_SETFL, 0));
+    dup2(log[1], STDERR_FILENO);
+    daemon_restart();
+    dup2(saved, STDERR_FILENO);
+
+    child_reap(check_death(end_by_kill));
+    CHECK_EQ(status_count("members"), 1);
+    close(log[0]);
+    close(log[1]);
 }

@@ -1,6 +1,6 @@
 /* The daemon is killed, stopped or robbed of its regions. */
 #include <fcntl.h>
-#include <stdio.h>
+#include <sys/stat.h>
 
 #include "shm/catalog.h"
 #include "tests/support/test.h"
@@ -164,8 +164,33 @@ TEST(request_that_timed_out_is_undone)
     FAILS(shmsync_sem_open_signaler(space, "s", 1, 0, &out), SHMSYNC_ENODAEMON, "does not answer");
     OK(kill(daemon_pid, SIGCONT));
 
-    OK(shmsync_sem_signal(open_signaler(space, "s", 1, 0)));
+    OK(shmsync_sem_signal(open_signaler(space, "s", 2, 0)));
     CHECK_EQ(shmsync_sem_poll(in), 1);
+
+    child_stop(daemon_pid);
+    CHECK_EQ(shmsync_sem_open(space, "new", SHMSYNC_PERSIST, &out), SHMSYNC_ENODAEMON);
+    OK(kill(daemon_pid, SIGCONT));
+    CHECK_EQ(shmsync_unlink(space, "new"), SHMSYNC_ENOENT);
+}
+
+TEST(restart_keeps_a_member_that_has_dropped_its_privileges)
+{
+    pid_t pid;
+
+    if (geteuid() != 0)
+        test_skip("changing the user needs root");
+    OK(chmod(rig_dir, 0755));
+    CHILD(pid) {
+        shmsync_space *space = attach("server", 0);
+        OK(setuid(65534));
+        step_post();
+        step_await(2);
+        open_waiter(space, "s", 0);
+    }
+    step_await(1);
+    daemon_restart();
+    step_post();
+    child_join(pid);
 }
 
 static void remove_file(const char *path)

@@ -154,6 +154,21 @@ TEST(once_tells_a_consumer_when_nobody_takes_over)
     OK(shmsync_once_wait(once, 0));
 }
 
+TEST(once_tells_a_consumer_when_the_heir_gives_up)
+{
+    shmsync_space *space = attach("heir", 0);
+    shmsync_poller *poller = open_poller(space);
+    shmsync_once *once = open_once(space, "o");
+    pid_t victim = start_initialiser(false);
+
+    OK(shmsync_once_begin_async(once, poller, 1));
+    child_kill(victim);
+    EVENTUALLY(strstr(status_text(), "\"state\":\"empty\""));
+    CHECK_EQ(shmsync_once_wait(once, MILLISECOND), SHMSYNC_ETIMEDOUT);
+    OK(shmsync_poller_cancel(poller, 1));
+    CHECK_EQ(shmsync_once_wait(once, FOREVER), SHMSYNC_EPEERDIED);
+}
+
 TEST(once_never_displaces_a_stopped_initialiser)
 {
     shmsync_space *space = attach("waiter", 0);
@@ -372,7 +387,7 @@ TEST(once_drops_a_bound_value_with_its_owner)
     child_reap(owner);
 
     shmsync_once *next = open_once(space, "o");
-    CHECK_EQ(shmsync_once_begin(next, 0), SHMSYNC_OWNER_DIED);
+    CHECK_EQ(shmsync_once_begin(next, FOREVER), SHMSYNC_OWNER_DIED);
     OK(shmsync_once_publish_bound(next, NULL, 0));
     CLOSE(next);
     OK(shmsync_once_wait_dropped(once, 2, 0));
