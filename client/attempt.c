@@ -38,14 +38,16 @@ int attempt_report_failure(const struct handle *handle, uint64_t state)
                 handle_name(handle), message);
 }
 
-static int attempt_take(struct handle *handle, uint64_t state)
+static int attempt_take(struct wait *wait, uint64_t state)
 {
+    struct handle *handle = wait->handle;
     struct once_cell *cell = handle->cell;
     uint64_t blame = atomic_load(&cell->object.blame);
 
     if (!once_take(cell, state, handle->ref))
         return WAIT_PENDING;
-    attempt_mark_thread(handle);
+    if (!wait->pollable)
+        attempt_mark_thread(handle);
 
     int result = handle_confirm_take(handle);
     if (result < 0)
@@ -113,7 +115,7 @@ static int attempt_step_at(struct wait *wait, uint64_t state)
     if (once_phase(state) == ONCE_FAILED)
         return attempt_report_failure(handle, state);
     if (once_is_vacant(state) && wait->type->goal == GOAL_BEGIN)
-        return attempt_take(handle, state);
+        return attempt_take(wait, state);
     if (once_phase(state) == ONCE_ORPHANED && once_attempt(state) != wait->memo)
         return attempt_report_orphan(handle, state);
     if (!once_is_vacant(state) && is_reentry(wait))

@@ -42,19 +42,13 @@ void shmsync_barrier_close(shmsync_barrier *barrier)
     handle_close(handle_of(barrier));
 }
 
-/* Threads that wait on one handle at the same time share its one arrival. */
 static int step(struct wait *wait)
 {
     struct handle *handle = wait->handle;
     shmsync_barrier *barrier = (shmsync_barrier *)handle;
     uint64_t previous = wait->target - 1;
 
-    if (atomic_load(&barrier->arrived) == previous &&
-        atomic_compare_exchange_strong(&barrier->arrived, &previous, wait->target))
-        barrier_arrive(handle->arena, handle->cell, handle->size, handle->rank, wait->target);
-
     int result = counter_step(handle, wait->target * handle->size);
-    previous = wait->target - 1;
     if (result == 0)
         atomic_compare_exchange_strong(&barrier->completed, &previous, wait->target);
     return result;
@@ -103,26 +97,31 @@ static void explain(struct wait *wait, char *message)
 
 static const struct wait_type wait_for_round = {GOAL_ROUND, step, NULL, explain};
 
-static int wait_prepare(struct wait *wait, shmsync_barrier *barrier)
+/* Threads that wait on one handle at the same time share its one arrival. */
+static int arrive(struct wait *wait, shmsync_barrier *barrier)
 {
-    int result = handle_check_wait(handle_of(barrier));
-    if (result == 0)
-        *wait = (struct wait){.type = &wait_for_round,
-                              .handle = &barrier->handle,
-                              .target = atomic_load(&barrier->completed) + 1};
-    return result;
+    struct handle *handle = handle_of(barrier);
+    int result = handle_check_wait(handle);
+    if (result < 0)
+        return result;
+
+    uint64_t previous = atomic_load(&barrier->completed);
+    *wait = (struct wait){.type = &wait_for_round, .handle = handle, .target = previous + 1};
+    if (atomic_compare_exchange_strong(&barrier->arrived, &previous, wait->target))
+        barrier_arrive(handle->arena, handle->cell, handle->size, handle->rank, wait->target);
+    return 0;
 }
 
 int shmsync_barrier_wait(shmsync_barrier *barrier, int64_t timeout_ns)
 {
     struct wait wait;
-    int result = wait_prepare(&wait, barrier);
+    int result = arrive(&wait, barrier);
     return result < 0 ? result : wait_run(&wait, timeout_ns);
 }
 
 int shmsync_barrier_wait_async(shmsync_barrier *barrier, shmsync_poller *poller, uint64_t tag)
 {
     struct wait wait;
-    int result = wait_prepare(&wait, barrier);
+    int result = arrive(&wait, barrier);
     return result < 0 ? result : poller_start(poller, &wait, tag);
 }

@@ -6,7 +6,7 @@
 #include "client/poller.h"
 #include "client/thread.h"
 
-/* A buffer that is published is not late: a wait may overrun by this much to fetch it. */
+/* A buffer that is published is not late: the wait that starts its fetch may overrun by this. */
 #define FETCH_ALLOWANCE (250 * MILLISECOND)
 
 struct shmsync_buffer {
@@ -131,8 +131,8 @@ static int step(struct wait *wait)
     result = deposit_obtain(wait->handle->space, &buffer->deposit, once_attempt(state), kept);
     if (result != 0)
         return result < 0 ? result : buffer_map(buffer, state);
-    if (kept && !wait->allowed_until)
-        wait->allowed_until = clock_now() + FETCH_ALLOWANCE;
+    if (kept)
+        wait->allowed_until = atomic_load(&buffer->deposit.wanted_since) + FETCH_ALLOWANCE;
     return WAIT_PENDING;
 }
 

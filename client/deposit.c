@@ -95,6 +95,7 @@ int deposit_obtain(shmsync_space *space, struct deposit *deposit, uint64_t gener
         deposit->error = 0;
     } else if (fetch && deposit->wanted != generation) {
         deposit->wanted = generation;
+        atomic_store(&deposit->wanted_since, clock_now());
         link_alert_keeper(&space->link);
     }
     return error;
@@ -112,7 +113,7 @@ static bool needs_restoring(const shmsync_space *space, const struct deposit *de
 }
 
 /* Copies what the next transfer needs, because the deposit may be removed while that runs. */
-static bool transfer_next(shmsync_space *space, struct exchange *transfer)
+static int transfer_next(shmsync_space *space, struct exchange *transfer)
 {
     LOCKED(&space->mutex);
     struct deposit *deposit;
@@ -121,34 +122,20 @@ static bool transfer_next(shmsync_space *space, struct exchange *transfer)
         if (needs_restoring(space, deposit)) {
             transfer_init(transfer, WIRE_DEPOSIT, deposit, deposit->generation);
             transfer->fd = deposit->fd < 0 ? -1 : fcntl(deposit->fd, F_DUPFD_CLOEXEC, 0);
-            if (deposit->fd >= 0 && transfer->fd < 0)
-                continue; /* it stays due */
-            deposit->connection = atomic_load(&space->link.connections);
-            return true;
+            return deposit->fd >= 0 && transfer->fd < 0 ? SHMSYNC_ESYSTEM : 1;
         }
         if (deposit->wanted) {
             transfer_init(transfer, WIRE_FETCH, deposit, deposit->wanted);
-            return true;
+            return 1;
         }
     }
-    return false;
+    return 0;
 }
 
-static void fetch_complete(shmsync_space *space, struct exchange *fetch, int result)
+static void fetch_complete(shmsync_space *space, struct deposit *deposit, int result, int *fd)
 {
-    AUTO_CLOSE int fd = result == 0 ? fetch->fds[0] : -1; /* closed after the mutex is released */
-    LOCKED(&space->mutex);
-    struct deposit *deposit;
-
-    LIST_FOREACH(deposit, &space->deposits, link) {
-        if (deposit->ref == fetch->request.ref && deposit->serial == fetch->request.serial)
-            break;
-    }
-    if (!deposit)
-        return;
-
     if (result == 0) {
-        deposit_swap(deposit, fetch->request.generation, &fd);
+        deposit_swap(deposit, deposit->wanted, fd);
     } else if (result != SHMSYNC_EAGAIN) {
         deposit->error = result;
         deposit->failure = *last_failure();
@@ -159,22 +146,40 @@ static void fetch_complete(shmsync_space *space, struct exchange *fetch, int res
     wake_notify(space->arena, deposit->cell);
 }
 
-void deposits_serve(shmsync_space *space)
+/* Returns false if the transfer has to be tried again later. */
+static bool transfer_run(shmsync_space *space, struct exchange *transfer)
+{
+    uint32_t connection = atomic_load(&space->link.connections);
+    bool fetch = transfer->request.head.type == WIRE_FETCH;
+    int result = link_call(&space->link, transfer);
+    AUTO_CLOSE int fd = fetch && result == 0 ? transfer->fds[0] : transfer->fd;
+
+    if (result == SHMSYNC_ENODAEMON || (result == SHMSYNC_ESYSTEM && !fetch) ||
+        atomic_load(&space->link.stopped) || atomic_load(&space->link.rejected))
+        return false;
+
+    LOCKED(&space->mutex);
+    struct deposit *deposit;
+    LIST_FOREACH(deposit, &space->deposits, link) {
+        if (deposit->ref != transfer->request.ref || deposit->serial != transfer->request.serial)
+            continue;
+        if (!fetch)
+            deposit->connection = connection;
+        else if (deposit->wanted == transfer->request.generation)
+            fetch_complete(space, deposit, result, &fd);
+    }
+    return true;
+}
+
+bool deposits_serve(shmsync_space *space)
 {
     struct exchange transfer;
+    int found;
     LOCKED(&space->transfer_mutex);
 
-    while (transfer_next(space, &transfer)) {
-        int result = link_call(&space->link, &transfer);
-        fd_close(&transfer.fd);
-        /* The next connection makes all of it due again. */
-        if (result == SHMSYNC_ENODAEMON || atomic_load(&space->link.stopped) ||
-            atomic_load(&space->link.rejected)) {
-            if (result == 0 && transfer.fds_wanted)
-                close(transfer.fds[0]);
-            return;
-        }
-        if (transfer.request.head.type == WIRE_FETCH)
-            fetch_complete(space, &transfer, result);
+    while ((found = transfer_next(space, &transfer)) > 0) {
+        if (!transfer_run(space, &transfer))
+            return false;
     }
+    return found == 0;
 }

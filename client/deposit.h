@@ -17,7 +17,8 @@ struct deposit {
     uint64_t generation;
     uint32_t connection; /* the last on which the daemon was told */
     uint64_t wanted;     /* a generation for the keeper to fetch, or 0 */
-    int error;           /* of the last fetch, with `failure`, until a wait reports it */
+    _Atomic int64_t wanted_since;
+    int error; /* of the last fetch, with `failure`, until a wait reports it */
     struct failure failure;
 };
 
@@ -36,8 +37,8 @@ int deposit_send(shmsync_space *space, struct deposit *deposit, uint64_t generat
  */
 int deposit_obtain(shmsync_space *space, struct deposit *deposit, uint64_t generation, bool fetch);
 
-/* For the keeper: does the transfers that are due. */
-void deposits_serve(shmsync_space *space);
+/* For the keeper: does the transfers that are due. Returns false if some remain so. */
+bool deposits_serve(shmsync_space *space);
 
 /* Frees the expectations that are left. */
 void deposits_free(shmsync_space *space);

@@ -38,13 +38,12 @@ static void keeper_serve(shmsync_space *space)
     while (!atomic_load(&link->stopped)) {
         bool joined = atomic_load(&space->keeper.joined);
         bool connected = joined && link_maintain(link);
+        bool settled = connected && deposits_serve(space);
         bool rejected = atomic_load(&link->rejected);
 
-        if (connected)
-            deposits_serve(space);
         if (rejected)
             handles_wake(space);
-        pause = joined && !connected && !rejected ? link_backoff(pause) : 0;
+        pause = joined && !settled && !rejected ? link_backoff(pause) : 0;
 
         /* Replies on the socket are for other threads, and do not wake this one. */
         struct pollfd events[] = {

@@ -26,36 +26,36 @@ void shmsync_lock_close(shmsync_lock *lock)
 
 static void claim_erase(struct handle *handle, uint64_t claim)
 {
-    if (claim && lock_unclaim(handle->cell, claim))
+    if (lock_unclaim(handle->cell, claim))
         wake_notify(handle->arena, handle->cell);
 }
 
-/*
- * Whether to leave a free permit to an older waiter. `memo` is the claim that this wait defers to,
- * and `retry_at` the end of its grace. A caller whose time is up takes what is free.
- */
+/* Whether to leave a free permit to an older waiter, until `retry_at`. */
 static bool must_defer(struct wait *wait)
 {
     struct lock_cell *cell = wait->handle->cell;
     uint64_t claim = atomic_load(&cell->object.state);
 
-    if (!claim || wait->last_chance || (wait->since && (uint64_t)wait->since <= claim))
+    if (!claim_is_older(claim, claim_of(wait->since ? wait->since : NEVER)))
         return false;
-
-    int64_t now = clock_now();
-    if (wait->memo != claim) {
-        wait->memo = claim;
-        wait->retry_at = now + LOCK_GRACE;
-    }
-    if (now < wait->retry_at)
-        return true;
-    claim_erase(wait->handle, claim);
-    return false;
+    wait->retry_at = lock_grace_end(cell, claim, clock_now());
+    if (!wait->retry_at)
+        claim_erase(wait->handle, claim);
+    return wait->retry_at;
 }
 
+/* `memo` is this wait's claim, once it has made one. */
 static void give_up(struct wait *wait)
 {
-    claim_erase(wait->handle, (uint64_t)wait->since);
+    claim_erase(wait->handle, wait->memo);
+}
+
+static void claim_if_overdue(struct wait *wait)
+{
+    if (!wait->memo && wait->since && clock_now() - wait->since >= LOCK_PATIENCE)
+        wait->memo = claim_of(wait->since);
+    if (wait->memo)
+        lock_claim(wait->handle->cell, &wait->memo);
 }
 
 static int step(struct wait *wait)
@@ -64,13 +64,11 @@ static int step(struct wait *wait)
     struct lock_cell *cell = handle->cell;
     uint64_t word;
 
+    wait->retry_at = 0;
     do {
         wait->permit = lock_find_free(cell, handle->size, &word);
         if (wait->permit == handle->size) {
-            wait->memo = 0;
-            wait->retry_at = 0;
-            if (wait->since && clock_now() - wait->since >= LOCK_PATIENCE)
-                lock_claim(cell, (uint64_t)wait->since);
+            claim_if_overdue(wait);
             return WAIT_PENDING;
         }
         if (must_defer(wait))
@@ -78,6 +76,8 @@ static int step(struct wait *wait)
     } while (!lock_pass(cell, wait->permit, word, handle->ref));
 
     give_up(wait);
+    if (word && !(atomic_load(handle->gate) & GATE_ATTACHED))
+        lock_pass(cell, wait->permit, handle->ref, word); /* the news is for the next holder */
     int result = handle_confirm_take(handle);
     return result == 0 && word ? handle_tell_owner_died(handle, word) : result;
 }
@@ -87,6 +87,10 @@ static void explain(struct wait *wait, char *message)
     struct lock_cell *cell = wait->handle->cell;
     uint32_t permits = wait->handle->size;
 
+    if (wait->retry_at) {
+        text_append(message, MESSAGE_SIZE, ", whose free permit is kept for a longer waiter");
+        return;
+    }
     for (uint32_t permit = 0; permit < MIN(permits, HOLDERS_NAMED); permit++) {
         text_append(message, MESSAGE_SIZE, permit ? ", " : ", held by ");
         handle_describe_holder(wait->handle, permit_holder(atomic_load(&cell->permits[permit])),

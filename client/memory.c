@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 
@@ -82,6 +83,11 @@ int memory_create(const char *name, size_t size, int *fd, struct mapping *mappin
     if (!could_fit(size))
         return FAIL(SHMSYNC_ENOMEM, "buffer '%s' needs %zu bytes, more than this machine has", name,
                     size);
+
+    struct rlimit limit; /* going past it would raise SIGXFSZ */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
+        return FAIL(SHMSYNC_ENOMEM, "buffer '%s' needs %zu bytes; raise the limit with ulimit -f",
+                    name, size);
 
     text_append(label, sizeof(label), "shmsync:%s", name);
     AUTO_CLOSE int memfd = memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -192,14 +192,6 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     return WAIT_PENDING;
 }
 
-static ALWAYS_INLINE int run_last_chance(struct run *run)
-{
-    run->waits->last_chance = true;
-    int result = run_step(run, true);
-    run->waits->last_chance = false;
-    return result;
-}
-
 /* Returns WAIT_PENDING if time ran out. */
 static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
 {
@@ -221,7 +213,7 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
             result = run_step(run, false); /* before arming, which costs the waker a call */
     }
     if (result == WAIT_PENDING)
-        return run_last_chance(run);
+        return run_step(run, true);
     if (result >= 0)
         spin_slept(spin, run->waits[run->index].handle->cell, run->start);
     return result;
@@ -254,7 +246,7 @@ static ALWAYS_INLINE int run_waits(struct run *run, int64_t timeout)
     run->index = run->count;
     run->cancels = atomic_load(&first->space->cancels);
 
-    int result = timeout ? run_step(run, false) : run_last_chance(run);
+    int result = run_step(run, !timeout);
     if (result == WAIT_PENDING && (timeout || run->waits->allowed_until))
         result = run_block(run, timeout);
 

@@ -32,8 +32,7 @@ struct wait {
     uint64_t target;
 
     /* Set by the loop. */
-    int64_t since;    /* when it began, retries included; 0 until it is noted in the arena */
-    bool last_chance; /* its time is up after this step */
+    int64_t since; /* when it began, retries included; 0 until it is noted in the arena */
     bool pollable;
     bool done;
 

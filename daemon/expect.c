@@ -17,7 +17,7 @@ static void on_child_ended(void *context, int pidfd)
     catalog_read_blame(space->store.catalog, blame_make(member_id(child), SHMSYNC_EPEERDIED),
                        &fault);
     space_end(space, &fault, NULL);
-    member_forget(child);
+    expectation_drop(child);
     space_tidy(space);
 }
 
@@ -34,6 +34,11 @@ int expectation_watch(struct member *child, int *pidfd, struct failure *failure)
     return 0;
 }
 
+static bool is_process(const struct member_record *record, int32_t pid, int32_t host_pid)
+{
+    return host_pid && record->host_pid ? record->host_pid == host_pid : record->pid == pid;
+}
+
 /* The child may have been quicker than its launcher, and may even have left again. */
 static bool has_attached(const struct space *space, const struct wire_request *request,
                          int32_t host_pid)
@@ -42,10 +47,9 @@ static bool has_attached(const struct space *space, const struct wire_request *r
 
     for (uint32_t ref = catalog->first_member; ref;) {
         const struct member_record *record = catalog_at(catalog, ref);
-        bool same_process = host_pid ? record->host_pid == host_pid : record->pid == request->pid;
-
-        if (record->record.state != RECORD_FREE && strcmp(record->label, request->label) == 0 &&
-            (record->record.state == MEMBER_LIVE || (record->fate && same_process)))
+        if (record->record.state >= MEMBER_LIVE && record->life &&
+            strcmp(record->label, request->label) == 0 &&
+            is_process(record, request->pid, host_pid))
             return true;
         ref = record->record.next_member;
     }
@@ -58,7 +62,10 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
     struct space *space = receipt->member->space;
     int32_t host_pid = process_pid(*pidfd);
 
-    space_settle(space);
+    if (!member_is_keeper(receipt->member))
+        return failure_set(failure, SHMSYNC_EPERM,
+                           "an observer keeps no space alive to report the child's end in; attach "
+                           "without SHMSYNC_OBSERVER");
     if (has_attached(space, request, host_pid))
         return 0;
 
@@ -81,11 +88,26 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
     return 0;
 }
 
-void expectations_drop(struct space *space, const char *label)
+struct member *expectation_met_by(const struct member *member)
 {
-    for (struct member *child = TAILQ_FIRST(&space->expected), *next; child; child = next) {
-        next = TAILQ_NEXT(child, link);
-        if (!label || strcmp(child->record->label, label) == 0)
-            member_forget(child);
+    const struct member_record *record = member->record;
+    struct member *oldest = NULL;
+    struct member *child;
+
+    /* The pid may be that of a wrapper, such as a shell, so the label alone can do. */
+    TAILQ_FOREACH(child, &member->space->expected, link) {
+        if (strcmp(child->record->label, record->label) != 0)
+            continue;
+        if (is_process(child->record, record->pid, record->host_pid))
+            return child;
+        if (!oldest)
+            oldest = child;
     }
+    return oldest;
+}
+
+void expectation_drop(struct member *child)
+{
+    TAILQ_REMOVE(&child->space->expected, child, link);
+    member_free_record(child);
 }

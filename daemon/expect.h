@@ -13,5 +13,8 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
 /* Watches an expected child, unless it is watched already. Takes `*pidfd` if so. */
 int expectation_watch(struct member *child, int *pidfd, struct failure *failure);
 
-/* Drops the expectations of `label`, or all if it is NULL. */
-void expectations_drop(struct space *space, const char *label);
+/* The expectation that a joining member fulfils, or NULL. */
+struct member *expectation_met_by(const struct member *member);
+
+/* Frees an expectation. */
+void expectation_drop(struct member *child);

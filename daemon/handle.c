@@ -75,28 +75,46 @@ static uint64_t handle_verdict(const struct handle *handle)
     return 0;
 }
 
-/* Commits the end, with whatever else is staged. */
-static void handle_commit_end(struct handle *handle, uint64_t blame)
+/* Whether a transient object loses its name with this handle, which is no longer counted. */
+static bool is_last_close(const struct handle *handle)
+{
+    const struct object *object = handle->object;
+    return (object->record->flags & SHMSYNC_TRANSIENT) && object_is_named(object) &&
+           (!object->open_count || (member_is_keeper(handle->member) && !object->keeper_count));
+}
+
+/* Until a dying owner is gone, a fresh object under the same name would have a second one. */
+static bool may_still_own(const struct handle *handle)
+{
+    return (is_once(handle->object) || handle->object->record->kind == KIND_LOCK) &&
+           handle_death(handle);
+}
+
+/* Commits a step of the handle's, with whatever else is staged. */
+static void handle_commit(struct handle *handle, uint32_t state, bool unlink)
 {
     struct object *object = handle->object;
     struct store *store = &object->space->store;
 
-    handle_count(handle, (uint32_t)-1);
-    bool last = !object->open_count || (member_is_keeper(handle->member) && !object->keeper_count);
-    bool unlink = last && object_is_named(object) && (object->record->flags & SHMSYNC_TRANSIENT);
-
-    if (blame) {
-        STORE_STAGE(store, object->record->blamed_at, (uint64_t)clock_wall());
-        STORE_STAGE(store, object->record->blame, blame);
-    }
     if (unlink)
         STORE_STAGE(store, object->record->record.state, OBJECT_UNLINKED);
-    STORE_STAGE(store, handle->record->record.state, HANDLE_ENDED);
+    STORE_STAGE(store, handle->record->record.state, state);
     store_commit(store);
-
-    member_blame(object->space, blame);
     if (unlink)
         object_unindex_name(object);
+}
+
+static void handle_commit_end(struct handle *handle, uint64_t blame)
+{
+    struct object *object = handle->object;
+
+    if (blame) {
+        STORE_STAGE(&object->space->store, object->record->blamed_at, (uint64_t)clock_wall());
+        STORE_STAGE(&object->space->store, object->record->blame, blame);
+    }
+    handle_count(handle, (uint32_t)-1);
+    handle_commit(handle, HANDLE_ENDED, is_last_close(handle) && !may_still_own(handle));
+    member_blame(object->space, blame);
 }
 
 static bool has_heir(const struct object *object)
@@ -149,8 +167,7 @@ void handle_free(struct handle *handle)
     once_review(object);
     buffer_review(object);
 
-    STORE_STAGE(store, handle->record->record.state, RECORD_FREE);
-    store_commit(store);
+    handle_commit(handle, RECORD_FREE, may_still_own(handle) && is_last_close(handle));
     LIST_REMOVE(handle, member_link);
     LIST_REMOVE(handle, object_link);
     store_release(store, &handle->record->record);

@@ -115,6 +115,7 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     static struct listener control;
 
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     descriptor_limit_raise();
     if (!uv_default_loop())
         return failure_set_errno(failure, errno, "cannot make an event loop");

@@ -15,7 +15,7 @@
 #include "shm/wake.h"
 
 /* A permit, a once or an event can name its member until this many more have gone. */
-#define DEPARTED_KEPT 256
+#define DEPARTED_KEPT (EVENT_CAPACITY / 2)
 
 struct lock_part {
     char text[32];
@@ -146,7 +146,7 @@ void members_free(struct space *space, bool remove)
     }
 }
 
-static void member_free_record(struct member *member)
+void member_free_record(struct member *member)
 {
     STORE_STAGE(&member->space->store, member->record->record.state, RECORD_FREE);
     store_commit(&member->space->store);
@@ -157,10 +157,7 @@ void member_forget(struct member *member)
 {
     struct space *space = member->space;
 
-    if (member_state(member) == MEMBER_EXPECTED) {
-        TAILQ_REMOVE(&space->expected, member, link);
-        member_free_record(member);
-    } else if (!member->blames) {
+    if (!member->blames) {
         TAILQ_INSERT_TAIL(&space->departed, member, link);
         if (++space->departed_count > DEPARTED_KEPT) {
             struct member *oldest = TAILQ_FIRST(&space->departed);
@@ -277,11 +274,15 @@ int member_join(struct member *member, const struct wire_request *request, struc
     STORE_STAGE(store, record->record.state, MEMBER_LIVE);
     if (member_is_keeper(member))
         STORE_STAGE(store, store->catalog->occupied, true);
+    struct member *expectation = expectation_met_by(member);
+    if (expectation)
+        STORE_STAGE(store, expectation->record->record.state, RECORD_FREE);
     receipt_stage(&(struct receipt){member, request->head.number}, 0);
     commit_with_event(member, SHMSYNC_MEMBER_JOINED);
 
     space->keeper_count += member_is_keeper(member);
-    expectations_drop(space, record->label);
+    if (expectation)
+        expectation_drop(expectation);
     return 0;
 }
 
@@ -403,8 +404,6 @@ int member_resume_watch(struct member *member, struct failure *failure)
         member_end(member, FATE_NONE);
     else if (member_state(member) == MEMBER_ENDED)
         member_repair(member);
-    else
-        expectations_drop(member->space, member->record->label);
     return member_watch(member, failure);
 }
 

@@ -58,7 +58,10 @@ void member_settle(struct member *member);
 /* Its connection closed, which ends it only if it had not joined. */
 void member_disconnected(struct member *member);
 
-/* Frees the record of an expected child, or keeps that of a member that is gone for a while. */
+/* Frees the record and the node, which is in no list. */
+void member_free_record(struct member *member);
+
+/* Keeps the record of a member that is gone, for as long as something may name it. */
 void member_forget(struct member *member);
 
 /* Counts an object that blames the member, or ceases to. */

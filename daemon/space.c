@@ -187,7 +187,8 @@ static void space_start_epoch(struct space *space)
 
     LIST_EACH_SAFE(object, &space->objects, link)
         object_expire(object);
-    expectations_drop(space, NULL);
+    while (!TAILQ_EMPTY(&space->expected))
+        expectation_drop(TAILQ_FIRST(&space->expected));
 
     STORE_STAGE(store, store->catalog->occupied, false);
     STORE_STAGE(store, store->catalog->last_death, 0);

@@ -3,7 +3,7 @@
  *
  * "written" counts the messages, and every reader follows it with its own cursor. Each reader
  * counts what it has read in a semaphore of its own. The writer may reuse a slot when all of those
- * have passed it; if a reader dies, that wait says which.
+ * have passed it; if a reader dies, even before it attaches, that wait says which.
  */
 #include "example.h"
 
@@ -72,6 +72,10 @@ int main(void)
     for (int number = 0; number < READERS; number++) {
         must(shmsync_sem_open(space, read_name(number), 0, &read[number].sem));
         readers[number] = spawn(reader, number);
+
+        char label[32];
+        snprintf(label, sizeof(label), "reader%d", number);
+        must(shmsync_expect(space, label, readers[number]));
     }
 
     for (uint64_t count = 0; count < MESSAGES; count++) {

@@ -7,7 +7,8 @@
  *
  * A successor starts at 0. So each side records its position in the shared buffer, with the store
  * that commits its block, and announces it with advance(), which is safe to repeat. A fresh
- * semaphore can then only say too little, never too much: no block is overwritten or replayed.
+ * semaphore can then only say too little, never too much: no block is overwritten, and none that
+ * was committed is replayed.
  */
 #include <stdatomic.h>
 
@@ -56,7 +57,8 @@ static void process_block(struct channel *channel, enum side side, uint64_t numb
         else if (block[word] != number)
             channel->errors++;
     }
-    channel->position[side] = number + 1;
+    if (atomic_exchange(&channel->position[side], number + 1) != number)
+        channel->errors++;
 }
 
 static void run_side(int side)
@@ -68,7 +70,6 @@ static void run_side(int side)
     shmsync_sem *in;
     shmsync_sem *progress;
 
-    /* In this order. Whoever waits for this side is then always told of its death. */
     must(shmsync_sem_open_signaler(space, positions[side], 1, SHMSYNC_RENEW, &out));
     must(shmsync_sem_open(space, positions[!side], SHMSYNC_BOUND | SHMSYNC_RENEW, &in));
     must(shmsync_sem_open_signaler(space, "progress", SHMSYNC_ANYONE, 0, &progress));
@@ -77,9 +78,12 @@ static void run_side(int side)
         uint64_t number = channel->position[side];
         uint64_t needed = side == CONSUMER ? number + 1 : number < SLOTS ? 0 : number - SLOTS + 1;
 
+        /* The second target is never reached. It is there to report a break of this side's own
+         * semaphore, which may be the only one that a short-lived peer had opened. */
+        shmsync_sem_target targets[] = {{in, needed}, {out, SHMSYNC_COUNT_MAX}};
         int result = shmsync_sem_advance(out, number);
         if (result == 0)
-            result = shmsync_sem_wait_value(in, needed, SHMSYNC_FOREVER);
+            result = shmsync_sem_wait_any(targets, 2, SHMSYNC_FOREVER, NULL);
         if (result == SHMSYNC_EPEERDIED) {
             must(shmsync_sem_renew(in));
             must(shmsync_sem_renew(out));

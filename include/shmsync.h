@@ -179,8 +179,9 @@ SHMSYNC_API int shmsync_members(shmsync_space *space, shmsync_member *members, s
                                 size_t *count);
 
 /*
- * Ends the space with EPEERDIED if process `pid` ends before a member attaches with `label`. Call
- * it before the child is reaped: afterwards it fails with ENOENT.
+ * Ends the space with EPEERDIED if process `pid` ends before it attaches with `label`. A later
+ * attach with that label by another process, such as the child's own child, counts too. Fails with
+ * ENOENT once the child has been reaped, and with EPERM for an observer.
  */
 SHMSYNC_API int shmsync_expect(shmsync_space *space, const char *label, int32_t pid);
 
@@ -338,13 +339,16 @@ SHMSYNC_API int shmsync_buffer_open(shmsync_space *space, const char *name, uint
 /* Unmaps the memory. A published buffer stays mapped until then, across a detach or a fork too. */
 SHMSYNC_API void shmsync_buffer_close(shmsync_buffer *buffer);
 
-/* As the once calls of the same names. When begin or wait returns 0 the buffer is mapped. */
+/*
+ * As the once calls of the same names. When begin or wait returns 0 the buffer is mapped. That
+ * takes one answer from the daemon, for which even a timeout of 0 waits up to 250 ms, once.
+ */
 SHMSYNC_API int shmsync_buffer_begin(shmsync_buffer *buffer, int64_t timeout_ns);
 SHMSYNC_API int shmsync_buffer_wait(shmsync_buffer *buffer, int64_t timeout_ns);
 SHMSYNC_API int shmsync_buffer_fail(shmsync_buffer *buffer);
 SHMSYNC_API int shmsync_buffer_fail_for_good(shmsync_buffer *buffer, const char *message);
 
-/* For the chosen caller: reserves `size` zeroed bytes to fill. Fails with ENOMEM. */
+/* For the chosen caller: reserves `size` zeroed bytes to fill. */
 SHMSYNC_API int shmsync_buffer_allocate(shmsync_buffer *buffer, size_t size, void **data);
 
 /*

@@ -21,6 +21,7 @@ struct object_cell {
     _Atomic uint32_t waker_cpu;                  /* a hint: 1 + the CPU of the last waker */
     _Atomic uint64_t watch;                      /* see wake.h */
     _Atomic uint64_t blame;                      /* stored before `state` shows a fault */
+    _Atomic uint64_t extra;                      /* a second word for the kind's own use */
 };
 
 enum handle_closure {

@@ -7,9 +7,13 @@
  *   a blame             free, and its last holder died
  *
  * Anyone may take a free permit, which keeps a busy lock on one core. So that this starves nobody,
- * a long waiter puts the time at which it began in the cell's `state`, and the oldest such claim
- * wins. Others then leave free permits alone, but only for a short grace, after which they erase
- * the claim. A claim is thus a mere hint: one left by a stopped or dead waiter costs one grace.
+ * a long waiter puts a claim in the cell's `state`, and the oldest claim wins. Others then leave
+ * free permits alone, but only for a grace, after which they erase the claim. A claim is thus a
+ * mere hint: one left by a stopped or dead waiter costs one grace. A waiter that finds its claim
+ * erased is alive but slow, and claims again with twice the grace.
+ *
+ *   state   0, or the time at which the waiter began, with the grace's doublings in its low bits
+ *   extra   0; or when the grace ends, set by the first to defer; or GRACE_MISSED | an erased claim
  */
 #pragma once
 
@@ -17,6 +21,8 @@
 
 #define LOCK_PATIENCE (10 * MILLISECOND) /* how long a waiter waits before it claims */
 #define LOCK_GRACE (10 * MILLISECOND)
+#define CLAIM_DOUBLINGS UINT64_C(7)
+#define GRACE_MISSED (UINT64_C(1) << 63)
 
 struct lock_cell {
     struct object_cell object;
@@ -54,18 +60,50 @@ static inline void lock_release_all(struct lock_cell *cell, uint32_t permits, ui
     }
 }
 
-/* Claims the next permit for a waiter that began at `since`, unless an older one has. */
-static inline void lock_claim(struct lock_cell *cell, uint64_t since)
+/* The weakest claim of a waiter that began at `since`. Its later claims differ only in low bits. */
+static inline uint64_t claim_of(int64_t since)
+{
+    return (uint64_t)since & ~CLAIM_DOUBLINGS;
+}
+
+static inline bool claim_is_older(uint64_t claim, uint64_t than)
+{
+    return claim && (claim & ~CLAIM_DOUBLINGS) < (than & ~CLAIM_DOUBLINGS);
+}
+
+/* Makes `*own` stand, with a grace that has yet to begin, unless an older claim does. */
+static inline void lock_claim(struct lock_cell *cell, uint64_t *own)
 {
     uint64_t claim = atomic_load(&cell->object.state);
-    while ((!claim || since < claim) &&
-           !atomic_compare_exchange_weak(&cell->object.state, &claim, since))
+    if (claim_is_older(claim, *own))
+        return;
+
+    bool missed = atomic_exchange(&cell->object.extra, 0) == (GRACE_MISSED | *own);
+    *own += missed && (*own & CLAIM_DOUBLINGS) < CLAIM_DOUBLINGS;
+    while (!claim_is_older(claim, *own) &&
+           !atomic_compare_exchange_weak(&cell->object.state, &claim, *own))
         continue;
 }
 
 /* Erases `claim` if it stands, and then returns true: the caller wakes those who deferred. */
 static inline bool lock_unclaim(struct lock_cell *cell, uint64_t claim)
 {
-    return atomic_load(&cell->object.state) == claim &&
+    return claim && atomic_load(&cell->object.state) == claim &&
            atomic_compare_exchange_strong(&cell->object.state, &claim, 0);
+}
+
+/* When the grace of `claim` ends, starting it if need be; or 0 if it has run out. */
+static inline int64_t lock_grace_end(struct lock_cell *cell, uint64_t claim, int64_t now)
+{
+    uint64_t end = atomic_load(&cell->object.extra);
+    uint64_t fresh = (uint64_t)(now + (LOCK_GRACE << (claim & CLAIM_DOUBLINGS)));
+
+    if (!end || end > fresh) {
+        atomic_compare_exchange_strong(&cell->object.extra, &end, fresh);
+        return (int64_t)fresh;
+    }
+    if ((uint64_t)now < end)
+        return (int64_t)end;
+    atomic_compare_exchange_strong(&cell->object.extra, &end, GRACE_MISSED | claim);
+    return 0;
 }

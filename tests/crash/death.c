@@ -109,6 +109,9 @@ TEST(dying_member_keeps_what_it_owns_until_it_is_gone)
     CHILD(pid) {
         own_space = attach("victim", 0);
         OK(shmsync_lock_acquire(open_lock(own_space, "l", 1), 0, NULL));
+        shmsync_lock *transient;
+        OK(shmsync_lock_open(own_space, "t", 1, SHMSYNC_TRANSIENT, &transient));
+        OK(shmsync_lock_acquire(transient, 0, NULL));
         CHECK_EQ(shmsync_once_begin(open_once(own_space, "o"), 0), SHMSYNC_CHOSEN);
         shmsync_once *bound = open_once(own_space, "bound");
         CHECK(shmsync_once_begin(bound, 0) > 0 && shmsync_once_publish_bound(bound, "", 0) == 0);
@@ -118,6 +121,7 @@ TEST(dying_member_keeps_what_it_owns_until_it_is_gone)
     }
     FAILS(shmsync_sem_wait(in, FOREVER), SHMSYNC_EPEERDIED, "SIGABRT");
     CHECK_EQ(shmsync_lock_acquire(lock, 50 * MILLISECOND, NULL), SHMSYNC_ETIMEDOUT);
+    CHECK_EQ(shmsync_lock_acquire(open_lock(space, "t", 1), 0, NULL), SHMSYNC_ETIMEDOUT);
     CHECK_EQ(shmsync_once_begin(open_once(space, "bound"), 0), SHMSYNC_ETIMEDOUT);
     daemon_restart();
     CHECK_EQ(shmsync_once_begin(once, 50 * MILLISECOND), SHMSYNC_ETIMEDOUT);
@@ -149,7 +153,7 @@ TEST(fault_stays_after_many_other_members_have_come_and_gone)
     pid_t pid = check_death(end_by_kill);
 
     child_reap(pid);
-    for (int i = 0; i < 600; i++)
+    for (int i = 0; i < 2200; i++)
         CLOSE(attach("passer-by", 0));
     daemon_restart();
     for (int i = 0; i < 300; i++)

@@ -81,6 +81,8 @@ TEST(open_refuses_bad_names_flags_and_sizes)
     FAILS(shmsync_lock_open(space, "l", 0, 0, &lock), SHMSYNC_EINVAL, "1 to 1024 permits");
     FAILS(shmsync_lock_open(space, "l", 1025, 0, &lock), SHMSYNC_EINVAL, "not 1025");
     FAILS(shmsync_barrier_open(space, "b", 4, 4, 0, &barrier), SHMSYNC_EINVAL, "ranks 0 to 3");
+    FAILS(shmsync_barrier_open(space, "b", 0, 0, 0, &barrier), SHMSYNC_EINVAL, "1 to 1024 ranks");
+    FAILS(shmsync_barrier_open(space, "b", 1025, 0, 0, &barrier), SHMSYNC_EINVAL, "not 1025");
     FAILS(shmsync_sem_open(NULL, "s", 0, &sem), SHMSYNC_EINVAL, "NULL");
     FAILS(shmsync_sem_signal(sem), SHMSYNC_EINVAL, "NULL");
     FAILS(shmsync_sem_wait(sem, 0), SHMSYNC_EINVAL, "NULL");

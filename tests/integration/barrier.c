@@ -17,6 +17,8 @@ static void check_lockstep(uint32_t ranks, uint64_t rounds)
             }
         }
     }
+    EVENTUALLY(reached[0] > 1);
+    daemon_restart();
     children_join(pids, ranks);
 }
 

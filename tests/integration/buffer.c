@@ -240,6 +240,40 @@ TEST(buffer_can_be_published_again_after_the_daemon_was_missing)
     check_contents(other, 'w', 1);
 }
 
+/* The publisher keeps each buffer open until it has been read, so none may ever be made again. */
+TEST(buffer_is_published_and_fetched_while_the_daemon_is_killed_at_random)
+{
+    enum {
+        ROUNDS = 400
+    };
+    _Atomic int *done = shared_alloc(sizeof(*done));
+    uint64_t seed = 7;
+    pid_t pid;
+
+    CHILD(pid) {
+        shmsync_space *publisher = attach("publisher", 0);
+        shmsync_space *consumer = attach("consumer", 0);
+        for (; *done < ROUNDS; ++*done) {
+            shmsync_buffer *made = open_buffer(publisher, "w", SHMSYNC_TRANSIENT);
+            shmsync_buffer *read = open_buffer(consumer, "w", 0);
+            begin_filling(made, 1, (char)*done);
+            OK(shmsync_buffer_publish(made, NULL, 0));
+            OK(shmsync_buffer_begin(read, FOREVER));
+            CHECK(view_of(read)->generation == 1 && *(char *)view_of(read)->data == (char)*done);
+            CLOSE(made);
+            CLOSE(read);
+        }
+    }
+    while (*done < ROUNDS) {
+        int next = *done + 1;
+        EVENTUALLY(*done >= MIN(next, ROUNDS));
+        for (uint32_t delay = random_next(&seed) % 100; delay; delay--)
+            sched_yield();
+        daemon_restart();
+    }
+    child_join(pid);
+}
+
 TEST(buffer_of_2_gib_works_with_64_mb_of_dev_shm)
 {
     const size_t size = (size_t)2 << 30;
@@ -282,4 +316,16 @@ TEST(buffer_asks_for_huge_pages_and_stays_out_of_core_dumps)
     CHECK_TEXT(shell_output, " dd ");
     if (access("/sys/kernel/mm/transparent_hugepage", F_OK) == 0)
         CHECK_TEXT(shell_output, " hg ");
+}
+
+TEST(buffer_gets_huge_pages_where_the_kernel_offers_them)
+{
+    char command[160];
+
+    if (shell("grep -E '\\[(always|within_size|advise|force)' "
+              "/sys/kernel/mm/transparent_hugepage/shmem_enabled") != 0)
+        test_skip("this kernel gives shared memory no huge pages");
+    begin_filling(open_buffer(attach("a", 0), "w", 0), (size_t)64 << 20, 'w');
+    snprintf(command, sizeof(command), "grep 'ShmemPmdMapped: *[1-9]' /proc/%d/smaps", getpid());
+    OK(shell(command));
 }

@@ -114,7 +114,7 @@ static bool is_asleep(pid_t pid)
 }
 
 /* Starts a waiter, and stops it when it has waited long enough to claim the next permit. */
-static pid_t start_stopped_claimant(shmsync_lock *lock, _Atomic bool *acquired)
+static pid_t start_stopped_claimant(shmsync_lock *lock)
 {
     pid_t pid;
 
@@ -124,7 +124,6 @@ static pid_t start_stopped_claimant(shmsync_lock *lock, _Atomic bool *acquired)
         CHECK_EQ(shmsync_lock_acquire(own, 2 * LOCK_PATIENCE, NULL), SHMSYNC_ETIMEDOUT);
         step_post();
         OK(shmsync_lock_acquire(own, FOREVER, NULL));
-        *acquired = true;
     }
     step_await(1);
     await_waits(1);
@@ -135,36 +134,62 @@ static pid_t start_stopped_claimant(shmsync_lock *lock, _Atomic bool *acquired)
 
 TEST(lock_prefers_a_long_waiter_but_is_not_blocked_by_a_stopped_one)
 {
-    _Atomic bool *acquired = shared_alloc(sizeof(*acquired));
     shmsync_lock *lock = open_lock(attach("barger", 0), "l", 1);
-    pid_t pid = start_stopped_claimant(lock, acquired);
-
-    OK(shmsync_lock_release(lock, 0));
-    OK(shmsync_lock_acquire(lock, 0, NULL));
-    OK(shmsync_lock_release(lock, 0));
-
+    pid_t pid = start_stopped_claimant(lock);
     int64_t start = clock_now();
+
+    OK(shmsync_lock_release(lock, 0));
+    FAILS(shmsync_lock_acquire(lock, 0, NULL), SHMSYNC_ETIMEDOUT, "kept for a longer waiter");
     OK(shmsync_lock_acquire(lock, FOREVER, NULL));
     CHECK(clock_now() - start >= LOCK_GRACE);
-    CHECK(!*acquired);
 
-    OK(shmsync_lock_release(lock, 0));
+    CLOSE(lock);
     OK(kill(pid, SIGCONT));
     child_join(pid);
 }
 
+TEST(lock_pays_for_a_dead_waiter_once_however_short_the_timeouts)
+{
+    shmsync_lock *lock = open_lock(attach("barger", 0), "l", 1);
+
+    child_kill(start_stopped_claimant(lock));
+    OK(shmsync_lock_release(lock, 0));
+    EVENTUALLY(shmsync_lock_acquire(lock, 0, NULL) == 0);
+    OK(shmsync_lock_release(lock, 0));
+    OK(shmsync_lock_acquire(lock, 0, NULL));
+}
+
 TEST(lock_is_not_blocked_by_a_stopped_waiter_in_an_event_loop_either)
 {
-    _Atomic bool *acquired = shared_alloc(sizeof(*acquired));
     shmsync_space *space = attach("barger", 0);
     shmsync_lock *lock = open_lock(space, "l", 1);
     shmsync_poller *poller = open_poller(space);
-    pid_t pid = start_stopped_claimant(lock, acquired);
+    pid_t pid = start_stopped_claimant(lock);
 
     OK(shmsync_lock_release(lock, 0));
     OK(shmsync_lock_acquire_async(lock, poller, 1));
     OK(await_event(poller).result);
     child_kill(pid);
+}
+
+static void take_turns(bool in_a_slow_loop)
+{
+    shmsync_space *space = attach("patient", 0);
+    shmsync_lock *lock = open_lock(space, "l", 1);
+    shmsync_poller *poller = open_poller(space);
+    shmsync_event event;
+
+    for (int turn = 0; turn < 5; turn++) {
+        if (in_a_slow_loop) {
+            OK(shmsync_lock_acquire_async(lock, poller, 0));
+            do
+                hold_for(3 * LOCK_GRACE);
+            while (shmsync_poller_next(poller, &event) == 0);
+        } else {
+            OK(shmsync_lock_acquire(lock, FOREVER, NULL));
+        }
+        OK(shmsync_lock_release(lock, 0));
+    }
 }
 
 /* The hog takes the lock again within nanoseconds of releasing it, and never gives up the CPU. */
@@ -177,18 +202,15 @@ TEST(lock_starves_nobody)
     OK(shmsync_lock_acquire(lock, 0, NULL));
     for (size_t i = 0; i < COUNT_OF(pids); i++) {
         CHILD(pids[i]) {
-            shmsync_lock *own = open_lock(attach("patient", 0), "l", 1);
-            for (int turn = 0; turn < 10; turn++) {
-                OK(shmsync_lock_acquire(own, FOREVER, NULL));
-                OK(shmsync_lock_release(own, 0));
-            }
+            take_turns(i == 0);
             ++*served;
         }
     }
     while (*served < (int)COUNT_OF(pids)) {
         hold_for(MILLISECOND);
         OK(shmsync_lock_release(lock, 0));
-        OK(shmsync_lock_acquire(lock, FOREVER, NULL));
+        while (shmsync_lock_acquire(lock, 0, NULL) != 0)
+            continue;
     }
     children_join(pids, COUNT_OF(pids));
 }
@@ -244,6 +266,8 @@ TEST(lock_keeps_its_two_permits_while_six_workers_are_killed_at_random)
         uint64_t entries = shared->entries + 1 + random_next(&seed) % 200;
         EVENTUALLY(shared->entries >= entries);
         uint32_t victim = random_next(&seed) % WORKERS;
+        if (round % 100 == 0)
+            daemon_restart();
         child_kill(pids[victim]);
         pids[victim] = start_contender(shared);
     }
@@ -253,5 +277,5 @@ TEST(lock_keeps_its_two_permits_while_six_workers_are_killed_at_random)
     CHECK(shared->recoveries > 0);
     for (int i = 0; i < PERMITS; i++)
         CHECK(shmsync_lock_acquire(lock, FOREVER, NULL) >= 0);
-    CHECK_EQ(shmsync_lock_acquire(lock, 10 * MILLISECOND, NULL), SHMSYNC_ETIMEDOUT);
+    FAILS(shmsync_lock_acquire(lock, 0, NULL), SHMSYNC_ETIMEDOUT, "held by judge");
 }

@@ -205,6 +205,41 @@ TEST(poller_waits_end_with_a_close_a_cancel_an_abort_or_a_detach)
     check_event(poller, 4, SHMSYNC_ECLOSED);
 }
 
+TEST(poller_reports_a_death_to_each_wait_and_resumes_a_cancelled_round)
+{
+    shmsync_space *space = attach("loop", 0);
+    shmsync_poller *poller = open_poller(space);
+    shmsync_barrier *barrier = open_barrier(space, "b", 2, 0, 0);
+    pid_t pid;
+
+    OK(shmsync_barrier_wait_async(barrier, poller, 0));
+    OK(shmsync_buffer_wait_async(open_buffer(space, "w", 0), poller, 0));
+    check_quiet(poller);
+    OK(shmsync_poller_cancel(poller, 0));
+    CHILD(pid) {
+        shmsync_space *own = attach("victim", 0);
+        open_signaler(own, "s", 1, 0);
+        OK(shmsync_lock_acquire(open_lock(own, "l", 1), 0, NULL));
+        OK(shmsync_barrier_wait(open_barrier(own, "b", 2, 1, 0), 0));
+        step_post();
+        child_park();
+    }
+    step_await(1);
+    OK(shmsync_barrier_wait_async(barrier, poller, 0));
+    check_event(poller, 0, 0);
+
+    OK(shmsync_barrier_wait_async(barrier, poller, 1));
+    OK(shmsync_sem_wait_async(open_waiter(space, "s", 0), poller, 2));
+    OK(shmsync_lock_acquire_async(open_lock(space, "l", 1), poller, 3));
+    check_quiet(poller);
+    child_kill(pid);
+    for (int i = 0; i < 3; i++) {
+        shmsync_event event = await_event(poller);
+        CHECK_EQ(event.result, event.tag == 3 ? SHMSYNC_OWNER_DIED : SHMSYNC_EPEERDIED);
+        CHECK_FAULT(SHMSYNC_EPEERDIED, "victim", pid);
+    }
+}
+
 static void check_change(shmsync_poller *poller, uint32_t change, const char *label, pid_t pid)
 {
     shmsync_event event = await_event(poller);

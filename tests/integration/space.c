@@ -321,3 +321,27 @@ TEST(expected_child_that_attaches_is_an_ordinary_member)
     CHECK_EQ(status_count("expected"), 0);
     CHECK_EQ(shmsync_sem_poll(open_waiter(space, "s", 0)), 0);
 }
+
+TEST(expected_children_may_share_a_label)
+{
+    shmsync_space *space = attach("worker", 0);
+    pid_t crasher;
+    pid_t prompt;
+
+    CHILD(crasher)
+        child_park();
+    CHILD(prompt) {
+        step_await(1);
+        attach("worker", 0);
+    }
+    FAILS(shmsync_expect(attach("o", SHMSYNC_OBSERVER), "worker", prompt), SHMSYNC_EPERM,
+          "observer");
+    OK(shmsync_expect(space, "worker", crasher));
+    OK(shmsync_expect(space, "worker", prompt));
+    step_post();
+    child_join(prompt);
+
+    child_kill(crasher);
+    CHECK_EQ(shmsync_sem_wait(open_waiter(space, "s", 0), FOREVER), SHMSYNC_EPEERDIED);
+    CHECK_FAULT(SHMSYNC_EPEERDIED, "worker", crasher);
+}
