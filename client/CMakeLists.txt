@@ -1,6 +1,8 @@
 add_library(client OBJECT
   atomic.c attach.c attempt.c barrier.c buffer.c deposit.c error.c handle.c keeper.c link.c lock.c
-  members.c memory.c once.c poller.c semaphore.c space.c wait.c)
+  members.c memory.c once.c poller.c semaphore.c space.c wait.c
+  cuda/context.c cuda/device.c cuda/driver.c cuda/memory.c cuda/rescue.c cuda/sem.c cuda/share.c
+  cuda/stream.c)
 target_link_libraries(client PRIVATE shm)
 # A fast path is a few cycles long, and loses one for each cache line that it straddles.
 target_compile_options(client PRIVATE -falign-functions=64)
@@ -26,7 +28,7 @@ add_library(shmsync_static STATIC merged.o)
 foreach(library shmsync_shared shmsync_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME shmsync LINKER_LANGUAGE C)
   target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(${library} PUBLIC Threads::Threads)
+  target_link_libraries(${library} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
 add_executable(shmsync cli/main.c cli/private.c cli/query.c cli/run.c cli/status.c cli/table.c)

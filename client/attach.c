@@ -126,7 +126,7 @@ static int space_join(shmsync_space *space, struct exchange *hello)
     const struct member_record *record = catalog_at(space->catalog, hello->reply.ref);
     space->cell = arena_at(space->arena, &record->record);
     space->member = mention_make(hello->reply.ref, hello->reply.serial, 0);
-    space->channel = hello->reply.serial % BELL_CHANNELS;
+    space->channel = member_channel(space->member);
     space->link.space = space->catalog->id;
     space->link.member = space->member;
     result = keeper_start(space);

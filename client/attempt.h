@@ -8,6 +8,7 @@ struct shmsync_once {
     struct handle handle;
     _Atomic uint64_t told;      /* the last orphaned attempt that a wait here has reported */
     _Atomic uint64_t published; /* the last generation that this handle published */
+    struct gpu_import *import;  /* see cuda/share.c */
 };
 
 /* Check the handle, and then run a wait or hand it to a poller. */

@@ -5,6 +5,7 @@
 #include "client/memory.h"
 #include "client/poller.h"
 #include "client/thread.h"
+#include "shmsync_cuda.h"
 
 /* A buffer that is published is not late: the wait that starts its fetch may overrun by this. */
 #define FETCH_ALLOWANCE (250 * MILLISECOND)
@@ -12,6 +13,7 @@
 struct shmsync_buffer {
     struct shmsync_once once;
     struct deposit deposit;
+    const struct memory_type *memory;
 
     pthread_mutex_t mutex; /* guards the rest until `ready`, after which it does not change */
     _Atomic bool ready;
@@ -31,10 +33,10 @@ static bool is_writable(shmsync_buffer *buffer)
     return handle_of(buffer)->flags & SHMSYNC_WRITABLE;
 }
 
-int shmsync_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
-                        shmsync_buffer **out)
+static int buffer_open(shmsync_space *space, enum object_kind kind, const char *name,
+                       uint32_t flags, shmsync_buffer **out)
 {
-    struct open_request open = {.kind = KIND_BUFFER, .name = name, .flags = flags};
+    struct open_request open = {.kind = kind, .name = name, .flags = flags};
     int result = handle_open(space, &open, sizeof(**out), out);
     if (result < 0)
         return result;
@@ -42,6 +44,7 @@ int shmsync_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
     shmsync_buffer *buffer = *out;
     struct handle *handle = handle_of(buffer);
     pthread_mutex_init(&buffer->mutex, NULL);
+    buffer->memory = kind == KIND_BUFFER ? &host_memory : &gpu_memory;
     buffer->draft_fd = -1;
     buffer->deposit.ref = handle->ref;
     buffer->deposit.serial = handle->serial;
@@ -50,6 +53,21 @@ int shmsync_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
     buffer->deposit.connection = atomic_load(&space->link.connections);
     deposit_add(handle->space, &buffer->deposit);
     return 0;
+}
+
+int shmsync_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
+                        shmsync_buffer **out)
+{
+    return buffer_open(space, KIND_BUFFER, name, flags, out);
+}
+
+int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
+                            shmsync_buffer **out)
+{
+    int result = shmsync_gpu_probe();
+    if (result < 0 && out)
+        *out = NULL;
+    return result < 0 ? result : buffer_open(space, KIND_GPU_BUFFER, name, flags, out);
 }
 
 void shmsync_buffer_close(shmsync_buffer *buffer)
@@ -62,8 +80,8 @@ void shmsync_buffer_close(shmsync_buffer *buffer)
     if (!forked)
         pollers_forget(handle_of(buffer));
     /* In a child, the address of a draft may be something else's by now. */
-    if (!forked || atomic_load(&buffer->ready))
-        memory_unmap(&buffer->mapping);
+    if (!forked || (atomic_load(&buffer->ready) && buffer->memory->survives_fork))
+        buffer->memory->unmap(&buffer->mapping);
     fd_close(&buffer->draft_fd);
     deposit_remove(space, &buffer->deposit);
     handle_close(handle_of(buffer));
@@ -79,6 +97,8 @@ static void buffer_set_ready(shmsync_buffer *buffer, uint64_t generation, size_t
         .generation = generation,
         .fd = buffer->deposit.fd,
     };
+    memcpy(buffer->view.device, buffer->mapping.device, UUID_SIZE);
+    atomic_store(&handle_of(buffer)->note->mapped, generation);
     atomic_store(&buffer->ready, true);
 }
 
@@ -104,11 +124,19 @@ static int buffer_map(shmsync_buffer *buffer, uint64_t state)
 
     if (atomic_load(&buffer->ready))
         return 0;
+
+    uint64_t device[] = {handle->object->device[0], handle->object->device[1]};
+    buffer->mapping.size = handle->object->bytes;
+    memcpy(buffer->mapping.device, device, UUID_SIZE);
     if (!once_read(handle->cell, state, buffer->metadata, sizeof(buffer->metadata), &size))
         return WAIT_PENDING;
 
-    int result =
-        memory_map(handle_name(handle), buffer->deposit.fd, is_writable(buffer), &buffer->mapping);
+    int result = buffer->memory->map(handle->space, handle_name(handle), buffer->deposit.fd,
+                                     is_writable(buffer), &buffer->mapping);
+    if (result == MEMORY_LOST) {
+        deposit_report_lost(handle->space, &buffer->deposit);
+        return WAIT_PENDING;
+    }
     if (result == 0)
         buffer_set_ready(buffer, once_attempt(state), size);
     return result;
@@ -129,8 +157,8 @@ static int step(struct wait *wait)
     /* After a restart the daemon lacks the buffer until a member that has it has reconnected. */
     bool kept = atomic_load(&cell->kept) == once_attempt(state);
     result = deposit_obtain(wait->handle->space, &buffer->deposit, once_attempt(state), kept);
-    if (result != 0)
-        return result < 0 ? result : buffer_map(buffer, state);
+    if (result < 0 || (result > 0 && (result = buffer_map(buffer, state)) != WAIT_PENDING))
+        return result;
     if (kept)
         wait->allowed_until = atomic_load(&buffer->deposit.wanted_since) + FETCH_ALLOWANCE;
     return WAIT_PENDING;
@@ -191,7 +219,8 @@ int shmsync_buffer_allocate(shmsync_buffer *buffer, size_t size, void **data)
         return FAIL(SHMSYNC_EINVAL, "buffer '%s' is allocated already; publish it, or fail it",
                     handle_name(handle));
 
-    result = memory_create(handle_name(handle), size, &buffer->draft_fd, &buffer->mapping);
+    result = buffer->memory->create(handle->space, handle_name(handle), size, &buffer->draft_fd,
+                                    &buffer->mapping);
     *data = buffer->mapping.data;
     return result;
 }
@@ -214,10 +243,10 @@ int shmsync_buffer_publish(shmsync_buffer *buffer, const void *metadata, size_t 
         result = FAIL(SHMSYNC_EINVAL, "buffer '%s' has no memory; call shmsync_buffer_allocate",
                       handle_name(handle));
     if (result == 0)
-        result = memory_seal(buffer->draft_fd, is_writable(buffer), &buffer->mapping);
+        result = buffer->memory->seal(buffer->draft_fd, is_writable(buffer), &buffer->mapping);
     if (result == 0)
-        result =
-            deposit_send(handle->space, &buffer->deposit, once_attempt(state), &buffer->draft_fd);
+        result = deposit_send(handle->space, &buffer->deposit, once_attempt(state),
+                              &buffer->mapping, &buffer->draft_fd);
     if (result == 0)
         result = attempt_finish(handle, ONCE_READY, false, metadata, size);
     if (result < 0)
@@ -241,7 +270,7 @@ static int draft_discard(shmsync_buffer *buffer)
     LOCKED(&buffer->mutex);
     result = attempt_check_owner(handle_of(buffer), &state);
     if (result == 0) {
-        memory_unmap(&buffer->mapping);
+        buffer->memory->unmap(&buffer->mapping);
         fd_close(&buffer->draft_fd);
     }
     return result;

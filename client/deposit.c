@@ -1,6 +1,7 @@
 #include "client/deposit.h"
 
 #include <fcntl.h>
+#include <string.h>
 
 #include "client/thread.h"
 #include "shm/wake.h"
@@ -65,11 +66,14 @@ static void deposit_swap(struct deposit *deposit, uint64_t generation, int *fd)
     *fd = old;
 }
 
-int deposit_send(shmsync_space *space, struct deposit *deposit, uint64_t generation, int *fd)
+int deposit_send(shmsync_space *space, struct deposit *deposit, uint64_t generation,
+                 const struct mapping *mapping, int *fd)
 {
     struct exchange transfer;
     transfer_init(&transfer, WIRE_DEPOSIT, deposit, generation);
     transfer.fd = *fd;
+    transfer.request.bytes = mapping->size;
+    memcpy(transfer.request.device, mapping->device, UUID_SIZE);
 
     LOCKED(&space->transfer_mutex);
     int result = space_call(space, &transfer);
@@ -83,6 +87,25 @@ int deposit_send(shmsync_space *space, struct deposit *deposit, uint64_t generat
     return 0;
 }
 
+static void deposit_want(shmsync_space *space, struct deposit *deposit, uint64_t generation,
+                         bool lost)
+{
+    deposit->wanted = generation;
+    deposit->lost = lost;
+    atomic_store(&deposit->wanted_since, clock_now());
+    link_alert_keeper(&space->link);
+}
+
+void deposit_report_lost(shmsync_space *space, struct deposit *deposit)
+{
+    AUTO_CLOSE int fd = -1;
+    LOCKED(&space->mutex);
+
+    if (deposit->generation)
+        deposit_want(space, deposit, deposit->generation, true);
+    deposit_swap(deposit, 0, &fd);
+}
+
 int deposit_obtain(shmsync_space *space, struct deposit *deposit, uint64_t generation, bool fetch)
 {
     LOCKED(&space->mutex);
@@ -94,9 +117,7 @@ int deposit_obtain(shmsync_space *space, struct deposit *deposit, uint64_t gener
         *last_failure() = deposit->failure;
         deposit->error = 0;
     } else if (fetch && deposit->wanted != generation) {
-        deposit->wanted = generation;
-        atomic_store(&deposit->wanted_since, clock_now());
-        link_alert_keeper(&space->link);
+        deposit_want(space, deposit, generation, false);
     }
     return error;
 }
@@ -126,6 +147,7 @@ static int transfer_next(shmsync_space *space, struct exchange *transfer)
         }
         if (deposit->wanted) {
             transfer_init(transfer, WIRE_FETCH, deposit, deposit->wanted);
+            transfer->request.flags = deposit->lost ? WIRE_FETCH_LOST : 0;
             return 1;
         }
     }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "client/space.h"
+#include "client/memory.h"
 
 struct deposit {
     LIST_ENTRY(deposit) link;
@@ -17,6 +17,7 @@ struct deposit {
     uint64_t generation;
     uint32_t connection; /* the last on which the daemon was told */
     uint64_t wanted;     /* a generation for the keeper to fetch, or 0 */
+    bool lost;           /* that generation could not be imported */
     _Atomic int64_t wanted_since;
     int error; /* of the last fetch, with `failure`, until a wait reports it */
     struct failure failure;
@@ -29,13 +30,17 @@ void deposit_add(shmsync_space *space, struct deposit *deposit);
 void deposit_remove(shmsync_space *space, struct deposit *deposit);
 
 /* Gives the daemon `generation`'s memory, and takes `*fd` if that succeeds. */
-int deposit_send(shmsync_space *space, struct deposit *deposit, uint64_t generation, int *fd);
+int deposit_send(shmsync_space *space, struct deposit *deposit, uint64_t generation,
+                 const struct mapping *mapping, int *fd);
 
 /*
  * Returns 1 if the deposit has `generation`. Otherwise it returns 0 and, with `fetch`, has the
  * keeper get it and wake the buffer's waiters; or it fails as the last fetch did.
  */
 int deposit_obtain(shmsync_space *space, struct deposit *deposit, uint64_t generation, bool fetch);
+
+/* Drops the descriptor, and has the keeper tell the daemon that its memory is no more. */
+void deposit_report_lost(shmsync_space *space, struct deposit *deposit);
 
 /* For the keeper: does the transfers that are due. Returns false if some remain so. */
 bool deposits_serve(shmsync_space *space);

@@ -5,7 +5,7 @@
 #include "client/poller.h"
 #include "client/thread.h"
 #include "shm/cell.h"
-#include "shm/semaphore.h"
+#include "shm/gpu.h"
 
 /*
  * A handle's entry in its space's list. A signal handler walks that list to wake the member's
@@ -133,7 +133,7 @@ static void handle_leave(struct handle *handle)
     handle->left = true;
 
     atomic_store(&handle->note->closure, CLOSURE_BEGUN);
-    if (handle->flags & HANDLE_SIGNALER)
+    if ((handle->flags & HANDLE_SIGNALER) && !(atomic_load(&handle->note->gpu_roles) & GPU_GAVE_UP))
         semaphore_depart(handle->cell, handle->size, handle->space->member);
     else if (handle->object->kind == KIND_BARRIER)
         counter_close(handle->cell, handle->space->member);
@@ -264,8 +264,7 @@ int handle_renew(struct handle *handle)
     if (result < 0)
         return result;
 
-    struct object_cell *cell = handle->cell;
-    if (!counter_frozen(atomic_load(&cell->state)))
+    if (!handle_is_frozen(handle))
         return 0;
 
     struct exchange exchange;

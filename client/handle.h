@@ -3,6 +3,7 @@
 
 #include "client/space.h"
 #include "client/spin.h"
+#include "shm/counter.h"
 
 struct handle {
     /* All that a fast path reads. */
@@ -93,6 +94,12 @@ static inline int handle_confirm_take(struct handle *handle)
 
 /* Wakes the object's waiters and returns 0, so that a fast path can end in it. */
 int handle_wake(const struct handle *handle);
+
+static inline bool handle_is_frozen(const struct handle *handle)
+{
+    struct object_cell *cell = handle->cell;
+    return counter_frozen(atomic_load(&cell->state));
+}
 
 /* Records why a counter is frozen, and returns the code. Async-signal-safe. */
 COLD int handle_fail_frozen(const struct handle *handle);

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
 #include "client/error.h"
@@ -76,10 +75,19 @@ static int memory_reserve(int fd, const struct mapping *mapping)
     return 0;
 }
 
-int memory_create(const char *name, size_t size, int *fd, struct mapping *mapping)
+static void memory_unmap(struct mapping *mapping)
+{
+    if (mapping->data)
+        munmap(mapping->data, mapping->size);
+    mapping->data = NULL;
+}
+
+static int memory_create(shmsync_space *space, const char *name, size_t size, int *fd,
+                         struct mapping *mapping)
 {
     char label[MEMFD_NAME_SIZE] = "";
 
+    (void)space;
     if (!could_fit(size))
         return FAIL(SHMSYNC_ENOMEM, "buffer '%s' needs %zu bytes, more than this machine has", name,
                     size);
@@ -98,7 +106,7 @@ int memory_create(const char *name, size_t size, int *fd, struct mapping *mappin
     void *data = map_aligned(size, memfd, true);
     if (data == MAP_FAILED)
         return FAIL_ERRNO(errno, "cannot map %zu bytes for buffer '%s'", size, name);
-    *mapping = (struct mapping){data, size};
+    *mapping = (struct mapping){.data = data, .size = size};
 
     /* A child's copy of this mapping would stay writable after the seal. */
     int error = madvise(data, size, MADV_DONTFORK) < 0 ? errno : memory_reserve(memfd, mapping);
@@ -110,7 +118,7 @@ int memory_create(const char *name, size_t size, int *fd, struct mapping *mappin
     return 0;
 }
 
-int memory_seal(int fd, bool writable, const struct mapping *mapping)
+static int memory_seal(int fd, bool writable, const struct mapping *mapping)
 {
     bool sealed = fcntl(fd, F_GET_SEALS) & F_SEAL_SEAL;
 
@@ -122,27 +130,21 @@ int memory_seal(int fd, bool writable, const struct mapping *mapping)
     return 0;
 }
 
-int memory_map(const char *name, int fd, bool writable, struct mapping *mapping)
+static int memory_map(shmsync_space *space, const char *name, int fd, bool writable,
+                      struct mapping *mapping)
 {
-    struct stat status;
-
+    (void)space;
     if (writable && (fcntl(fd, F_GET_SEALS) & F_SEAL_FUTURE_WRITE))
         return FAIL(SHMSYNC_EMISMATCH,
                     "buffer '%s' was published read-only, not writable; open it without "
                     "SHMSYNC_WRITABLE, or give its publisher that flag",
                     name);
 
-    void *data =
-        fstat(fd, &status) < 0 ? MAP_FAILED : map_aligned((size_t)status.st_size, fd, writable);
+    void *data = map_aligned(mapping->size, fd, writable);
     if (data == MAP_FAILED)
         return FAIL_ERRNO(errno, "cannot map buffer '%s'", name);
-    *mapping = (struct mapping){data, (size_t)status.st_size};
+    mapping->data = data;
     return 0;
 }
 
-void memory_unmap(struct mapping *mapping)
-{
-    if (mapping->data)
-        munmap(mapping->data, mapping->size);
-    mapping->data = NULL;
-}
+const struct memory_type host_memory = {true, memory_create, memory_seal, memory_map, memory_unmap};

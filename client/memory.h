@@ -1,20 +1,36 @@
-/* The sealed memfd behind a host buffer. */
+/* The memory behind a buffer: a sealed memfd, or an exported GPU allocation. */
 #pragma once
 
-#include "shm/base.h"
+#include "client/space.h"
 
 struct mapping {
     void *data; /* NULL if nothing is mapped */
     size_t size;
+    uint8_t device[UUID_SIZE];
+    size_t span;                 /* GPU: the size of the allocation */
+    struct gpu_context *context; /* GPU: where it is mapped */
 };
 
-/* Reserves zeroed memory, and maps it for filling. A forked child gets no such mapping. */
-int memory_create(const char *name, size_t size, int *fd, struct mapping *mapping);
+#define MEMORY_LOST 1
 
-/* Seals filled memory, and leaves it mapped at the same address as memory_map() would. */
-int memory_seal(int fd, bool writable, const struct mapping *mapping);
+/* `name` is for messages. */
+struct memory_type {
+    bool survives_fork; /* once it is sealed */
 
-/* Maps sealed memory. `name` is for messages. */
-int memory_map(const char *name, int fd, bool writable, struct mapping *mapping);
+    /* Reserves zeroed memory, and maps it for filling. A forked child gets no such mapping. */
+    int (*create)(shmsync_space *space, const char *name, size_t size, int *fd,
+                  struct mapping *mapping);
 
-void memory_unmap(struct mapping *mapping);
+    /* Seals filled memory, and leaves it at the same address as `map` would. Safe to repeat. */
+    int (*seal)(int fd, bool writable, const struct mapping *mapping);
+
+    /* Maps sealed memory of the mapping's size and device. MEMORY_LOST says that it is no more. */
+    int (*map)(shmsync_space *space, const char *name, int fd, bool writable,
+               struct mapping *mapping);
+
+    /* Accepts a mapping with no data. */
+    void (*unmap)(struct mapping *mapping);
+};
+
+extern const struct memory_type host_memory;
+extern const struct memory_type gpu_memory;

@@ -1,4 +1,5 @@
 #include "client/attempt.h"
+#include "client/cuda/share.h"
 #include "client/thread.h"
 
 static struct handle *handle_of(shmsync_once *once)
@@ -27,6 +28,8 @@ int shmsync_once_open(shmsync_space *space, const char *name, uint32_t flags, sh
 
 void shmsync_once_close(shmsync_once *once)
 {
+    if (once)
+        gpu_import_close(once);
     handle_close(handle_of(once));
 }
 

@@ -1,23 +1,36 @@
-#include "shm/semaphore.h"
+#include "client/semaphore.h"
+
+#include "client/cuda/sem.h"
 #include "client/poller.h"
+#include "shm/gpu.h"
 
 #define TARGETS_ON_STACK 8
-
-struct shmsync_sem {
-    struct handle handle;
-    uint64_t cursor;
-    _Atomic uint64_t last_raised; /* relaxed: only a guess for counter_add() */
-};
+#define FIRST_GPU_POLL (20 * MICROSECOND)
+#define LONGEST_GPU_POLL MILLISECOND
 
 static struct handle *handle_of(shmsync_sem *sem)
 {
     return (struct handle *)sem;
 }
 
+static void sem_start(shmsync_sem *sem)
+{
+    sem->cursor = 0;
+    RELAXED_STORE(&sem->last_raised, sem->handle.flags & HANDLE_SIGNALER ? 0 : COUNTER_FROZEN);
+}
+
+static int sem_open_as(shmsync_space *space, const struct open_request *open, shmsync_sem **out)
+{
+    int result = handle_open(space, open, sizeof(**out), out);
+    if (result == 0)
+        sem_start(*out);
+    return result;
+}
+
 int shmsync_sem_open(shmsync_space *space, const char *name, uint32_t flags, shmsync_sem **out)
 {
     struct open_request open = {.kind = KIND_SEMAPHORE, .name = name, .flags = flags};
-    return handle_open(space, &open, sizeof(**out), out);
+    return sem_open_as(space, &open, out);
 }
 
 int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t signalers,
@@ -25,39 +38,55 @@ int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t s
 {
     struct open_request open = {
         .kind = KIND_SEMAPHORE, .name = name, .flags = flags, .signaler = true, .size = signalers};
-    return handle_open(space, &open, sizeof(**out), out);
+    return sem_open_as(space, &open, out);
 }
 
 int shmsync_sem_renew(shmsync_sem *sem)
 {
-    int result = handle_renew(handle_of(sem));
-    if (result > 0) {
-        sem->cursor = 0;
-        RELAXED_STORE(&sem->last_raised, 0);
-    }
+    int result = handle_check(handle_of(sem));
+    if (result < 0 || !handle_is_frozen(&sem->handle))
+        return result;
+
+    result = gpu_sem_unregister(sem);
+    if (result == 0)
+        result = handle_renew(&sem->handle);
+    if (result > 0)
+        sem_start(sem);
     return MIN(result, 0);
 }
 
 void shmsync_sem_close(shmsync_sem *sem)
 {
-    handle_close(handle_of(sem));
+    if (sem && !gpu_sem_defer_close(sem))
+        handle_close(&sem->handle);
 }
 
 /* ---- Signalling ---- */
 
-static COLD int fail_raise(const struct handle *handle)
+int sem_check_signaler(const struct handle *handle)
 {
-    struct object_cell *cell = handle->cell;
-    uint64_t state = atomic_load(&cell->state);
+    if (handle->flags & HANDLE_SIGNALER)
+        return 0;
+    return FAIL(SHMSYNC_EPERM,
+                "this handle only waits on semaphore '%s'; use shmsync_sem_open_signaler",
+                handle_name(handle));
+}
 
-    if (!(handle->flags & HANDLE_SIGNALER))
-        return FAIL(SHMSYNC_EPERM,
-                    "this handle only waits on semaphore '%s'; use shmsync_sem_open_signaler",
-                    handle_name(handle));
-    if (counter_frozen(state))
+static COLD int fail_raise(shmsync_sem *sem)
+{
+    const struct handle *handle = &sem->handle;
+
+    int result = sem_check_signaler(handle);
+    if (result < 0)
+        return result;
+    if (handle_is_frozen(handle))
         return handle_fail_frozen(handle);
+    if (counter_frozen(RELAXED_LOAD(&sem->last_raised)))
+        return FAIL(SHMSYNC_EPERM,
+                    "semaphore '%s' is signalled from a GPU, and so not from the host",
+                    handle_name(handle));
     return FAIL(SHMSYNC_ERANGE, "semaphore '%s' is at %lu and cannot pass %lu", handle_name(handle),
-                state, SHMSYNC_COUNT_MAX);
+                counter_read(handle->cell, memory_order_acquire), SHMSYNC_COUNT_MAX);
 }
 
 typedef bool raise_function(struct object_cell *cell, uint64_t operand, uint64_t *state);
@@ -68,8 +97,8 @@ static ALWAYS_INLINE int sem_raise_checked(shmsync_sem *sem, raise_function *rai
     struct object_cell *cell = sem->handle.cell;
     uint64_t state = RELAXED_LOAD(&sem->last_raised);
 
-    if (UNLIKELY(!(sem->handle.flags & HANDLE_SIGNALER) || !raise(cell, operand, &state)))
-        return fail_raise(&sem->handle);
+    if (UNLIKELY(!raise(cell, operand, &state)))
+        return fail_raise(sem);
     RELAXED_STORE(&sem->last_raised, state);
     return UNLIKELY(wake_wanted(cell)) ? handle_wake(&sem->handle) : 0;
 }
@@ -111,15 +140,46 @@ int shmsync_sem_advance(shmsync_sem *sem, uint64_t value)
 
 /* ---- Waiting ---- */
 
+static COLD int fail_resident(const struct handle *handle)
+{
+    return FAIL(SHMSYNC_EINVAL, "semaphore '%s' counts in GPU memory, where only kernels can wait",
+                handle_name(handle));
+}
+
+/* A GPU's store wakes nobody, so the wait looks again at growing intervals, kept in `memo`. */
+static NOINLINE int step_with_gpu(struct wait *wait, uint64_t target, uint32_t gpu)
+{
+    mirror_import(wait->handle->cell);
+    int result = counter_step(wait->handle, target);
+    if (result != WAIT_PENDING)
+        return result;
+    if (gpu & GPU_RESIDENT)
+        return fail_resident(wait->handle);
+
+    int64_t now = wait->since && (gpu & GPU_SIGNALLED) ? clock_now() : 0;
+    if (now && now >= wait->retry_at) {
+        wait->memo = MIN(MAX(wait->memo * 2, FIRST_GPU_POLL), LONGEST_GPU_POLL);
+        wait->retry_at = now + (int64_t)wait->memo;
+    }
+    return WAIT_PENDING;
+}
+
+static int step_to(struct wait *wait, uint64_t target)
+{
+    struct semaphore_cell *cell = wait->handle->cell;
+    uint32_t gpu = atomic_load(&cell->gpu);
+    return UNLIKELY(gpu) ? step_with_gpu(wait, target, gpu) : counter_step(wait->handle, target);
+}
+
 static int step_value(struct wait *wait)
 {
-    return counter_step(wait->handle, wait->target);
+    return step_to(wait, wait->target);
 }
 
 static int step_next(struct wait *wait)
 {
     shmsync_sem *sem = (shmsync_sem *)wait->handle;
-    int result = counter_step(wait->handle, sem->cursor + 1);
+    int result = step_to(wait, sem->cursor + 1);
     sem->cursor += result == 0;
     return result;
 }
@@ -135,7 +195,7 @@ static void explain(struct wait *wait, char *message)
 static const struct wait_type wait_for_value = {GOAL_COUNT, step_value, NULL, explain};
 static const struct wait_type wait_for_next = {GOAL_COUNT, step_next, NULL, explain};
 
-static int count_check(const char *what, uint64_t count)
+int count_check(const char *what, uint64_t count)
 {
     if (count <= SHMSYNC_COUNT_MAX)
         return 0;
@@ -270,7 +330,7 @@ int shmsync_sem_value(shmsync_sem *sem, uint64_t *value)
 {
     int result = value ? handle_check(handle_of(sem)) : fail_null("the place for the value");
     if (result == 0)
-        *value = counter_read(sem->handle.cell, memory_order_acquire);
+        *value = mirror_import(sem->handle.cell);
     return result;
 }
 

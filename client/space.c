@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "client/cuda/sem.h"
 #include "client/deposit.h"
 #include "client/handle.h"
 #include "shm/life.h"
@@ -82,13 +83,14 @@ void space_retain(shmsync_space *space)
     atomic_fetch_add(&space->references, 1);
 }
 
-void space_release(shmsync_space *space)
+bool space_release(shmsync_space *space)
 {
     if (atomic_fetch_sub(&space->references, 1) > 1)
-        return;
+        return false;
 
     /* In a child the regions' addresses may be something else's, and lists may be half changed. */
     if (space->gate && !space_is_forked(space)) {
+        gpu_free(space);
         deposits_free(space);
         seats_free(space);
         if (space->catalog)
@@ -101,6 +103,7 @@ void space_release(shmsync_space *space)
     link_close(&space->link);
     fd_close(&space->lock_fd);
     free(space);
+    return true;
 }
 
 void shmsync_detach(shmsync_space *space)
@@ -109,6 +112,7 @@ void shmsync_detach(shmsync_space *space)
         return;
 
     if (atomic_fetch_and(space->gate, ~GATE_ATTACHED) & GATE_ATTACHED) {
+        gpu_sems_leave(space);
         handles_leave(space);
         handles_wake(space);
         keeper_stop(space);

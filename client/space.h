@@ -45,6 +45,8 @@ struct shmsync_space {
     LIST_HEAD(, deposit) deposits;
     pthread_mutex_t transfer_mutex; /* held while a descriptor travels */
 
+    _Atomic(struct gpu *) gpu; /* NULL until a GPU is used */
+
     pthread_mutex_t poll_mutex; /* guards every poller and its waits */
     LIST_HEAD(, shmsync_poller) pollers;
 };
@@ -83,5 +85,5 @@ int spin_check(int64_t spin_ns);
 
 void space_retain(shmsync_space *space);
 
-/* The last release frees the space, however little of it was built. */
-void space_release(shmsync_space *space);
+/* The last release frees the space, however little of it was built, and returns true. */
+bool space_release(shmsync_space *space);

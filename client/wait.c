@@ -180,8 +180,10 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     bool interruptible = first->flags & SHMSYNC_INTERRUPTIBLE;
     int64_t deadline = MAX(run->deadline, run->waits->allowed_until);
     int64_t until = MIN(deadline, interruptible ? DISTANT_DEADLINE : NEVER);
-    if (run->waits->retry_at)
-        until = MIN(until, run->waits->retry_at);
+    EACH_PENDING(wait, run) {
+        if (wait->retry_at)
+            until = MIN(until, wait->retry_at);
+    }
 
     int woken =
         single ? wake_sleep(first->cell, ticket, until) : bell_sleep(bell, channel, ticket, until);

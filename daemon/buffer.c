@@ -1,6 +1,7 @@
 #include "daemon/buffer.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "daemon/loop.h"
@@ -24,7 +25,7 @@ static bool someone_has(const struct object *object, uint64_t generation)
 
 void buffer_review(struct object *object)
 {
-    if (object->record->kind != KIND_BUFFER)
+    if (!kind_is_buffer(object->record->kind))
         return;
 
     struct once_cell *cell = object_cell(object);
@@ -49,10 +50,36 @@ static void handle_set_generation(struct handle *handle, uint64_t generation)
     store_commit(store);
 }
 
-int buffer_deposit(struct handle *handle, uint64_t generation, int *fd, struct failure *failure)
+/* Stages what is known of the memory. A GPU's descriptor is opaque, so its sender is believed. */
+static int buffer_stage_shape(struct object *object, const struct wire_request *request, int fd,
+                              struct failure *failure)
+{
+    struct store *store = &object->space->store;
+    uint64_t device[2];
+    struct stat status = {.st_size = (off_t)request->bytes};
+
+    /* Host memory that could shrink would raise SIGBUS in those who map it. */
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (object->record->kind == KIND_BUFFER &&
+        (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) < 0))
+        return failure_set(failure, SHMSYNC_EPROTO, "buffer '%s' must be a size-sealed memfd",
+                           object->name);
+    if (!request->bytes)
+        return 0; /* a descriptor that comes back after a restart */
+
+    memcpy(device, request->device, sizeof(device));
+    STORE_STAGE(store, object->record->bytes, (uint64_t)status.st_size);
+    STORE_STAGE(store, object->record->device[0], device[0]);
+    STORE_STAGE(store, object->record->device[1], device[1]);
+    return 0;
+}
+
+int buffer_deposit(struct handle *handle, const struct wire_request *request, int *fd,
+                   struct failure *failure)
 {
     struct object *object = handle->object;
     struct once_cell *cell = object_cell(object);
+    uint64_t generation = request->generation;
 
     if (*fd < 0 || !is_current(atomic_load(&cell->object.state), generation)) {
         handle_set_generation(handle, 0);
@@ -60,14 +87,9 @@ int buffer_deposit(struct handle *handle, uint64_t generation, int *fd, struct f
         return 0;
     }
 
-    /* Memory that could shrink would raise SIGBUS in those who map it. */
-    struct stat status;
-    int seals = fcntl(*fd, F_GET_SEALS);
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(*fd, &status) < 0)
-        return failure_set(failure, SHMSYNC_EPROTO, "buffer '%s' must be a size-sealed memfd",
-                           object->name);
-
-    STORE_STAGE(&object->space->store, object->record->bytes, (uint64_t)status.st_size);
+    int result = buffer_stage_shape(object, request, *fd, failure);
+    if (result < 0)
+        return result;
     handle_set_generation(handle, generation);
     if (object->buffer_generation != generation) {
         fd_close_later(&object->buffer_fd);
@@ -78,10 +100,39 @@ int buffer_deposit(struct handle *handle, uint64_t generation, int *fd, struct f
     return 0;
 }
 
-int buffer_fetch(struct handle *handle, uint64_t generation, int *fd, struct failure *failure)
+/* A reset leaves no mapping. If one is left, the trouble is the importer's and not the buffer's. */
+static int buffer_drop_lost(struct handle *reporter, uint64_t generation, struct failure *failure)
+{
+    struct object *object = reporter->object;
+    struct once_cell *cell = object_cell(object);
+    struct handle *handle;
+
+    handle_set_generation(reporter, 0);
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        handle_settle(handle);
+        if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->mapped) == generation)
+            return failure_set(failure, SHMSYNC_EGPU,
+                               "the driver will not import GPU buffer '%s' here, although %s (pid "
+                               "%d) has it mapped; see whether both use one GPU instance",
+                               object->name, handle->member->record->label,
+                               handle->member->record->pid);
+    }
+    once_move(cell, once_state(ONCE_READY, 0, generation), ONCE_EMPTY, 0);
+    buffer_review(object);
+    return 0;
+}
+
+int buffer_fetch(struct handle *handle, const struct wire_request *request, int *fd,
+                 struct failure *failure)
 {
     struct object *object = handle->object;
+    uint64_t generation = request->generation;
 
+    if (request->flags & WIRE_FETCH_LOST) {
+        int result = buffer_drop_lost(handle, generation, failure);
+        if (result < 0)
+            return result;
+    }
     if (object->buffer_fd < 0 || object->buffer_generation != generation) {
         buffer_review(object);
         return failure_set(failure, SHMSYNC_EAGAIN, "the daemon does not have buffer '%s' yet",

@@ -9,11 +9,13 @@
 
 #include "daemon/handle.h"
 
-/* Takes `*fd` as that generation's memory. With -1, the handle says that it has none. */
-int buffer_deposit(struct handle *handle, uint64_t generation, int *fd, struct failure *failure);
+/* Takes `*fd` as a generation's memory. With -1, the handle says that it has none. */
+int buffer_deposit(struct handle *handle, const struct wire_request *request, int *fd,
+                   struct failure *failure);
 
-/* Lends the descriptor of `generation`. Fails with EAGAIN if the daemon does not have it. */
-int buffer_fetch(struct handle *handle, uint64_t generation, int *fd, struct failure *failure);
+/* Lends the descriptor of a generation. Fails with EAGAIN if the daemon does not have it. */
+int buffer_fetch(struct handle *handle, const struct wire_request *request, int *fd,
+                 struct failure *failure);
 
 /* Frees memory that was never published, and drops a buffer that is lost. Ignores other kinds. */
 void buffer_review(struct object *object);

@@ -23,11 +23,11 @@ static void on_child_ended(void *context, int pidfd)
 
 int expectation_watch(struct member *child, int *pidfd, struct failure *failure)
 {
-    if (child->expectation)
+    if (child->exit_source)
         return 0;
     if (*pidfd >= 0)
-        child->expectation = source_open(*pidfd, on_child_ended, child);
-    if (!child->expectation)
+        child->exit_source = source_open(*pidfd, on_child_ended, child);
+    if (!child->exit_source)
         return failure_set(failure, SHMSYNC_ESYSTEM, "the daemon cannot watch '%s' (pid %d)",
                            child->record->label, child->record->pid);
     *pidfd = -1;

@@ -1,6 +1,7 @@
 #include "daemon/handle.h"
 
 #include "daemon/buffer.h"
+#include "daemon/gpu.h"
 #include "shm/barrier.h"
 #include "shm/cell.h"
 #include "shm/once.h"
@@ -8,11 +9,6 @@
 static bool is_signaler(const struct handle *handle)
 {
     return handle->record->flags & HANDLE_SIGNALER;
-}
-
-static bool is_once(const struct object *object)
-{
-    return object->record->kind == KIND_ONCE || object->record->kind == KIND_BUFFER;
 }
 
 static void handle_count(struct handle *handle, uint32_t step)
@@ -86,7 +82,8 @@ static bool is_last_close(const struct handle *handle)
 /* Until a dying owner is gone, a fresh object under the same name would have a second one. */
 static bool may_still_own(const struct handle *handle)
 {
-    return (is_once(handle->object) || handle->object->record->kind == KIND_LOCK) &&
+    return (kind_is_once(handle->object->record->kind) ||
+            handle->object->record->kind == KIND_LOCK) &&
            handle_death(handle);
 }
 
@@ -108,13 +105,10 @@ static void handle_commit_end(struct handle *handle, uint64_t blame)
 {
     struct object *object = handle->object;
 
-    if (blame) {
-        STORE_STAGE(&object->space->store, object->record->blamed_at, (uint64_t)clock_wall());
-        STORE_STAGE(&object->space->store, object->record->blame, blame);
-    }
+    if (blame)
+        object_stage_blame(object, blame);
     handle_count(handle, (uint32_t)-1);
     handle_commit(handle, HANDLE_ENDED, is_last_close(handle) && !may_still_own(handle));
-    member_blame(object->space, blame);
 }
 
 static bool has_heir(const struct object *object)
@@ -133,7 +127,7 @@ static bool has_heir(const struct object *object)
  */
 static void once_review(struct object *object)
 {
-    if (!is_once(object))
+    if (!kind_is_once(object->record->kind))
         return;
 
     struct once_cell *cell = object_cell(object);
@@ -147,9 +141,10 @@ void handle_end(struct handle *handle)
 {
     struct object *object = handle->object;
 
+    gpu_review_handle(handle);
     if (handle_is_open(handle))
         handle_commit_end(handle, handle_verdict(handle));
-    if (is_once(object))
+    if (kind_is_once(object->record->kind))
         once_release(object_cell(object), handle_ref(handle), handle_death(handle), true);
     once_review(object);
     buffer_review(object);
@@ -200,6 +195,8 @@ void handle_withdraw(struct handle *handle)
 void handle_review(struct handle *handle)
 {
     uint32_t closure = atomic_load(&handle_cell(handle)->closure);
+
+    gpu_review_handle(handle);
     if (closure == CLOSURE_DONE)
         handle_free(handle);
     else if (closure != CLOSURE_NONE && handle_is_open(handle))
@@ -217,6 +214,7 @@ void handles_review(struct member *member)
 void handle_settle(struct handle *handle)
 {
     member_settle(handle->member);
+    gpu_review_handle(handle);
     if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->closure) != CLOSURE_NONE)
         handle_end(handle);
 }

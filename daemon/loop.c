@@ -4,7 +4,7 @@
 
 struct source {
     uv_poll_t poll;
-    uv_timer_t pause;
+    uv_timer_t timer;
     int fd;
     void (*ready)(void *context, int fd);
     void *context;
@@ -32,9 +32,9 @@ struct source *source_open(int fd, void (*ready)(void *context, int fd), void *c
         free(source);
         return NULL;
     }
-    uv_timer_init(uv_default_loop(), &source->pause);
+    uv_timer_init(uv_default_loop(), &source->timer);
     source->poll.data = source;
-    source->pause.data = source;
+    source->timer.data = source;
     uv_poll_start(&source->poll, UV_READABLE, on_ready);
     return source;
 }
@@ -48,10 +48,21 @@ static void on_pause_over(uv_timer_t *timer)
 void source_pause(struct source *source, uint64_t milliseconds)
 {
     uv_poll_stop(&source->poll);
-    uv_timer_start(&source->pause, on_pause_over, milliseconds, 0);
+    uv_timer_start(&source->timer, on_pause_over, milliseconds, 0);
 }
 
-static void on_pause_closed(uv_handle_t *timer)
+static void on_deadline(uv_timer_t *timer)
+{
+    struct source *source = timer->data;
+    source->ready(source->context, source->fd);
+}
+
+void source_set_deadline(struct source *source, uint64_t milliseconds)
+{
+    uv_timer_start(&source->timer, on_deadline, milliseconds, 0);
+}
+
+static void on_timer_closed(uv_handle_t *timer)
 {
     free(timer->data);
 }
@@ -59,14 +70,14 @@ static void on_pause_closed(uv_handle_t *timer)
 static void on_poll_closed(uv_handle_t *poll)
 {
     struct source *source = poll->data;
-    uv_close((uv_handle_t *)&source->pause, on_pause_closed);
+    uv_close((uv_handle_t *)&source->timer, on_timer_closed);
 }
 
 void source_close(struct source *source)
 {
     if (!source)
         return;
-    uv_timer_stop(&source->pause);
+    uv_timer_stop(&source->timer);
     uv_close((uv_handle_t *)&source->poll, on_poll_closed);
     fd_close(&source->fd);
 }

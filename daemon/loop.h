@@ -12,6 +12,9 @@ struct source *source_open(int fd, void (*ready)(void *context, int fd), void *c
 /* Stops the calls for `milliseconds`. */
 void source_pause(struct source *source, uint64_t milliseconds);
 
+/* Also calls `ready` once, after `milliseconds`. */
+void source_set_deadline(struct source *source, uint64_t milliseconds);
+
 /* Closes the descriptor. It accepts NULL, and is safe inside `ready`. */
 void source_close(struct source *source);
 

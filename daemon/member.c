@@ -17,6 +17,9 @@
 /* A permit, a once or an event can name its member until this many more have gone. */
 #define DEPARTED_KEPT (EVENT_CAPACITY / 2)
 
+/* After an exec the pidfd never becomes readable. */
+#define GPU_EXIT_MILLISECONDS 5000
+
 struct lock_part {
     char text[32];
 };
@@ -99,9 +102,9 @@ static void member_release_process(struct member *member)
 {
     connection_drop(member->connection);
     watch_abandon(member->watch);
-    source_close(member->expectation);
+    source_close(member->exit_source);
     member->watch = NULL;
-    member->expectation = NULL;
+    member->exit_source = NULL;
     fd_close(&member->lock_fd);
     fd_close(&member->pidfd);
 }
@@ -419,9 +422,8 @@ static void on_marked(void *context)
     space_tidy(space);
 }
 
-static void on_unlocked(void *context)
+static void member_set_gone(struct member *member)
 {
-    struct member *member = context;
     struct space *space = member->space;
     struct store *store = &space->store;
     struct member_record *record = member->record;
@@ -447,6 +449,31 @@ static void on_unlocked(void *context)
     TAILQ_REMOVE(&space->members, member, link);
     member_forget(member);
     space_tidy(space);
+}
+
+static void on_exited(void *context, int pidfd)
+{
+    (void)pidfd;
+    member_set_gone(context);
+}
+
+/* A GPU may go on working for a process until the driver has let go of it, which comes last. */
+static void on_unlocked(void *context)
+{
+    struct member *member = context;
+
+    member->watch = NULL;
+    if (member->record->fate == FATE_DIED && member->pidfd >= 0 &&
+        atomic_load(&member_cell(member)->used_gpu)) {
+        AUTO_CLOSE int pidfd = fcntl(member->pidfd, F_DUPFD_CLOEXEC, 0);
+        member->exit_source = pidfd < 0 ? NULL : source_open(pidfd, on_exited, member);
+        if (member->exit_source) {
+            fd_take(&pidfd);
+            source_set_deadline(member->exit_source, GPU_EXIT_MILLISECONDS);
+            return;
+        }
+    }
+    member_set_gone(member);
 }
 
 void members_init(void)

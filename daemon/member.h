@@ -11,7 +11,7 @@ struct member {
     LIST_HEAD(, handle) handles;
     struct connection *connection;
     struct watch *watch;
-    struct source *expectation; /* watches the pidfd of an expected child */
+    struct source *exit_source; /* watches the pidfd of an expected child or of a GPU's user */
     int lock_fd;                /* until the watch takes it */
     int pidfd;
     size_t blames; /* objects that name it, and so keep its record */

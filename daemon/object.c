@@ -3,6 +3,7 @@
 #include <search.h>
 #include <string.h>
 
+#include "daemon/gpu.h"
 #include "daemon/handle.h"
 #include "daemon/loop.h"
 #include "daemon/member.h"
@@ -133,8 +134,17 @@ void object_expire(struct object *object)
         object_remove(object, OBJECT_EXPIRED, NULL);
 }
 
+void object_stage_blame(struct object *object, uint64_t blame)
+{
+    STORE_STAGE(&object->space->store, object->record->blamed_at, (uint64_t)clock_wall());
+    STORE_STAGE(&object->space->store, object->record->blame, blame);
+    member_blame(object->space, blame);
+}
+
 void object_wake(struct object *object)
 {
+    if (object->record->kind == KIND_SEMAPHORE)
+        gpu_review_semaphore(object);
     if (object->record->blame)
         counter_freeze(object_cell(object), object->record->blame);
     wake_notify(object->space->store.arena, object_cell(object));

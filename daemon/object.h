@@ -15,6 +15,8 @@ struct object {
     uint32_t open_count;
     uint32_t keeper_count;   /* open handles of members other than observers */
     uint32_t signaler_count; /* open */
+    bool in_cascade;         /* see gpu.c */
+    struct object *cascade_next;
     int buffer_fd;
     uint64_t buffer_generation;
 };
@@ -48,6 +50,9 @@ void object_expire(struct object *object);
 
 /* Frees the object if it has neither a name nor a handle. */
 void object_collect(struct object *object);
+
+/* Stages the blame that breaks or closes a sound object. */
+void object_stage_blame(struct object *object, uint64_t blame);
 
 /* Makes the cell show the catalog's blame, if there is one, and notifies the waiters. */
 void object_wake(struct object *object);

@@ -122,11 +122,11 @@ static int serve_descriptor(struct call *call, struct member *member)
     bool deposit = request->head.type == WIRE_DEPOSIT;
 
     struct handle *handle = handle_find(member, request->ref);
-    if (handle && handle_is_open(handle) && handle->object->record->kind == KIND_BUFFER &&
+    if (handle && handle_is_open(handle) && kind_is_buffer(handle->object->record->kind) &&
         handle->record->record.serial == request->serial) {
         if (deposit)
-            return buffer_deposit(handle, request->generation, &call->fd, failure);
-        int result = buffer_fetch(handle, request->generation, call->reply_fds, failure);
+            return buffer_deposit(handle, request, &call->fd, failure);
+        int result = buffer_fetch(handle, request, call->reply_fds, failure);
         call->reply_fd_count = result == 0;
         return result;
     }

@@ -2,7 +2,7 @@
 
 #include "daemon/handle.h"
 #include "daemon/json.h"
-#include "shm/counter.h"
+#include "shm/gpu.h"
 #include "shm/lock.h"
 #include "shm/once.h"
 
@@ -42,6 +42,42 @@ static void put_member(cJSON *members, const struct member *member)
     cJSON_AddBoolToObject(entry, "observer", !member_is_keeper(member));
 }
 
+static void put_device(cJSON *entry, const uint8_t device[UUID_SIZE])
+{
+    char text[UUID_TEXT_SIZE];
+    uuid_format(device, text);
+    cJSON_AddStringToObject(entry, "device", text);
+}
+
+/* For a buffer, or a once that shares GPU memory. */
+static void put_memory(cJSON *entry, const struct object *object, uint64_t state)
+{
+    const struct object_record *record = object->record;
+    bool ready = once_phase(state) == ONCE_READY;
+    struct gpu_share share;
+
+    if (kind_is_buffer(record->kind)) {
+        uint64_t device[] = {record->device[0], record->device[1]};
+        json_put_count(entry, "bytes", ready ? record->bytes : 0);
+        if (ready && record->kind == KIND_GPU_BUFFER)
+            put_device(entry, (const uint8_t *)device);
+    } else if (gpu_share_read(object_cell(object), state, &share)) {
+        json_put_count(entry, "bytes", share.size);
+        put_device(entry, share.device);
+    }
+
+    /* This includes those who still map a value that was dropped, and so keep its memory. */
+    cJSON *mappers = NULL;
+    const struct handle *handle;
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        if (!handle_is_open(handle) || !atomic_load(&handle_cell(handle)->mapped))
+            continue;
+        if (!mappers)
+            mappers = cJSON_AddArrayToObject(entry, "mapped_by");
+        put_identity(entry_add(mappers), handle->member);
+    }
+}
+
 static void put_once(cJSON *entry, const struct object *object, uint64_t state)
 {
     static const char *const phases[1 << ONCE_PHASE_BITS] = {
@@ -54,8 +90,7 @@ static void put_once(cJSON *entry, const struct object *object, uint64_t state)
 
     cJSON_AddStringToObject(entry, "state", phase ? phase : "empty");
     json_put_count(entry, "attempt", once_attempt(state));
-    if (object->record->kind == KIND_BUFFER)
-        json_put_count(entry, "bytes", once_phase(state) == ONCE_READY ? object->record->bytes : 0);
+    put_memory(entry, object, state);
 }
 
 static void put_lock(cJSON *entry, const struct object *object)
@@ -77,13 +112,14 @@ static void put_contents(cJSON *entry, const struct object *object)
 
     switch ((enum object_kind)object->record->kind) {
     case KIND_SEMAPHORE:
-        json_put_count(entry, "value", counter_count(state));
+        json_put_count(entry, "value", semaphore_peek(object_cell(object)));
         break;
     case KIND_ATOMIC:
         json_put_count(entry, "value", state);
         break;
     case KIND_ONCE:
     case KIND_BUFFER:
+    case KIND_GPU_BUFFER:
         put_once(entry, object, state);
         break;
     case KIND_LOCK:
@@ -117,28 +153,38 @@ static void put_object(cJSON *objects, const struct object *object)
     }
 }
 
-static void put_wait(cJSON *waits, const struct handle *handle)
+static void put_wait(cJSON *waits, const struct handle *handle, const char *goal, uint64_t target,
+                     int64_t since)
+{
+    int64_t now = clock_now();
+    cJSON *entry = entry_add(waits);
+
+    put_identity(entry, handle->member);
+    cJSON_AddStringToObject(entry, "object", handle->object->name);
+    cJSON_AddStringToObject(entry, "for", goal);
+    json_put_count(entry, "target", target);
+    json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
+    cJSON_AddBoolToObject(entry, "idle", (handle->record->flags & SHMSYNC_IDLE) != 0);
+}
+
+static void put_waits(cJSON *waits, const struct handle *handle)
 {
     static const char *const goals[] = {
         [GOAL_COUNT] = "count", [GOAL_BEGIN] = "begin",   [GOAL_VALUE] = "value",
         [GOAL_DROP] = "drop",   [GOAL_PERMIT] = "permit", [GOAL_ROUND] = "round",
     };
+    const struct object *object = handle->object;
     struct handle_cell *note = handle_cell(handle);
     uint32_t goal = atomic_load(&note->goal);
+    uint64_t parked = atomic_load(&note->parked);
 
-    if (!handle_is_open(handle) || !atomic_load(&note->waiters) || goal < GOAL_COUNT ||
-        goal >= COUNT_OF(goals))
+    if (!handle_is_open(handle))
         return;
-
-    int64_t since = atomic_load(&note->since);
-    int64_t now = clock_now();
-    cJSON *entry = entry_add(waits);
-    put_identity(entry, handle->member);
-    cJSON_AddStringToObject(entry, "object", handle->object->name);
-    cJSON_AddStringToObject(entry, "for", goals[goal]);
-    json_put_count(entry, "target", atomic_load(&note->target));
-    json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
-    cJSON_AddBoolToObject(entry, "idle", (handle->record->flags & SHMSYNC_IDLE) != 0);
+    if (atomic_load(&note->waiters) && goal >= GOAL_COUNT && goal < COUNT_OF(goals))
+        put_wait(waits, handle, goals[goal], atomic_load(&note->target), atomic_load(&note->since));
+    if (object->record->kind == KIND_SEMAPHORE && !object->record->blame &&
+        parked > semaphore_peek(object_cell(object)))
+        put_wait(waits, handle, "stream", parked, atomic_load(&note->parked_since));
 }
 
 static void put_space(cJSON *array, struct space *space)
@@ -161,7 +207,7 @@ static void put_space(cJSON *array, struct space *space)
             put_member(members, member);
         const struct handle *handle;
         LIST_FOREACH(handle, &member->handles, member_link)
-            put_wait(waits, handle);
+            put_waits(waits, handle);
     }
     TAILQ_FOREACH(member, &space->expected, link)
         put_identity(entry_add(expected), member);

@@ -52,7 +52,7 @@ enum {
 
     SHMSYNC_ETIMEDOUT = -1,
     SHMSYNC_EPEERDIED = -2,  /* a process that this depends on died */
-    SHMSYNC_EABORTED = -3,   /* the space was aborted */
+    SHMSYNC_EABORTED = -3,   /* the space was aborted, or GPU work was cut off */
     SHMSYNC_ECLOSED = -4,    /* the other side closed or left, or this member detached */
     SHMSYNC_ECANCELED = -5,  /* see shmsync_cancel() */
     SHMSYNC_EFORKED = -6,    /* the handle was inherited across fork() */
@@ -71,6 +71,8 @@ enum {
     SHMSYNC_ENOMEM = -19,
     SHMSYNC_ENOSPC = -20,  /* /dev/shm or the space is full */
     SHMSYNC_ESYSTEM = -21, /* a system call failed for another reason */
+    SHMSYNC_ENOGPU = -22,  /* there is no usable CUDA driver, or no GPU */
+    SHMSYNC_EGPU = -23,    /* a call to the CUDA driver failed */
 };
 
 /* Who ended something, and how. Later releases may append fields. */
@@ -365,7 +367,8 @@ typedef struct shmsync_view {
     const void *metadata;
     size_t metadata_size;
     uint64_t generation;
-    int fd; /* a sealed memfd */
+    int fd;             /* a sealed memfd, an exported GPU allocation, or -1 */
+    uint8_t device[16]; /* the UUID of the GPU that it is on, or zeros */
 } shmsync_view;
 
 /* The mapped buffer. Fails with EAGAIN before begin, wait or publish has returned 0. */

@@ -39,6 +39,8 @@ enum wait_goal {
     GOAL_ROUND, /* barrier round `target`, from 1 */
 };
 
+#define LANES 8
+
 /* The note of a wait is for people to read. If threads share a handle, it is the latest one's. */
 struct handle_cell {
     _Atomic uint32_t closure;
@@ -47,15 +49,23 @@ struct handle_cell {
     _Atomic uint32_t goal;
     _Atomic uint64_t target;
     _Atomic int64_t since;
+    _Atomic uint64_t mapped; /* the generation whose memory it has mapped, or 0 */
+
+    /* See gpu.h. */
+    _Atomic uint32_t gpu_roles;
+    _Atomic uint64_t parked; /* the highest count that its streams have been made to wait for */
+    _Atomic int64_t parked_since;
+    _Alignas(CACHE_LINE) _Atomic uint64_t lanes[LANES]; /* written by streams as they pass */
 };
+
+_Static_assert(sizeof(struct handle_cell) == CELL_ALIGN, "the daemon gives a handle that much");
 
 struct member_cell {
     _Atomic uint32_t life;         /* see life.h */
     _Atomic uint32_t crash_signal; /* from a crash handler */
     _Atomic uint32_t unsent;       /* some of its WIRE_REVIEW notices did not fit the socket */
+    _Atomic uint32_t used_gpu;
 };
-
-#define BELL_CHANNELS 32
 
 /* What a thread sleeps on when it waits for several objects; see wake.h. */
 struct bell {

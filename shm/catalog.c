@@ -39,11 +39,12 @@ bool catalog_read_member(const struct catalog_header *catalog, uint64_t mention,
 
 void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, shmsync_fault *out)
 {
-    bool died = mention_tag(blame) != -SHMSYNC_ECLOSED;
+    int code = -(int)mention_tag(blame);
+    bool died = code != SHMSYNC_ECLOSED && code != SHMSYNC_EABORTED;
     struct member_record member;
 
     *out = (shmsync_fault){
-        .code = died ? SHMSYNC_EPEERDIED : SHMSYNC_ECLOSED,
+        .code = died ? SHMSYNC_EPEERDIED : code,
         .exit_status = -1,
         .time_ns = clock_wall(),
     };
@@ -54,6 +55,8 @@ void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, sh
 
     out->pid = member.pid;
     memcpy(out->label, member.label, NAME_SIZE);
+    if (code == SHMSYNC_EABORTED)
+        text_clean(out->reason, NAME_SIZE, "its GPU work failed, was cancelled or was cut off");
     if (!died)
         return;
 
@@ -82,8 +85,24 @@ void catalog_read_break(const struct catalog_header *catalog, const struct objec
 const char *kind_name(uint32_t kind)
 {
     static const char *const names[] = {
-        [KIND_SEMAPHORE] = "semaphore", [KIND_ONCE] = "once",       [KIND_ATOMIC] = "atomic",
-        [KIND_LOCK] = "lock",           [KIND_BARRIER] = "barrier", [KIND_BUFFER] = "buffer",
+        [KIND_SEMAPHORE] = "semaphore",   [KIND_ONCE] = "once",
+        [KIND_ATOMIC] = "atomic",         [KIND_LOCK] = "lock",
+        [KIND_BARRIER] = "barrier",       [KIND_BUFFER] = "buffer",
+        [KIND_GPU_BUFFER] = "gpu_buffer",
     };
     return kind < COUNT_OF(names) ? names[kind] : NULL;
+}
+
+void uuid_format(const uint8_t uuid[UUID_SIZE], char text[UUID_TEXT_SIZE])
+{
+    static const char digits[] = "0123456789abcdef";
+
+    text = stpcpy(text, "GPU");
+    for (size_t i = 0; i < UUID_SIZE; i++) {
+        if (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0))
+            *text++ = '-';
+        *text++ = digits[uuid[i] >> 4];
+        *text++ = digits[uuid[i] & 0xf];
+    }
+    *text = '\0';
 }

@@ -80,7 +80,24 @@ enum object_kind {
     KIND_LOCK,
     KIND_BARRIER,
     KIND_BUFFER,
+    KIND_GPU_BUFFER,
 };
+
+static inline bool kind_is_buffer(uint32_t kind)
+{
+    return kind == KIND_BUFFER || kind == KIND_GPU_BUFFER;
+}
+
+static inline bool kind_is_once(uint32_t kind)
+{
+    return kind == KIND_ONCE || kind_is_buffer(kind);
+}
+
+#define UUID_SIZE 16
+#define UUID_TEXT_SIZE 41
+
+/* As nvidia-smi shows it. */
+void uuid_format(const uint8_t uuid[UUID_SIZE], char text[UUID_TEXT_SIZE]);
 
 enum object_state {
     OBJECT_NAMED = 1,
@@ -96,7 +113,8 @@ struct object_record {
     _Atomic uint32_t arrived; /* the signalers that have come so far */
     _Atomic uint64_t blame;   /* who broke or closed it; 0 while it is sound */
     _Atomic uint64_t blamed_at;
-    _Atomic uint64_t bytes; /* of a buffer */
+    _Atomic uint64_t bytes;     /* of a buffer */
+    _Atomic uint64_t device[2]; /* the UUID of a GPU buffer's GPU */
     char name[NAME_SIZE];
 };
 
@@ -188,6 +206,14 @@ static inline uint32_t mention_ref(uint64_t mention)
 static inline uint64_t mention_member(uint64_t mention)
 {
     return mention_make(mention_ref(mention), (uint32_t)mention, 0);
+}
+
+/* The bell channel on which a member listens. */
+#define BELL_CHANNELS 31
+
+static inline unsigned member_channel(uint64_t member)
+{
+    return (uint32_t)member % BELL_CHANNELS;
 }
 
 static inline uint64_t blame_make(uint64_t member, int code)

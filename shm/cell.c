@@ -24,6 +24,7 @@ uint32_t cell_size(enum object_kind kind, uint32_t size)
         break;
     case KIND_ONCE:
     case KIND_BUFFER:
+    case KIND_GPU_BUFFER:
         bytes = sizeof(struct once_cell);
         break;
     case KIND_LOCK:
@@ -41,7 +42,7 @@ void cell_release(struct arena_header *arena, const struct object_record *object
 {
     void *cell = arena_at(arena, &object->record);
 
-    if (object->kind == KIND_ONCE || object->kind == KIND_BUFFER)
+    if (kind_is_once(object->kind))
         once_release(cell, handle, blame, false);
     else if (object->kind == KIND_LOCK)
         lock_release_all(cell, object->size, handle, blame);

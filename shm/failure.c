@@ -114,7 +114,7 @@ const char *result_describe(int code)
     static const char *const errors[] = {
         [-SHMSYNC_ETIMEDOUT] = "timed out",
         [-SHMSYNC_EPEERDIED] = "a peer died",
-        [-SHMSYNC_EABORTED] = "the space was aborted",
+        [-SHMSYNC_EABORTED] = "aborted",
         [-SHMSYNC_ECLOSED] = "closed",
         [-SHMSYNC_ECANCELED] = "cancelled",
         [-SHMSYNC_EFORKED] = "inherited across a fork",
@@ -133,6 +133,8 @@ const char *result_describe(int code)
         [-SHMSYNC_ENOMEM] = "out of memory",
         [-SHMSYNC_ENOSPC] = "out of shared memory",
         [-SHMSYNC_ESYSTEM] = "a system call failed",
+        [-SHMSYNC_ENOGPU] = "no usable GPU",
+        [-SHMSYNC_EGPU] = "the CUDA driver failed",
     };
 
     if (code >= 0)

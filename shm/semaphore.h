@@ -10,12 +10,9 @@
 
 struct semaphore_cell {
     struct object_cell object;
-    _Atomic uint32_t departed; /* signalers that have closed */
+    _Atomic uint32_t departed;  /* signalers that have closed */
+    _Atomic uint32_t gpu;       /* GPU_* of gpu.h */
+    _Atomic uint64_t placement; /* where in GPU memory the count is, or 0 */
 };
 
-static inline void semaphore_depart(struct semaphore_cell *cell, uint32_t signalers,
-                                    uint64_t member)
-{
-    if (signalers != SHMSYNC_ANYONE && atomic_fetch_add(&cell->departed, 1) + 1 == signalers)
-        counter_close(&cell->object, member);
-}
+void semaphore_depart(struct semaphore_cell *cell, uint32_t signalers, uint64_t member);

@@ -3,8 +3,9 @@
 #include <sched.h>
 
 #include "shm/futex.h"
+#include "shm/gpu.h"
 
-#define WATCH_CHANNELS UINT64_C(0xffffffff)
+#define WATCH_CHANNELS (WATCH_MIRROR - 1)
 #define WATCH_ARMING (UINT64_C(1) << 32)
 
 int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline)
@@ -22,6 +23,9 @@ void wake_watch(struct object_cell *cell, unsigned channel)
 
 void wake_armed(struct arena_header *arena, struct object_cell *cell)
 {
+    if (atomic_load(&cell->watch) & WATCH_MIRROR)
+        mirror_export(cell);
+
     /* Relaxed: a stale hint only makes a waiter spin, or not, when it should do the other. */
     atomic_store_explicit(&cell->waker_cpu, (uint32_t)sched_getcpu() + 1, memory_order_relaxed);
 
@@ -30,7 +34,7 @@ void wake_armed(struct arena_header *arena, struct object_cell *cell)
 
     uint64_t watch = atomic_load(&cell->watch);
     if (watch & WATCH_CHANNELS) {
-        bell_ring(&arena->bell, (uint32_t)watch);
+        bell_ring(&arena->bell, (uint32_t)(watch & WATCH_CHANNELS));
         atomic_compare_exchange_strong(&cell->watch, &watch, watch & ~WATCH_CHANNELS);
     }
 }

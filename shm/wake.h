@@ -16,10 +16,13 @@
  * for good, so a waiter that is about to sleep fails to, even if another has set the bit again.
  * Waking all means that no sleeper relies on a process that may be stopped to pass the wake on.
  *
- * A waiter on several objects sleeps on the space's bell, listening on one of 32 channels. In each
+ * A waiter on several objects sleeps on the space's bell, listening on one of 31 channels. In each
  * cell's `watch` it sets that channel's bit (low half) and raises a count (high half). The waker
  * rings those channels first and clears the bits afterwards, unless someone has armed since. So
  * every armed waiter has either been rung or still has its bit, wherever the waker stops.
+ *
+ * The last bit of that low half is never cleared. It says that GPUs wait, and that the waker must
+ * copy the count to where they look (gpu.h).
  *
  * A waker that dies between its change and its wake leaves the waiters armed. The daemon therefore
  * notifies everything that a dead member had open.
@@ -29,6 +32,7 @@
 #include "shm/arena.h"
 
 #define SLEEP_ARMED 1U
+#define WATCH_MIRROR (UINT64_C(1) << BELL_CHANNELS)
 
 /* Returns the value to pass to wake_sleep(). */
 static inline uint32_t wake_arm(struct object_cell *cell)

@@ -25,7 +25,7 @@ static int check_open_flags(const struct wire_request *request, struct failure *
         allowed |= SHMSYNC_RENEW | (flags & HANDLE_SIGNALER ? HANDLE_SIGNALER : SHMSYNC_BOUND);
     if (request->kind == KIND_BARRIER)
         allowed |= SHMSYNC_RENEW;
-    if (request->kind == KIND_BUFFER)
+    if (kind_is_buffer(request->kind))
         allowed |= SHMSYNC_WRITABLE;
 
     if (flags & ~allowed)

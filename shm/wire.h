@@ -25,8 +25,8 @@
  * UNLINK     name
  * ABORT      label, as the reason
  * EXPECT     label, pid                             pidfd        ref, or 0 if it has attached
- * DEPOSIT    ref, serial, generation                optional
- * FETCH      ref, serial, generation                             the buffer's descriptor
+ * DEPOSIT    ref, serial, generation, bytes, device optional
+ * FETCH      ref, serial, generation, flags                      the buffer's descriptor
  */
 enum wire_type {
     WIRE_HELLO = 1,
@@ -63,6 +63,8 @@ struct wire_request {
     uint64_t space;
     uint64_t member;
     uint64_t generation;
+    uint64_t bytes;
+    uint8_t device[UUID_SIZE];
     char name[NAME_SIZE];
     char label[NAME_SIZE];
 };
@@ -81,6 +83,8 @@ enum {
     WIRE_FD_LOCK,
     WIRE_FDS_MAX,
 };
+
+#define WIRE_FETCH_LOST 1U /* the driver no longer knows this GPU memory */
 
 #define WIRE_ATTACH_FLAGS (SHMSYNC_VITAL | SHMSYNC_OBSERVER | SHMSYNC_JOIN | SHMSYNC_INTERRUPTIBLE)
 

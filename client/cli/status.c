@@ -53,6 +53,13 @@ static void describe_object(const cJSON *object, struct row *row)
 
     if (query_item(object, "bytes") && !has_text(object, "bytes", "0"))
         CELL_APPEND(row, 3, ", %s bytes", query_text(object, "bytes"));
+    if (query_item(object, "device"))
+        CELL_APPEND(row, 3, " on %s", query_text(object, "device"));
+    const cJSON *mappers = query_item(object, "mapped_by");
+    const cJSON *mapper;
+    cJSON_ArrayForEach(mapper, mappers)
+        CELL_APPEND(row, 3, mapper == mappers->child ? ", mapped by %s" : " %s",
+                    query_text(mapper, "label"));
     if (!has_text(object, "lifetime", "space"))
         CELL_APPEND(row, 3, ", %s", query_text(object, "lifetime"));
     if (fault)

@@ -1,0 +1,224 @@
+#include "client/cuda/context.h"
+
+#include "client/cuda/rescue.h"
+#include "client/thread.h"
+
+struct gpu_page {
+    struct gpu_page *next;
+    struct gpu_context *context;
+    char *host;
+    cu_address device; /* with unified addressing, the same on every GPU */
+};
+
+struct gpu_scope gpu_enter(const struct gpu_context *context)
+{
+    struct gpu_scope scope = {cu.CtxPushCurrent(context->handle) == CU_OK, CU_CAPTURE_RELAXED};
+    cu.ThreadExchangeStreamCaptureMode(&scope.mode);
+    return scope;
+}
+
+void gpu_exit(struct gpu_scope *scope)
+{
+    cu_context popped;
+    cu.ThreadExchangeStreamCaptureMode(&scope->mode);
+    if (scope->pushed)
+        cu.CtxPopCurrent(&popped);
+}
+
+int gpu_check(struct gpu_context *context, int error, const char *doing, const char *name)
+{
+    if (error == CU_OK)
+        return 0;
+    if (driver_error_is_fatal(error) && !atomic_exchange(&context->ruined, true))
+        rescue_alert(context->space);
+    return driver_fail(error, doing, name);
+}
+
+/* An attribute can read 0 where the call works, so it only ever explains a failure. */
+void gpu_explain(const struct gpu_context *context, int attribute, const char *feature)
+{
+    int has = 1;
+    cu.DeviceGetAttribute(&has, attribute, context->device);
+    if (!has)
+        text_append(last_failure()->message, MESSAGE_SIZE, "; this GPU or driver lacks %s",
+                    feature);
+}
+
+static struct gpu *gpu_get(shmsync_space *space)
+{
+    struct gpu *gpu = atomic_load(&space->gpu);
+    if (gpu)
+        return gpu;
+
+    LOCKED(&space->mutex);
+    gpu = atomic_load(&space->gpu);
+    if (!gpu && (gpu = malloc(sizeof(*gpu)))) {
+        *gpu = (struct gpu){.setup_mutex = PTHREAD_MUTEX_INITIALIZER,
+                            .mutex = PTHREAD_MUTEX_INITIALIZER};
+        atomic_store(&space->cell->used_gpu, true);
+        atomic_store(&space->gpu, gpu);
+    }
+    return gpu;
+}
+
+static struct gpu_context *context_find(struct gpu *gpu, unsigned long long id)
+{
+    struct gpu_context *context = atomic_load(&gpu->contexts);
+    while (context && context->id != id)
+        context = context->next;
+    return context;
+}
+
+static int context_add(struct gpu *gpu, struct gpu_context *model, struct gpu_context **out)
+{
+    LOCKED(&gpu->setup_mutex);
+    *out = context_find(gpu, model->id);
+    if (*out)
+        return 0;
+
+    AUTO_FREE struct gpu_context *context = malloc(sizeof(*context));
+    if (!context)
+        return FAIL_ERRNO(ENOMEM, "cannot use a GPU");
+
+    IN_CONTEXT(model);
+    int error = cu.CtxGetDevice(&model->device);
+    if (!error)
+        error = cu.StreamCreate(&model->stream, CU_NON_BLOCKING);
+    if (error)
+        return driver_fail(error, "use this CUDA context in space", model->space->name);
+
+    *context = *model;
+    context->next = atomic_load(&gpu->contexts);
+    atomic_store(&gpu->contexts, context);
+    *out = context;
+    context = NULL;
+    return 0;
+}
+
+int gpu_context_current(shmsync_space *space, struct gpu_context **out)
+{
+    struct gpu_context model = {.space = space};
+
+    /* Once this member has used a GPU, its gate tells of a fork, and the driver is loaded. */
+    int result = atomic_load(&space->gpu) ? 0 : shmsync_gpu_probe();
+    if (result < 0)
+        return result;
+
+    int error = cu.CtxGetCurrent(&model.handle);
+    if (!error && !model.handle)
+        return FAIL(SHMSYNC_EGPU, "this thread has no current CUDA context; call cudaSetDevice or "
+                                  "cuCtxSetCurrent first");
+    if (!error)
+        error = cu.CtxGetId(model.handle, &model.id);
+    if (error)
+        return driver_fail(error, "use this CUDA context in space", space->name);
+
+    struct gpu *gpu = gpu_get(space);
+    if (!gpu)
+        return FAIL_ERRNO(ENOMEM, "cannot use a GPU");
+    *out = context_find(gpu, model.id);
+    return *out ? 0 : context_add(gpu, &model, out);
+}
+
+static int page_register(struct gpu_page *page, const char *name)
+{
+    struct gpu_context *context = page->context;
+    IN_CONTEXT(context);
+
+    int error = cu.MemHostRegister(page->host, (size_t)getpagesize(),
+                                   CU_REGISTER_PORTABLE | CU_REGISTER_DEVICE_MAP);
+    if (!error && (error = cu.MemHostGetDevicePointer(&page->device, page->host, 0)))
+        cu.MemHostUnregister(page->host);
+
+    int result = gpu_check(context, error, "let a GPU see semaphore", name);
+    if (result < 0) {
+        gpu_explain(context, CU_CAN_REGISTER_HOST, "host memory registration");
+        gpu_explain(context, CU_CAN_MAP_HOST, "mapped host memory");
+        gpu_explain(context, CU_HAS_UNIFIED_ADDRESSES, "unified addressing");
+    }
+    return result;
+}
+
+int gpu_address_of(struct gpu_context *context, const void *word, const char *name, cu_address *out)
+{
+    struct gpu *gpu = atomic_load(&context->space->gpu);
+    size_t offset = (uintptr_t)word % (size_t)getpagesize();
+    char *host = (char *)word - offset;
+    LOCKED(&gpu->setup_mutex);
+
+    struct gpu_page *page = gpu->pages;
+    while (page && page->host != host)
+        page = page->next;
+
+    if (!page) {
+        page = malloc(sizeof(*page));
+        if (!page)
+            return FAIL_ERRNO(ENOMEM, "cannot register '%s'", name);
+        *page = (struct gpu_page){.next = gpu->pages, .context = context, .host = host};
+        int result = page_register(page, name);
+        if (result < 0) {
+            free(page);
+            return result;
+        }
+        gpu->pages = page;
+    }
+    *out = page->device + offset;
+    return 0;
+}
+
+int gpu_counters_take(struct gpu_context *context, const uint64_t values[2], const char *name,
+                      struct gpu_counters **out)
+{
+    struct gpu *gpu = atomic_load(&context->space->gpu);
+    size_t size = 2 * sizeof(uint64_t);
+    LOCKED(&gpu->setup_mutex);
+    IN_CONTEXT(context);
+
+    struct gpu_counters *counters = gpu->counters;
+    while (counters && (counters->context != context || atomic_load(&counters->taken)))
+        counters = counters->next;
+    if (!counters) {
+        counters = malloc(sizeof(*counters));
+        if (!counters)
+            return FAIL_ERRNO(ENOMEM, "cannot make a device handle for '%s'", name);
+        *counters = (struct gpu_counters){.next = gpu->counters, .context = context};
+        gpu->counters = counters;
+    }
+
+    int error = counters->address ? CU_OK : cu.MemAlloc(&counters->address, size);
+    if (!error)
+        error = cu.MemcpyHtoDAsync(counters->address, values, size, context->stream);
+    if (!error)
+        error = cu.StreamSynchronize(context->stream);
+    if (!error) {
+        atomic_store(&counters->taken, true);
+        *out = counters;
+    }
+    return gpu_check(context, error, "make a device handle for", name);
+}
+
+void gpu_free(shmsync_space *space)
+{
+    struct gpu *gpu = atomic_load(&space->gpu);
+    if (!gpu)
+        return;
+
+    rescue_stop(space);
+    for (struct gpu_counters *counters; (counters = gpu->counters); free(counters)) {
+        IN_CONTEXT(counters->context);
+        if (counters->address)
+            cu.MemFree(counters->address);
+        gpu->counters = counters->next;
+    }
+    for (struct gpu_page *page; (page = gpu->pages); free(page)) {
+        IN_CONTEXT(page->context);
+        cu.MemHostUnregister(page->host);
+        gpu->pages = page->next;
+    }
+    for (struct gpu_context *context; (context = atomic_load(&gpu->contexts)); free(context)) {
+        IN_CONTEXT(context);
+        cu.StreamDestroy(context->stream);
+        atomic_store(&gpu->contexts, context->next);
+    }
+    free(gpu);
+}

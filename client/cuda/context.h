@@ -1,0 +1,71 @@
+/*
+ * What a member has set up in CUDA. Any driver call that frees or registers may wait for every
+ * stream of the process, so all of this stays until the member's last handle is closed.
+ */
+#pragma once
+
+#include "client/cuda/driver.h"
+#include "client/space.h"
+
+/* One of the caller's contexts. */
+struct gpu_context {
+    struct gpu_context *next;
+    shmsync_space *space;
+    cu_context handle;
+    unsigned long long id; /* which, unlike the handle, is never used again */
+    int device;
+    cu_stream stream;    /* the library's own, on which nothing ever waits */
+    _Atomic bool ruined; /* its streams will never run again */
+};
+
+/* Device memory for the counts of one device handle. */
+struct gpu_counters {
+    struct gpu_counters *next;
+    struct gpu_context *context;
+    cu_address address;
+    _Atomic bool taken;
+};
+
+struct gpu {
+    pthread_mutex_t setup_mutex;            /* held across driver calls; guards additions below */
+    _Atomic(struct gpu_context *) contexts; /* only ever added to */
+    struct gpu_page *pages;
+    struct gpu_counters *counters;
+
+    pthread_mutex_t mutex; /* never held across a driver call, so a rescue can always have it */
+    LIST_HEAD(, gpu_sem) sems;
+    struct rescue *rescue; /* NULL until a semaphore is registered */
+};
+
+/* Checks that the handle's member may use a GPU, and finds the calling thread's context. */
+int gpu_context_current(shmsync_space *space, struct gpu_context **out);
+
+/* Returns 0 if `error` is, and otherwise as driver_fail(). It notices a ruined context. */
+int gpu_check(struct gpu_context *context, int error, const char *doing, const char *name);
+
+/* Appends to the last error, if the context's GPU says that it lacks the attribute. */
+void gpu_explain(const struct gpu_context *context, int attribute, const char *feature);
+
+/*
+ * Makes a context current until the end of the block, in the mode in which set-up calls do not
+ * disturb a graph capture that is under way.
+ */
+struct gpu_scope {
+    bool pushed;
+    int mode;
+};
+struct gpu_scope gpu_enter(const struct gpu_context *context);
+void gpu_exit(struct gpu_scope *scope);
+#define IN_CONTEXT(context) \
+    __attribute__((cleanup(gpu_exit), unused)) struct gpu_scope scope = gpu_enter(context)
+
+/* The device address of a word in the arena, whose page this registers if need be. */
+int gpu_address_of(struct gpu_context *context, const void *word, const char *name,
+                   cu_address *out);
+
+/* Takes two device words, and sets them. Clear `taken` to give them back. */
+int gpu_counters_take(struct gpu_context *context, const uint64_t values[2], const char *name,
+                      struct gpu_counters **out);
+
+/* For the space's last release. */
+void gpu_free(shmsync_space *space);
