@@ -38,6 +38,9 @@ extern const struct row sleeper_rows[];
 extern const struct row daemon_rows[];
 extern const struct row contention_rows[];
 
+/* The lists that a benchmark program runs, ending with NULL. */
+extern const struct row *const row_lists[];
+
 void sample(double value);
 
 /* Samples the mean time of `body` in `batches` batches of `each`, after one that warms up. */

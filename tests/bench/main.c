@@ -170,8 +170,6 @@ static bool is_chosen(const char *name, char **patterns)
 
 int main(int argc, char **argv)
 {
-    const struct row *lists[] = {round_trip_rows, fast_path_rows, sleeper_rows, contention_rows,
-                                 daemon_rows};
     struct samples *samples = shared_alloc((REFERENCES_MAX + 1) * sizeof(*samples));
     int rows = 0;
     int missed = 0;
@@ -185,8 +183,8 @@ int main(int argc, char **argv)
     daemon_is_quiet = true;
     daemon_start();
 
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        for (const struct row *row = lists[i]; row->name; row++) {
+    for (size_t i = 0; row_lists[i]; i++) {
+        for (const struct row *row = row_lists[i]; row->name; row++) {
             if (is_chosen(row->name, argv + MIN(argc, 1))) {
                 missed += row_run(row, samples);
                 rows++;

@@ -122,7 +122,7 @@ static pid_t run_start(int *tell, char rig_before[64])
         dup2(input[0], STDIN_FILENO);
         dup2(output[1], STDOUT_FILENO);
         setenv("XDG_RUNTIME_DIR", rig_dir, true);
-        execl(BUILD_DIR "/shmsync", "shmsync", "run", "--", "sh", "-c",
+        execl(program("shmsync"), "shmsync", "run", "--", "sh", "-c",
               "printf %s \"$SHMSYNC_DIR\"; exec cat", NULL);
         rig_fail(__FILE__, __LINE__, "exec failed");
     }

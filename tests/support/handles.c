@@ -1,4 +1,5 @@
 /* Opening handles that the rig closes at the end. */
+#include "shmsync_cuda.h"
 #include "tests/support/rig.h"
 
 #define TRACKED_MAX 8192
@@ -10,7 +11,7 @@ static struct {
 static _Atomic size_t tracked_count;
 static size_t first_owned;
 
-static void *track(void *handle, void (*close)(void *handle))
+void *rig_track(void *handle, void (*close)(void *handle))
 {
     size_t index = tracked_count++;
     CHECK(index < TRACKED_MAX);
@@ -64,7 +65,7 @@ CLOSER(poller, shmsync_poller_close)
 #define RETURN_OPENED(kind, function, ...) \
     shmsync_##kind *handle;                \
     OK(function(__VA_ARGS__, &handle));    \
-    return track(handle, close_##kind)
+    return rig_track(handle, close_##kind)
 
 shmsync_space *attach_with(const char *space, shmsync_options options)
 {
@@ -112,6 +113,11 @@ shmsync_barrier *open_barrier(shmsync_space *space, const char *name, uint32_t p
 shmsync_buffer *open_buffer(shmsync_space *space, const char *name, uint32_t flags)
 {
     RETURN_OPENED(buffer, shmsync_buffer_open, space, name, flags);
+}
+
+shmsync_buffer *open_gpu_buffer(shmsync_space *space, const char *name, uint32_t flags)
+{
+    RETURN_OPENED(buffer, shmsync_gpu_buffer_open, space, name, flags);
 }
 
 shmsync_poller *open_poller(shmsync_space *space)

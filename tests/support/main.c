@@ -78,11 +78,17 @@ void check_fault(const char *file, int line, int code, const char *label, pid_t 
                   shmsync_last_error());
 }
 
+/* A real CUDA driver keeps descriptors of every kind, so there only shmsync's files are counted. */
+static int own_descriptors(void)
+{
+    return fd_count(test_pid, access("/dev/nvidiactl", F_OK) == 0 ? "shmsync." : "");
+}
+
 START_TEST(run_chosen)
 {
     test_pid = getpid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    int descriptors = fd_count(test_pid, "");
+    int descriptors = own_descriptors();
     daemon_start();
 
     chosen();
@@ -94,18 +100,24 @@ START_TEST(run_chosen)
     ck_assert_int_eq(daemon_stop(SIGTERM), 0);
     ck_assert_msg(rig_regions("", NULL) == 0, "files were left in /dev/shm");
     ck_assert_msg(waitpid(-1, NULL, WNOHANG) < 0, "a child was left");
-    ck_assert_int_eq(fd_count(test_pid, ""), descriptors);
+    ck_assert_int_eq(own_descriptors(), descriptors);
 }
 END_TEST
 
 int main(int argc, char **argv)
 {
+    bool listing = argc == 2 && strcmp(argv[1], "--list") == 0;
+
     for (size_t i = 0; argc == 2 && i < test_count; i++) {
+        if (listing)
+            puts(tests[i].name);
         if (strcmp(tests[i].name, argv[1]) == 0)
             chosen = tests[i].run;
     }
+    if (listing)
+        return EXIT_SUCCESS;
     if (!chosen) {
-        fprintf(stderr, "usage: %s TEST; ctest -N lists the tests\n", argv[0]);
+        fprintf(stderr, "usage: %s TEST | --list\n", argv[0]);
         return EXIT_FAILURE;
     }
 

@@ -1,5 +1,4 @@
 /* Looking at the daemon and at processes from outside. */
-#include <dirent.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -92,7 +91,7 @@ int shell(const char *command)
     int ends[2];
     pid_t pid;
 
-    snprintf(script, sizeof(script), "PATH='" BUILD_DIR "':$PATH; %s", command);
+    snprintf(script, sizeof(script), "PATH='%s':$PATH; %s", build_dir(), command);
     OK(pipe(ends));
     CHILD(pid) {
         dup2(ends[1], STDOUT_FILENO);
@@ -106,23 +105,6 @@ int shell(const char *command)
     read_all(ends[0], shell_output, sizeof(shell_output));
     close(ends[0]);
     return child_reap(pid);
-}
-
-int fd_count(pid_t pid, const char *part)
-{
-    char path[32];
-    int count = 0;
-
-    snprintf(path, sizeof(path), "/proc/%d/fd", pid);
-    DIR *dir = opendir(path);
-    CHECK(dir);
-    for (const struct dirent *entry; (entry = readdir(dir));) {
-        char target[512] = "";
-        if (readlinkat(dirfd(dir), entry->d_name, target, sizeof(target) - 1) > 0)
-            count += strstr(target, part) != NULL;
-    }
-    closedir(dir);
-    return count;
 }
 
 shmsync_event await_event(shmsync_poller *poller)

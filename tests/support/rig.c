@@ -1,8 +1,10 @@
 #include "tests/support/rig.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -36,6 +38,24 @@ void check_text(const char *file, int line, const char *text, const char *part)
 {
     if (!strstr(text, part))
         rig_failf(file, line, "\"%s\" is not in \"%s\"", part, text);
+}
+
+const char *build_dir(void)
+{
+    static char path[PATH_MAX];
+
+    if (!path[0]) {
+        CHECK(readlink("/proc/self/exe", path, sizeof(path) - 1) > 0);
+        dirname(dirname(path));
+    }
+    return path;
+}
+
+const char *program(const char *name)
+{
+    static char path[PATH_MAX + 32];
+    snprintf(path, sizeof(path), "%s/%s", build_dir(), name);
+    return path;
 }
 
 void rig_create(void)
@@ -95,7 +115,7 @@ void daemon_start(void)
         if (daemon_is_quiet)
             dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
         snprintf(number, sizeof(number), "%d", dup(ends[1]));
-        execl(BUILD_DIR "/shmsyncd", "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
+        execl(program("shmsyncd"), "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
         rig_fail(__FILE__, __LINE__, "exec failed");
     }
     close(ends[1]);
@@ -194,4 +214,21 @@ void step_await(uint32_t count)
 {
     for (uint32_t seen; (seen = atomic_load(steps)) < count;)
         futex_wait(steps, seen, FUTEX_EVERYONE, NEVER);
+}
+
+int fd_count(pid_t pid, const char *part)
+{
+    char path[32];
+    int count = 0;
+
+    snprintf(path, sizeof(path), "/proc/%d/fd", pid);
+    DIR *dir = opendir(path);
+    CHECK(dir);
+    for (const struct dirent *entry; (entry = readdir(dir));) {
+        char target[512] = "";
+        if (readlinkat(dirfd(dir), entry->d_name, target, sizeof(target) - 1) > 0)
+            count += strstr(target, part) != NULL;
+    }
+    closedir(dir);
+    return count;
 }

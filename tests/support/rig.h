@@ -43,6 +43,10 @@ void check_text(const char *file, int line, const char *text, const char *part);
 
 /* ---- The directory and the daemon ---- */
 
+/* The directory above this program's own, and the path of a file in it. */
+const char *build_dir(void);
+const char *program(const char *name);
+
 extern char rig_dir[];
 extern pid_t daemon_pid;
 extern bool daemon_is_quiet; /* set it to discard the log of later daemons */
@@ -85,6 +89,9 @@ void child_kill(pid_t pid);
 /* Returns when it has stopped. */
 void child_stop(pid_t pid);
 
+/* The descriptors that a process has open whose targets contain `part`. */
+int fd_count(pid_t pid, const char *part);
+
 /* Zeroed memory that later children share. */
 void *shared_alloc(size_t size);
 
@@ -105,7 +112,9 @@ shmsync_lock *open_lock(shmsync_space *space, const char *name, uint32_t permits
 shmsync_barrier *open_barrier(shmsync_space *space, const char *name, uint32_t parties,
                               uint32_t rank, uint32_t flags);
 shmsync_buffer *open_buffer(shmsync_space *space, const char *name, uint32_t flags);
+shmsync_buffer *open_gpu_buffer(shmsync_space *space, const char *name, uint32_t flags);
 shmsync_poller *open_poller(shmsync_space *space);
+void *rig_track(void *handle, void (*close)(void *handle));
 
 #define CLOSE(handle) rig_close(handle)
 void rig_close(void *handle);

@@ -59,8 +59,5 @@ int shell(const char *command);
 /* What that command wrote to standard output and standard error. */
 extern char shell_output[];
 
-/* The descriptors that a process has open whose targets contain `part`. */
-int fd_count(pid_t pid, const char *part);
-
 /* Sleeps on the poller's descriptor until it has an event. */
 shmsync_event await_event(shmsync_poller *poller);

@@ -1,0 +1,2 @@
+// NOLINTNEXTLINE(bugprone-suspicious-include): the same source, for the host
+#include "../kernels.cu"
