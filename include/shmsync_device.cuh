@@ -137,10 +137,11 @@ class device_sem
     template <bool acquire> SHMSYNC_INLINE status look(uint64_t target, bool check) const
     {
         bool resident = (sem.flags & SHMSYNC_DEVICE_RESIDENT) != 0;
-        bool reached =
-            (resident ? detail::load<acquire>(sem.count) : detail::load<true>(sem.count)) >= target;
+        bool reached = detail::load<acquire>(sem.count) >= target;
         if (resident ? reached || !check : !reached && !check)
             return reached ? satisfied : timed_out;
+        if (!acquire)
+            detail::load<true>(sem.count); /* keeps the look for a fault after the count */
 
         uint64_t state = detail::load<true>(sem.state);
         if (state < detail::fault_bit)

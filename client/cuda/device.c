@@ -131,7 +131,7 @@ static int device_open(shmsync_sem *sem, shmsync_buffer *buffer, size_t offset, 
 {
     struct gpu_context *context;
     struct gpu_sem *gpu_sem;
-    struct place place;
+    struct place place = {0};
 
     if (!out)
         return fail_null("the place for the result");

@@ -177,7 +177,7 @@ static bool import_install(shmsync_once *once, struct gpu_import *import)
 int shmsync_once_map_gpu(shmsync_once *once, const shmsync_view **view)
 {
     struct handle *handle = (struct handle *)once;
-    struct gpu_context *context;
+    struct gpu_context *context = NULL;
 
     int result = view ? handle_check(handle) : fail_null("the place for the view");
     if (result == 0)

@@ -163,7 +163,7 @@ static int stream_signal(shmsync_sem *sem, const uint64_t *value, cu_stream stre
         result = lane_choose(&submission, &lane);
     if (result == 0)
         result = signal_check(&submission, lane);
-    if (result < 0)
+    if (result != 0)
         return result;
 
     atomic_store(&gpu_sem->signalling_in, submission.context);

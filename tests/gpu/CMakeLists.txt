@@ -50,7 +50,6 @@ add_executable(gpu-probe probe.c)
 target_link_libraries(gpu-probe PRIVATE shmsync_shared)
 
 add_executable(gpu-abi abi.cpp)
-target_compile_features(gpu-abi PRIVATE cxx_std_17)
 target_link_libraries(gpu-abi PRIVATE cuda_headers)
 add_test(NAME gpu_declarations_agree_with_the_real_header COMMAND gpu-abi)
 
