@@ -49,12 +49,6 @@ void seats_free(shmsync_space *space)
     }
 }
 
-int handle_wake(const struct handle *handle)
-{
-    wake_armed(handle->arena, handle->cell);
-    return 0;
-}
-
 void handles_wake(shmsync_space *space)
 {
     for (struct seat *seat = atomic_load(&space->seats); seat; seat = seat->next) {

@@ -92,9 +92,6 @@ static inline int handle_confirm_take(struct handle *handle)
     return LIKELY(atomic_load(handle->gate) & GATE_ATTACHED) ? 0 : handle_return_late_take(handle);
 }
 
-/* Wakes the object's waiters and returns 0, so that a fast path can end in it. */
-int handle_wake(const struct handle *handle);
-
 static inline bool handle_is_frozen(const struct handle *handle)
 {
     struct object_cell *cell = handle->cell;

@@ -89,6 +89,21 @@ static COLD int fail_raise(shmsync_sem *sem)
                 counter_read(handle->cell, memory_order_acquire), SHMSYNC_COUNT_MAX);
 }
 
+static COLD int fail_resident(const struct handle *handle)
+{
+    return FAIL(SHMSYNC_EINVAL,
+                "semaphore '%s' counts in GPU memory, where only kernels can use it",
+                handle_name(handle));
+}
+
+/* One that counts in GPU memory always has a GPU waiting, so its signals all come this way. */
+static NOINLINE int sem_wake(const struct handle *handle)
+{
+    struct semaphore_cell *cell = handle->cell;
+    wake_armed(handle->arena, &cell->object);
+    return atomic_load(&cell->gpu) & GPU_RESIDENT ? fail_resident(handle) : 0;
+}
+
 typedef bool raise_function(struct object_cell *cell, uint64_t operand, uint64_t *state);
 
 static ALWAYS_INLINE int sem_raise_checked(shmsync_sem *sem, raise_function *raise,
@@ -100,7 +115,7 @@ static ALWAYS_INLINE int sem_raise_checked(shmsync_sem *sem, raise_function *rai
     if (UNLIKELY(!raise(cell, operand, &state)))
         return fail_raise(sem);
     RELAXED_STORE(&sem->last_raised, state);
-    return UNLIKELY(wake_wanted(cell)) ? handle_wake(&sem->handle) : 0;
+    return UNLIKELY(wake_wanted(cell)) ? sem_wake(&sem->handle) : 0;
 }
 
 static COLD int sem_raise_slowly(shmsync_sem *sem, raise_function *raise, uint64_t operand)
@@ -139,12 +154,6 @@ int shmsync_sem_advance(shmsync_sem *sem, uint64_t value)
 }
 
 /* ---- Waiting ---- */
-
-static COLD int fail_resident(const struct handle *handle)
-{
-    return FAIL(SHMSYNC_EINVAL, "semaphore '%s' counts in GPU memory, where only kernels can wait",
-                handle_name(handle));
-}
 
 /* A GPU's store wakes nobody, so the wait looks again at growing intervals, kept in `memo`. */
 static NOINLINE int step_with_gpu(struct wait *wait, uint64_t target, uint32_t gpu)

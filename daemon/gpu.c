@@ -43,8 +43,7 @@ static struct object **cascade_freeze(struct object *object, struct object **end
     if (atomic_load(&cell->gpu) & GPU_RELEASED)
         return end;
 
-    mirror_import(cell);
-    counter_freeze(&cell->object, object->record->blame);
+    object_freeze(object);
     uint64_t last_valid = mirror_import(cell);
 
     LIST_FOREACH(waiter, &object->handles, object_link) {
@@ -99,9 +98,7 @@ static bool is_stranded(const struct object *object, const struct handle *handle
 
 void gpu_review_semaphore(struct object *object)
 {
-    struct semaphore_cell *cell = object_cell(object);
-
-    if (!atomic_load(&cell->gpu) && !(atomic_load(&cell->object.watch) & WATCH_MIRROR))
+    if (!semaphore_has_gpu(object_cell(object)))
         return;
 
     const struct handle *handle;

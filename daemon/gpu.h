@@ -5,7 +5,7 @@
 #include "daemon/handle.h"
 
 /*
- * Call it before freezing or waking a semaphore. It breaks one that GPUs wait on in a space that
+ * Call it after any freeze of a semaphore. It breaks one that GPUs wait on in a space that
  * has ended, and releases the streams of one that has a blame. It is safe to repeat.
  */
 void gpu_review_semaphore(struct object *object);

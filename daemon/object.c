@@ -8,7 +8,7 @@
 #include "daemon/loop.h"
 #include "daemon/member.h"
 #include "shm/cell.h"
-#include "shm/counter.h"
+#include "shm/gpu.h"
 
 static int name_compare(const void *left, const void *right)
 {
@@ -141,11 +141,19 @@ void object_stage_blame(struct object *object, uint64_t blame)
     member_blame(object->space, blame);
 }
 
-void object_wake(struct object *object)
+void object_freeze(struct object *object)
 {
     if (object->record->kind == KIND_SEMAPHORE)
-        gpu_review_semaphore(object);
+        mirror_import(object_cell(object));
+    counter_freeze(object_cell(object), object->record->blame);
+}
+
+void object_wake(struct object *object)
+{
+    /* In this order: a stream that has not been seen by the review will itself see the freeze. */
     if (object->record->blame)
-        counter_freeze(object_cell(object), object->record->blame);
+        object_freeze(object);
+    if (object->record->kind == KIND_SEMAPHORE)
+        gpu_review_semaphore(object);
     wake_notify(object->space->store.arena, object_cell(object));
 }

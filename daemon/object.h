@@ -54,6 +54,9 @@ void object_collect(struct object *object);
 /* Stages the blame that breaks or closes a sound object. */
 void object_stage_blame(struct object *object, uint64_t blame);
 
+/* Fixes the last count of an object that has a blame. */
+void object_freeze(struct object *object);
+
 /* Makes the cell show the catalog's blame, if there is one, and notifies the waiters. */
 void object_wake(struct object *object);
 

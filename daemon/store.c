@@ -16,14 +16,6 @@ static struct record *record_at(const struct store *store, size_t offset)
     return (struct record *)((char *)store->catalog + offset);
 }
 
-struct record *store_next(const struct store *store, const struct record *record)
-{
-    size_t offset = sizeof(*store->catalog);
-    if (record)
-        offset = (size_t)store_ref(store, record) * RECORD_ALIGN + record_size(record->type);
-    return offset < store->catalog->used ? record_at(store, offset) : NULL;
-}
-
 /* ---- The journal ---- */
 
 void store_stage(struct store *store, const void *field, size_t width, uint64_t value)

@@ -50,8 +50,10 @@ int store_allocate(struct store *store, enum record_type type, uint32_t cell_siz
 /* Makes a record whose state is RECORD_FREE available again. */
 void store_release(struct store *store, const struct record *record);
 
-/* The record after `record`, the first if that is NULL, or NULL at the end. */
-struct record *store_next(const struct store *store, const struct record *record);
+static inline struct record *store_next(const struct store *store, const struct record *record)
+{
+    return (struct record *)catalog_next(store->catalog, record);
+}
 
 static inline uint32_t store_ref(const struct store *store, const struct record *record)
 {

@@ -4,9 +4,9 @@
  *
  * The rules of shmsync.h hold. These calls are in the same library, which loads the CUDA driver
  * (12.0 or later) at the first of them. Without a driver or a GPU each fails with ENOGPU, and an
- * error from the driver is EGPU. They work in the calling thread's current context, which must
- * outlast the member's handles. This header needs no toolkit: a shmsync_stream is a CUstream or a
- * cudaStream_t, and NULL is the legacy default stream.
+ * error from the driver is EGPU. They work in the calling thread's current context. Before that is
+ * destroyed or the process exits: synchronise, close the handles, and detach. This header needs no
+ * toolkit: a shmsync_stream is a CUstream or a cudaStream_t, and NULL is the legacy default stream.
  */
 #ifndef SHMSYNC_CUDA_H
 #define SHMSYNC_CUDA_H
@@ -50,7 +50,8 @@ SHMSYNC_API int shmsync_sem_advance_stream(shmsync_sem *sem, uint64_t value, shm
  * streams can have work on one handle: EBUSY. They are refused during graph capture.
  *
  * A fault releases the stream, which then runs on without the data that it waited for. Every
- * semaphore that this member signals from a GPU breaks first, and so on downstream. A cancel, a
+ * semaphore that this member signals from a GPU breaks first, and so on downstream; so a stream's
+ * waits and signals must all go through one member. A cancel, a
  * close or a detach releases the stream too, and breaks the semaphore for everyone with EABORTED.
  */
 SHMSYNC_API int shmsync_sem_wait_stream(shmsync_sem *sem, shmsync_stream stream);
@@ -99,7 +100,8 @@ SHMSYNC_API int shmsync_sem_device_in(shmsync_sem *sem, shmsync_buffer *buffer, 
 /*
  * Opens a buffer whose memory is on a GPU. The shmsync_buffer_* calls work on it, with device
  * addresses. It is allocated on the current context's GPU, and mapped for the current context's.
- * Publishing synchronises that context first. A buffer that a GPU reset has destroyed is made
+ * Publishing synchronises that context first, and fails with the fault if one of this member's
+ * streams was released. A buffer that a GPU reset has destroyed is made
  * again.
  */
 SHMSYNC_API int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, uint32_t flags,

@@ -12,6 +12,14 @@ uint32_t record_size(uint32_t type)
     return type < COUNT_OF(sizes) ? sizes[type] : 0;
 }
 
+const struct record *catalog_next(const struct catalog_header *catalog, const struct record *record)
+{
+    const char *next =
+        record ? (const char *)record + record_size(record->type) : (const char *)(catalog + 1);
+    bool more = next != (const char *)record && next < (const char *)catalog + catalog->used;
+    return more ? (const struct record *)next : NULL;
+}
+
 const void *catalog_find(const struct catalog_header *catalog, uint32_t ref, enum record_type type)
 {
     size_t offset = (size_t)ref * RECORD_ALIGN;

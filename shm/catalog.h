@@ -180,6 +180,10 @@ static inline const void *catalog_at(const struct catalog_header *catalog, uint3
 /* The size of a type's records, or 0 if there is no such type. */
 uint32_t record_size(uint32_t type);
 
+/* The record after `record`, the first if that is NULL, or NULL at the end. */
+const struct record *catalog_next(const struct catalog_header *catalog,
+                                  const struct record *record);
+
 /* The record in use at `ref`, which may be nonsense, if it is of this type; otherwise NULL. */
 const void *catalog_find(const struct catalog_header *catalog, uint32_t ref, enum record_type type);
 

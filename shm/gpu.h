@@ -39,6 +39,11 @@
 #define GPU_SIGNALS 2U
 #define GPU_GAVE_UP 4U /* its member asks the daemon to break the semaphore */
 
+static inline bool semaphore_has_gpu(struct semaphore_cell *cell)
+{
+    return atomic_load(&cell->gpu) || (atomic_load(&cell->object.watch) & WATCH_MIRROR);
+}
+
 void mirror_export(struct object_cell *cell);
 
 /* Brings `state` up to what a GPU has signalled, unless it is frozen, and returns the count. */

@@ -61,8 +61,6 @@ enum {
 };
 #undef CU_CONSTANT
 
-#define CU_PER_THREAD_STREAM 2
-
 typedef struct {
     uint8_t bytes[16];
 } cu_uuid;
@@ -113,6 +111,7 @@ typedef struct {
     X(CtxSynchronize, 2000, (void))                                                             \
     X(StreamCreate, 2000, (cu_stream *, unsigned))                                              \
     X(StreamDestroy, 4000, (cu_stream))                                                         \
+    X(StreamGetId, 12000, (cu_stream, unsigned long long *))                                    \
     X(StreamQuery, 2000, (cu_stream))                                                           \
     X(StreamSynchronize, 2000, (cu_stream))                                                     \
     X(StreamIsCapturing, 10000, (cu_stream, int *))                                             \

@@ -12,7 +12,11 @@ struct gpu_page {
 
 struct gpu_scope gpu_enter(const struct gpu_context *context)
 {
-    struct gpu_scope scope = {cu.CtxPushCurrent(context->handle) == CU_OK, CU_CAPTURE_RELAXED};
+    struct gpu_scope scope = {.mode = CU_CAPTURE_RELAXED};
+    unsigned long long id;
+
+    scope.entered = cu.CtxGetId(context->handle, &id) == CU_OK && id == context->id &&
+                    cu.CtxPushCurrent(context->handle) == CU_OK;
     cu.ThreadExchangeStreamCaptureMode(&scope.mode);
     return scope;
 }
@@ -21,7 +25,7 @@ void gpu_exit(struct gpu_scope *scope)
 {
     cu_context popped;
     cu.ThreadExchangeStreamCaptureMode(&scope->mode);
-    if (scope->pushed)
+    if (scope->entered)
         cu.CtxPopCurrent(&popped);
 }
 
@@ -206,18 +210,20 @@ void gpu_free(shmsync_space *space)
     rescue_stop(space);
     for (struct gpu_counters *counters; (counters = gpu->counters); free(counters)) {
         IN_CONTEXT(counters->context);
-        if (counters->address)
+        if (scope.entered && counters->address)
             cu.MemFree(counters->address);
         gpu->counters = counters->next;
     }
     for (struct gpu_page *page; (page = gpu->pages); free(page)) {
         IN_CONTEXT(page->context);
-        cu.MemHostUnregister(page->host);
+        if (scope.entered)
+            cu.MemHostUnregister(page->host);
         gpu->pages = page->next;
     }
     for (struct gpu_context *context; (context = atomic_load(&gpu->contexts)); free(context)) {
         IN_CONTEXT(context);
-        cu.StreamDestroy(context->stream);
+        if (scope.entered)
+            cu.StreamDestroy(context->stream);
         atomic_store(&gpu->contexts, context->next);
     }
     free(gpu);

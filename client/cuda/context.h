@@ -34,6 +34,7 @@ struct gpu {
 
     pthread_mutex_t mutex; /* never held across a driver call, so a rescue can always have it */
     LIST_HEAD(, gpu_sem) sems;
+    _Atomic bool rescuer_is_closing;
     struct rescue *rescue; /* NULL until a semaphore is registered */
 };
 
@@ -51,7 +52,7 @@ void gpu_explain(const struct gpu_context *context, int attribute, const char *f
  * disturb a graph capture that is under way.
  */
 struct gpu_scope {
-    bool pushed;
+    bool entered; /* false if the context has been destroyed, with all that was in it */
     int mode;
 };
 struct gpu_scope gpu_enter(const struct gpu_context *context);

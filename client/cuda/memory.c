@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "client/cuda/context.h"
+#include "client/cuda/sem.h"
 
 static cu_address address_of(const struct mapping *mapping)
 {
@@ -121,13 +121,16 @@ static int memory_create(shmsync_space *space, const char *name, size_t size, in
     return result;
 }
 
-/* Whatever stream is filling it, nobody else may see it before that has finished. */
+/* Whatever stream is filling it, nobody else may see it before that has finished, and truly. */
 static int memory_seal(int fd, bool writable, const struct mapping *mapping)
 {
     (void)fd;
     IN_CONTEXT(mapping->context);
 
     int error = cu.CtxSynchronize();
+    int released = error ? 0 : gpu_sems_check_released(mapping->context->space);
+    if (released < 0)
+        return released;
     if (!error && !writable)
         error = access_set(mapping, false);
     return gpu_check(mapping->context, error, "finish a GPU buffer in space",

@@ -37,18 +37,28 @@ void rescue_alert(shmsync_space *space)
 
 /* ---- The rescuer ---- */
 
-/* No daemon will ever serve this space again, so the member takes both steps of a fault itself. */
-static void release_without_daemon(struct gpu *gpu)
+/*
+ * No daemon will ever serve this space again, so the member takes both steps of a fault itself. The
+ * release reaches other members' streams too, so it first freezes all that any GPU uses.
+ */
+static void release_without_daemon(shmsync_space *space, struct gpu *gpu)
 {
-    struct gpu_sem *gpu_sem;
-
-    LIST_FOREACH(gpu_sem, &gpu->sems, link) {
-        struct handle *handle = &gpu_sem->sem->handle;
-        mirror_import(handle->cell);
-        counter_freeze(handle->cell, blame_make(handle->space->member, SHMSYNC_EABORTED));
+    for (const struct record *record = NULL; (record = catalog_next(space->catalog, record));) {
+        if (record->type != RECORD_OBJECT ||
+            ((const struct object_record *)record)->kind != KIND_SEMAPHORE)
+            continue;
+        struct semaphore_cell *cell = arena_at(space->arena, record);
+        if (semaphore_has_gpu(cell)) {
+            mirror_import(cell);
+            counter_freeze(&cell->object, blame_make(space->member, SHMSYNC_EABORTED));
+        }
     }
-    LIST_FOREACH(gpu_sem, &gpu->sems, link)
-        mirror_release(gpu_sem->sem->handle.cell);
+
+    struct gpu_sem *gpu_sem;
+    LIST_FOREACH(gpu_sem, &gpu->sems, link) {
+        if (handle_is_frozen(&gpu_sem->sem->handle))
+            mirror_release(gpu_sem->sem->handle.cell);
+    }
 }
 
 /* Returns a handle to close, or NULL. `*busy` says that something must be looked at again soon. */
@@ -59,7 +69,7 @@ static shmsync_sem *rescuer_pass(shmsync_space *space, bool *busy)
     LOCKED(&gpu->mutex);
 
     if (atomic_load(&space->link.rejected))
-        release_without_daemon(gpu);
+        release_without_daemon(space, gpu);
 
     LIST_FOREACH(gpu_sem, &gpu->sems, link) {
         shmsync_sem *sem = gpu_sem->sem;
@@ -74,6 +84,7 @@ static shmsync_sem *rescuer_pass(shmsync_space *space, bool *busy)
             *busy |= released || gpu_sem->closing;
         } else if (gpu_sem->closing) {
             gpu_sem_free(gpu_sem);
+            atomic_store(&gpu->rescuer_is_closing, true);
             return sem;
         }
     }
@@ -101,6 +112,8 @@ static void *rescuer_run(void *argument)
             handle_close(&closed->handle);
             if (space_release(space))
                 return NULL;
+            /* Whoever frees the space joins this thread first. */
+            atomic_store(&atomic_load(&space->gpu)->rescuer_is_closing, false);
             continue;
         }
         pause = busy ? MIN(MAX(pause * 2, FIRST_POLL), LONGEST_POLL) : 0;
@@ -110,12 +123,19 @@ static void *rescuer_run(void *argument)
 
 /* ---- The prober ---- */
 
-void rescue_probe(struct gpu_context *context)
+static void context_probe(struct gpu_context *context)
 {
     IN_CONTEXT(context);
-    int error = cu.StreamQuery(context->stream);
+    int error = scope.entered ? cu.StreamQuery(context->stream) : CU_CONTEXT_DESTROYED;
     if (driver_error_is_fatal(error) && !atomic_exchange(&context->ruined, true))
         rescue_alert(context->space);
+}
+
+void rescue_probe(struct gpu *gpu)
+{
+    for (struct gpu_context *context = atomic_load(&gpu->contexts); context;
+         context = context->next)
+        context_probe(context);
 }
 
 /* A stream that has been made to wait counts too: it must not hold up a close for ever. */
@@ -126,8 +146,7 @@ static bool gpu_has_work(struct gpu *gpu)
 
     LIST_FOREACH(gpu_sem, &gpu->sems, link) {
         const struct gpu_context *context = atomic_load(&gpu_sem->signalling_in);
-        bool by_kernels = context && !atomic_load(&gpu_sem->signal_lane);
-        if ((by_kernels && !atomic_load(&context->ruined)) || !gpu_sem_is_drained(gpu_sem))
+        if ((context && !atomic_load(&context->ruined)) || !gpu_sem_is_drained(gpu_sem))
             return true;
     }
     return false;
@@ -165,9 +184,7 @@ static void *prober_run(void *argument)
         if (!gpu_has_work(gpu))
             continue;
         prober_set(rescue, PROBER_IDLE, PROBER_ACTIVE);
-        for (struct gpu_context *context = atomic_load(&gpu->contexts); context;
-             context = context->next)
-            rescue_probe(context);
+        rescue_probe(gpu);
     }
     return NULL;
 }

@@ -18,8 +18,8 @@ void rescue_alert(shmsync_space *space);
 /* Says that a GPU now has work on a semaphore. */
 void rescue_expect_work(shmsync_space *space);
 
-/* Notices if the context has been ruined. */
-void rescue_probe(struct gpu_context *context);
+/* Notices if a context has been ruined. */
+void rescue_probe(struct gpu *gpu);
 
 /* It may be called on the rescuer itself. */
 void rescue_stop(shmsync_space *space);

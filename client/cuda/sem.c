@@ -187,8 +187,8 @@ bool gpu_sem_defer_close(shmsync_sem *sem)
         return false;
 
     /* A kernel that failed leaves no trace but in its context. */
-    if (gpu_sem->signaler == SIGNALER_KERNEL)
-        rescue_probe(atomic_load(&gpu_sem->signalling_in));
+    if (gpu_sem->signaler != SIGNALER_HOST)
+        rescue_probe(gpu_of(sem));
     pollers_forget(&sem->handle);
 
     LOCKED(&gpu_of(sem)->mutex);
@@ -203,7 +203,10 @@ bool gpu_sem_defer_close(shmsync_sem *sem)
     return true;
 }
 
-/* Returns false while there are signals to wait for. Behind a parked stream they would never run.
+/*
+ * Returns false while there are signals to wait for, unless they may be behind a parked stream. It
+ * also lets the rescuer finish its closes, so that a caller who has synchronised gets the last
+ * release, and can destroy the context afterwards.
  */
 static bool gpu_sems_try_leave(struct gpu *gpu)
 {
@@ -211,12 +214,14 @@ static bool gpu_sems_try_leave(struct gpu *gpu)
     bool parked = false;
     bool queued = false;
     LOCKED(&gpu->mutex);
+    bool closing = atomic_load(&gpu->rescuer_is_closing);
 
     LIST_FOREACH(gpu_sem, &gpu->sems, link) {
         parked |= !gpu_sem_is_drained(gpu_sem) && gpu_sem_is_parked(gpu_sem);
         queued |= gpu_sem_has_queued_signals(gpu_sem);
+        closing |= gpu_sem->closing && gpu_sem_is_drained(gpu_sem);
     }
-    if (queued && !parked)
+    if ((queued && !parked) || closing)
         return false;
 
     LIST_FOREACH(gpu_sem, &gpu->sems, link) {
@@ -233,6 +238,9 @@ void gpu_sems_leave(shmsync_space *space)
     struct gpu *gpu = atomic_load(&space->gpu);
     struct timespec pause = timespec_of(DRAIN_POLL);
 
-    while (gpu && !gpu_sems_try_leave(gpu))
+    if (!gpu)
+        return;
+    rescue_probe(gpu);
+    while (!gpu_sems_try_leave(gpu))
         nanosleep(&pause, NULL);
 }

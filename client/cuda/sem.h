@@ -11,8 +11,7 @@
 #include "client/semaphore.h"
 
 struct lane {
-    cu_stream stream;
-    pthread_t thread; /* for the per-thread default stream */
+    unsigned long long stream_id; /* which, unlike its handle, is never used again */
     _Atomic(struct gpu_context *) context;
     _Atomic uint64_t issued;
 };

@@ -110,7 +110,8 @@ static void import_free(struct gpu_import *import)
 {
     if (import->base) {
         IN_CONTEXT(import->context);
-        cu.IpcCloseMemHandle(import->base);
+        if (scope.entered)
+            cu.IpcCloseMemHandle(import->base);
     }
     free(import);
 }

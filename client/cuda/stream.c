@@ -11,6 +11,7 @@ struct submission {
     struct gpu_sem *gpu_sem;
     struct gpu_context *context;
     cu_stream stream;
+    unsigned long long stream_id;
 };
 
 int shmsync_sem_register(shmsync_sem *sem)
@@ -57,22 +58,21 @@ static int submission_prepare(struct submission *submission, shmsync_sem *sem, c
                     handle_name(handle));
 
     int capture = CU_NOT_CAPTURING;
-    result = gpu_check(submission->context, cu.StreamIsCapturing(stream, &capture),
-                       "give a stream work on", handle_name(handle));
-    if (result == 0 && capture != CU_NOT_CAPTURING)
+    int error = cu.StreamIsCapturing(stream, &capture);
+    if (!error && capture != CU_NOT_CAPTURING)
         return FAIL(SHMSYNC_EINVAL,
                     "a graph would replay one fixed count of semaphore '%s'; wait and signal "
                     "outside the capture, or in a kernel",
                     handle_name(handle));
-    return result;
+    if (!error)
+        error = cu.StreamGetId(stream, &submission->stream_id);
+    return gpu_check(submission->context, error, "give a stream work on", handle_name(handle));
 }
 
 static bool lane_serves(const struct lane *lane, const struct submission *submission)
 {
     return atomic_load(&lane->context) == submission->context &&
-           lane->stream == submission->stream &&
-           ((uintptr_t)lane->stream != CU_PER_THREAD_STREAM ||
-            pthread_equal(lane->thread, pthread_self()));
+           lane->stream_id == submission->stream_id;
 }
 
 static int lane_choose(const struct submission *submission, struct lane **out)
@@ -86,8 +86,7 @@ static int lane_choose(const struct submission *submission, struct lane **out)
     for (*out = lanes; *out < lanes + LANES; ++*out) {
         const struct gpu_context *last = atomic_load(&(*out)->context);
         if (lane_is_idle(submission->gpu_sem, *out) && !(last && atomic_load(&last->ruined))) {
-            (*out)->stream = submission->stream;
-            (*out)->thread = pthread_self();
+            (*out)->stream_id = submission->stream_id;
             atomic_store(&(*out)->context, submission->context);
             return 0;
         }

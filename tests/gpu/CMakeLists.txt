@@ -49,9 +49,10 @@ target_link_libraries(shmsync-gpu-bench PRIVATE gpu_rig)
 add_executable(gpu-probe probe.c)
 target_link_libraries(gpu-probe PRIVATE shmsync_shared)
 
-add_executable(gpu-abi abi.cpp)
+add_library(gpu-abi OBJECT EXCLUDE_FROM_ALL abi.cpp)
 target_link_libraries(gpu-abi PRIVATE cuda_headers)
-add_test(NAME gpu_declarations_agree_with_the_real_header COMMAND gpu-abi)
+add_test(NAME gpu_declarations_agree_with_the_real_header
+  COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target gpu-abi)
 
 add_executable(example-gpu_ping_pong ${PROJECT_SOURCE_DIR}/examples/gpu_ping_pong.c)
 set_target_properties(example-gpu_ping_pong PROPERTIES OUTPUT_NAME gpu_ping_pong

@@ -78,8 +78,3 @@ SAME_FIELD(cu_operation, flags, CUstreamBatchMemOpParams, waitValue.flags);
 SAME_FIELD(cu_operation, address, CUstreamBatchMemOpParams, writeValue.address);
 SAME_FIELD(cu_operation, value, CUstreamBatchMemOpParams, writeValue.value64);
 SAME_FIELD(cu_operation, flags, CUstreamBatchMemOpParams, writeValue.flags);
-
-int main()
-{
-    return reinterpret_cast<uintptr_t>(CU_STREAM_PER_THREAD) != CU_PER_THREAD_STREAM;
-}

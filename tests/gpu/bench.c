@@ -10,6 +10,7 @@
 static struct {
     CUipcEventHandle events[2];
     _Atomic uint64_t recorded[2];
+    _Atomic int finished;
     sem_t sems[2];
 } * shared;
 
@@ -125,6 +126,9 @@ static void play(const struct player *player, int side)
         if (batch && !side)
             sample((double)(clock_now() - start) / (2 * TRIPS));
     }
+    /* An exported event must outlive its importer's use of it. */
+    shared->finished++;
+    EVENTUALLY(shared->finished == 2);
     CU(cuMemFree(word));
 }
 

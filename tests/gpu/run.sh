@@ -5,10 +5,12 @@ set -euo pipefail
 cd "$(dirname "$0")"
 export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
-if ! gpu=$(tests/gpu-probe); then
+status=0
+gpu=$(tests/gpu-probe) || status=$?
+if ((status == 77)); then
     echo "SKIPPED, nothing was run: $gpu"
-    exit 77
 fi
+((status == 0)) || exit "$status"
 echo "GPU: $gpu"
 
 passed=0 failed=0 skipped=0
@@ -26,7 +28,8 @@ attempt() {
 
 # A parked stream that is never released should not take minutes to show.
 export CK_TIMEOUT_MULTIPLIER=${CK_TIMEOUT_MULTIPLIER:-0.15}
-for name in $(tests/shmsync-gpu-tests --list); do
+names=$(tests/shmsync-gpu-tests --list)
+for name in ${names:?}; do
     attempt "$name" tests/shmsync-gpu-tests "$name"
 done
 attempt example_gpu_ping_pong timeout 60 ./shmsync run -- examples/gpu_ping_pong

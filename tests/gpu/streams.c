@@ -283,15 +283,22 @@ static void remove_file(const char *path)
     OK(unlink(path));
 }
 
-TEST(gpu_stream_is_released_when_the_regions_are_lost)
+TEST(gpu_streams_are_released_when_the_regions_are_lost)
 {
-    gpu_start();
-    shmsync_sem *in = park(attach("a", 0));
+    pid_t stages[2];
+
+    CHILD(stages[0])
+        relay_five("a", "b", SHMSYNC_EABORTED);
+    CHILD(stages[1])
+        relay_five("b", "c", SHMSYNC_EABORTED);
+    shmsync_sem *end = open_waiter(attach("end", 0), "c", 0);
+    step_await(2);
 
     rig_regions("catalog", remove_file);
     daemon_restart();
-    CU(cuStreamSynchronize(stream));
-    FAILS(shmsync_sem_check_stream(in), SHMSYNC_EABORTED, "no longer has its shared memory");
+    children_join(stages, 2);
+    CHECK_EQ(shmsync_sem_wait(end, FOREVER), SHMSYNC_EABORTED);
+    CHECK_EQ(value_of(end), 0);
 }
 
 /* The waiting stream reaches its wait only after a late store has erased the release. */
@@ -359,6 +366,39 @@ TEST(gpu_ruined_context_breaks_what_it_signals_while_its_process_lives)
     FAILS(shmsync_sem_wait(in, FOREVER), SHMSYNC_EABORTED, "its GPU work failed");
     CHECK_FAULT(SHMSYNC_EABORTED, "crasher", pid);
     child_kill(pid);
+}
+
+TEST(gpu_ruined_context_does_not_pass_for_a_clean_detach)
+{
+    shmsync_sem *in = open_waiter(attach("waiter", 0), "s", 0);
+    pid_t pid;
+
+    CHILD(pid) {
+        gpu_start();
+        shmsync_space *space = attach("crasher", 0);
+        OK(shmsync_sem_signal_stream(registered(open_signaler(space, "s", 1, 0)), stream));
+        launch(KERNEL_crash, stream, (struct kernel_args){0});
+        CHECK(cuStreamSynchronize(stream) != CUDA_SUCCESS);
+        CLOSE(space);
+    }
+    CHECK_EQ(shmsync_sem_wait_value(in, 2, FOREVER), SHMSYNC_EABORTED);
+    child_join(pid);
+}
+
+TEST(gpu_buffer_that_a_released_stream_filled_is_not_published)
+{
+    pid_t victim = start_signaler("s", 0);
+    gpu_start();
+    shmsync_space *space = attach("a", 0);
+    shmsync_buffer *buffer = open_gpu_buffer(space, "w", 0);
+    void *data;
+
+    CHECK(shmsync_buffer_begin(buffer, 0) > 0 && shmsync_buffer_allocate(buffer, 1, &data) == 0);
+    park(space);
+    CU(cuMemsetD8Async((uintptr_t)data, 1, 1, stream));
+    child_kill(victim);
+    CHECK_EQ(shmsync_buffer_publish(buffer, NULL, 0), SHMSYNC_EPEERDIED);
+    OK(shmsync_buffer_fail(buffer));
 }
 
 TEST(gpu_misuse_of_streams_is_refused_and_queues_nothing)

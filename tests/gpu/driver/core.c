@@ -222,6 +222,7 @@ static const struct {
     ENTRY(cuCtxSynchronize, 2000, 12999),
     ENTRY(cuStreamCreate, 2000, LATEST),
     ENTRY(cuStreamDestroy, 4000, LATEST),
+    ENTRY(cuStreamGetId, 12000, LATEST),
     ENTRY(cuStreamQuery, 2000, LATEST),
     ENTRY(cuStreamSynchronize, 2000, LATEST),
     ENTRY(cuStreamIsCapturing, 10000, LATEST),

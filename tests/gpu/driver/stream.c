@@ -46,6 +46,7 @@ static struct CUstream_st {
     _Atomic bool ending;
     _Atomic uint64_t queued;
     _Atomic uint64_t done;
+    unsigned long long id;
     CUcontext context;
     pthread_t thread;
     pthread_cond_t wake;
@@ -57,6 +58,7 @@ struct CUevent_st {
     int fd;
 };
 
+static _Atomic unsigned long long last_id;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local CUstreamCaptureMode capture_mode;
 
@@ -188,6 +190,7 @@ CUresult cuStreamCreate(CUstream *out, unsigned flags)
     while (atomic_exchange(&stream->used, true))
         REQUIRE(++stream < streams + STREAMS_MAX);
     stream->context = context_current();
+    stream->id = ++last_id;
     stream->ending = false;
     STAILQ_INIT(&stream->queue);
     pthread_cond_init(&stream->wake, NULL);
@@ -208,6 +211,14 @@ CUresult cuStreamDestroy(CUstream stream)
     pthread_join(stream->thread, NULL);
     stream->used = false;
     live_objects--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
+{
+    BEGIN();
+    REQUIRE(stream && stream->used);
+    *id = stream->id;
     return CUDA_SUCCESS;
 }
 
