@@ -95,7 +95,8 @@ static void explain(struct wait *wait, char *message)
     ranks_describe(wait, true, message);
 }
 
-static const struct wait_type wait_for_round = {GOAL_ROUND, step, NULL, explain};
+static const struct wait_type wait_for_round = {
+    .goal = GOAL_ROUND, .step = step, .explain = explain};
 
 /* Threads that wait on one handle at the same time share its one arrival. */
 static int arrive(struct wait *wait, shmsync_barrier *barrier)

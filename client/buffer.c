@@ -175,8 +175,10 @@ static void explain(struct wait *wait, char *message)
         attempt_explain(wait, message);
 }
 
-static const struct wait_type wait_to_begin = {GOAL_BEGIN, step, attempt_give_up, explain};
-static const struct wait_type wait_for_value = {GOAL_VALUE, step, NULL, explain};
+static const struct wait_type wait_to_begin = {
+    .goal = GOAL_BEGIN, .step = step, .give_up = attempt_give_up, .explain = explain};
+static const struct wait_type wait_for_value = {
+    .goal = GOAL_VALUE, .step = step, .explain = explain};
 
 int shmsync_buffer_begin(shmsync_buffer *buffer, int64_t timeout_ns)
 {

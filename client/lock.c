@@ -100,7 +100,9 @@ static void explain(struct wait *wait, char *message)
         text_append(message, MESSAGE_SIZE, " and %u more", permits - HOLDERS_NAMED);
 }
 
-static const struct wait_type wait_for_permit = {GOAL_PERMIT, step, give_up, explain};
+/* Each look at a busy lock takes the line from its holder, who will want it again at once. */
+static const struct wait_type wait_for_permit = {
+    .goal = GOAL_PERMIT, .step = step, .give_up = give_up, .explain = explain, .backoff = 15};
 
 static NOINLINE int lock_acquire_slowly(struct handle *handle, int64_t timeout, uint32_t *permit)
 {

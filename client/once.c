@@ -52,10 +52,11 @@ static int step_drop(struct wait *wait)
     return by_death ? handle_tell_owner_died(wait->handle, blame) : 0;
 }
 
-static const struct wait_type wait_to_begin = {GOAL_BEGIN, step_value, attempt_give_up,
-                                               attempt_explain};
-static const struct wait_type wait_for_value = {GOAL_VALUE, step_value, NULL, attempt_explain};
-static const struct wait_type wait_for_drop = {GOAL_DROP, step_drop, NULL, NULL};
+static const struct wait_type wait_to_begin = {
+    .goal = GOAL_BEGIN, .step = step_value, .give_up = attempt_give_up, .explain = attempt_explain};
+static const struct wait_type wait_for_value = {
+    .goal = GOAL_VALUE, .step = step_value, .explain = attempt_explain};
+static const struct wait_type wait_for_drop = {.goal = GOAL_DROP, .step = step_drop};
 
 int shmsync_once_begin(shmsync_once *once, int64_t timeout_ns)
 {

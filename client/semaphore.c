@@ -201,8 +201,10 @@ static void explain(struct wait *wait, char *message)
         text_append(message, MESSAGE_SIZE, "; no signaler has opened it");
 }
 
-static const struct wait_type wait_for_value = {GOAL_COUNT, step_value, NULL, explain};
-static const struct wait_type wait_for_next = {GOAL_COUNT, step_next, NULL, explain};
+static const struct wait_type wait_for_value = {
+    .goal = GOAL_COUNT, .step = step_value, .explain = explain};
+static const struct wait_type wait_for_next = {
+    .goal = GOAL_COUNT, .step = step_next, .explain = explain};
 
 int count_check(const char *what, uint64_t count)
 {

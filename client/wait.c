@@ -136,10 +136,12 @@ static ALWAYS_INLINE void run_note(struct run *run)
 static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
 {
     struct spin *spin = &run->waits->handle->spin;
+    size_t pauses = 1 + run->waits->type->backoff;
 
     for (;;) {
-        for (size_t steps = 0; steps < SPINS_PER_CLOCK_READ; steps += run->count) {
-            cpu_relax();
+        for (size_t spent = 0; spent < SPINS_PER_CLOCK_READ; spent += run->count * pauses) {
+            for (size_t i = 0; i < pauses; i++)
+                cpu_relax();
             int result = run_step(run, false);
             if (result != WAIT_PENDING) {
                 spin_succeeded(spin);

@@ -24,6 +24,8 @@ struct wait_type {
     void (*give_up)(struct wait *wait);
     /* Optional: appends to the message of a timeout what is missing. */
     void (*explain)(struct wait *wait, char *message);
+    /* Optional: extra pauses between the steps of a spin. */
+    unsigned backoff;
 };
 
 struct wait {

@@ -199,7 +199,7 @@ static int step_reached(struct wait *wait)
 /* Returns 0 if `target` has come, WAIT_PENDING if it still can, or why it cannot. */
 static int target_look(struct handle *handle, uint64_t target, uint32_t cancels)
 {
-    static const struct wait_type reached = {GOAL_COUNT, step_reached, NULL, NULL};
+    static const struct wait_type reached = {.goal = GOAL_COUNT, .step = step_reached};
     return wait_step_checked(&(struct wait){.type = &reached, .handle = handle, .target = target},
                              cancels);
 }

@@ -4,7 +4,8 @@
 
 #include "tests/bench/bench.h"
 
-#define SAMPLE(body) SAMPLE_BATCHES(200, 10000, body)
+/* Rounds are short and many, because the speed of a virtual core changes by the millisecond. */
+#define SAMPLE(body) SAMPLE_BATCHES(10, 10000, body)
 
 static void signal_and_wait(void)
 {
@@ -58,21 +59,21 @@ static void mutex_lock_and_unlock(void)
 const struct row fast_path_rows[] = {
     {
         .name = "Signal plus wait, uncontended",
-        .rounds = 10,
+        .rounds = 500,
         .subject = {"shmsync", signal_and_wait},
         .references = {{"sem_post plus sem_wait", post_and_wait}},
         .at_most = 0.8,
     },
     {
         .name = "A once that is already done",
-        .rounds = 10,
+        .rounds = 500,
         .subject = {"shmsync", once_done},
         .references = {{"pthread_once", pthread_once_done}},
         .at_most = 1.5,
     },
     {
         .name = "Lock plus unlock, uncontended",
-        .rounds = 10,
+        .rounds = 500,
         .subject = {"shmsync", lock_and_unlock},
         .references = {{"robust pthread_mutex", mutex_lock_and_unlock}},
         .at_most = 1.0,
