@@ -1,7 +1,7 @@
 #include "daemon/watch.h"
 
 #include <pthread.h>
-#include <signal.h>
+#include <sched.h>
 #include <sys/queue.h>
 #include <uv.h>
 
@@ -31,10 +31,30 @@ static struct {
     uv_async_t async;
     pthread_mutex_t mutex;
     STAILQ_HEAD(, report) reports;
+    pthread_t loop;
+    bool loop_diverted;
+    cpu_set_t loop_cpus; /* where it may run otherwise */
 } watches = {
     .mutex = PTHREAD_MUTEX_INITIALIZER,
     .reports = STAILQ_HEAD_INITIALIZER(watches.reports),
 };
+
+/*
+ * A dying process keeps its core busy while it frees its memory. The kernel tends to wake this
+ * thread there, and the loop after it, which then waits for the next tick: on two cores, at one
+ * death in three. So the loop is kept off this core until it has taken the report.
+ */
+static void loop_divert(void)
+{
+    pthread_mutex_lock(&watches.mutex);
+    if (!watches.loop_diverted &&
+        pthread_getaffinity_np(watches.loop, sizeof(cpu_set_t), &watches.loop_cpus) == 0) {
+        cpu_set_t others = watches.loop_cpus;
+        CPU_CLR((size_t)sched_getcpu(), &others);
+        watches.loop_diverted = pthread_setaffinity_np(watches.loop, sizeof(others), &others) == 0;
+    }
+    pthread_mutex_unlock(&watches.mutex);
+}
 
 static void report_post(struct report *report)
 {
@@ -47,6 +67,10 @@ static void report_post(struct report *report)
 static struct report *report_take(void)
 {
     pthread_mutex_lock(&watches.mutex);
+    if (watches.loop_diverted)
+        pthread_setaffinity_np(watches.loop, sizeof(watches.loop_cpus), &watches.loop_cpus);
+    watches.loop_diverted = false;
+
     struct report *report = STAILQ_FIRST(&watches.reports);
     if (report)
         STAILQ_REMOVE_HEAD(&watches.reports, link);
@@ -61,8 +85,10 @@ static void *watch_run(void *argument)
     /* A wake proves nothing. The wait ends when the kernel finds another value, or no page. */
     for (int result = 0; watch->life && (result == 0 || result == -EINTR);)
         result = futex_wait(watch->life, watch->armed, FUTEX_EVERYONE, NEVER);
-    if (watch->life && futex_wait(watch->life, LIFE_LEFT, FUTEX_EVERYONE, 0) == -EAGAIN)
+    if (watch->life && futex_wait(watch->life, LIFE_LEFT, FUTEX_EVERYONE, 0) == -EAGAIN) {
         process_await_ending(watch->pid); /* it did not leave, so it died */
+        loop_divert();
+    }
     report_post(&watch->marked);
 
     while (watch->lock_fd >= 0 && life_lock(watch->lock_fd, F_SETLKW) < 0 && errno == EINTR)
@@ -89,6 +115,7 @@ static void on_reports(uv_async_t *async)
 
 void watches_init(void (*marked)(void *context), void (*unlocked)(void *context))
 {
+    watches.loop = pthread_self();
     watches.marked = marked;
     watches.unlocked = unlocked;
     uv_async_init(uv_default_loop(), &watches.async, on_reports);

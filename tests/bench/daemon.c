@@ -240,7 +240,7 @@ const struct row daemon_rows[] = {
     },
     {
         .name = "SIGKILL of a 4 GiB signaler until its waiter returns",
-        .rounds = 15,
+        .rounds = 31,
         .subject = {"shmsync", hear_of_death},
         .references = {{"pidfd, on the same kill", pidfd_on_that_death}},
         .faster_by = 100,
