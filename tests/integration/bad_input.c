@@ -247,3 +247,12 @@ TEST(users_do_not_meet_in_spaces_of_the_same_name)
     step_post();
     child_join(pid);
 }
+
+TEST(every_result_has_a_description)
+{
+    for (int code = SHMSYNC_ETIMEDOUT; code >= SHMSYNC_EGPU; code--)
+        CHECK(strcmp(shmsync_strerror(code), shmsync_strerror(INT_MIN)) != 0);
+    CHECK_TEXT(shmsync_strerror(SHMSYNC_EGPU - 1), "unknown");
+    CHECK_TEXT(shmsync_strerror(SHMSYNC_OWNER_DIED), "success");
+    OK(strcmp(shmsync_version(), SHMSYNC_VERSION));
+}

@@ -104,8 +104,8 @@ TEST(run_ends_as_its_command_did)
     CHECK_EQ(shell(RUN "sh -c 'exit 42'"), 42 << 8);
     CHECK_EQ(shell(RUN "sh -c 'kill -USR2 $$'"), SIGUSR2);
     CHECK_EQ(shell(RUN "sh -c 'kill -TERM $PPID; exec sleep 1000'"), SIGTERM);
-    CHECK_EQ(shell(RUN "no-such-program"), 127 << 8);
-    CHECK_TEXT(shell_output, "cannot run 'no-such-program'");
+    CHECK_EQ(shell(RUN "/no/such/program"), 127 << 8);
+    CHECK_TEXT(shell_output, "cannot run '/no/such/program'");
     CHECK_EQ(shell(RUN "/dev/null"), 126 << 8);
     CHECK(!private_dir_exists());
 }
