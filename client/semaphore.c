@@ -155,11 +155,16 @@ int shmsync_sem_advance(shmsync_sem *sem, uint64_t value)
 
 /* ---- Waiting ---- */
 
+int sem_step_importing(const struct handle *handle, uint64_t target)
+{
+    mirror_import(handle->cell);
+    return counter_step(handle, target);
+}
+
 /* A GPU's store wakes nobody, so the wait looks again at growing intervals, kept in `memo`. */
 static NOINLINE int step_with_gpu(struct wait *wait, uint64_t target, uint32_t gpu)
 {
-    mirror_import(wait->handle->cell);
-    int result = counter_step(wait->handle, target);
+    int result = sem_step_importing(wait->handle, target);
     if (result != WAIT_PENDING)
         return result;
     if (gpu & GPU_RESIDENT)

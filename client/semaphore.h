@@ -16,3 +16,6 @@ int count_check(const char *what, uint64_t count);
 
 /* Fails unless the handle is a signaler's. */
 int sem_check_signaler(const struct handle *handle);
+
+/* As counter_step(), counting what a GPU has signalled too. */
+int sem_step_importing(const struct handle *handle, uint64_t target);

@@ -223,8 +223,7 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
     return result;
 }
 
-/* In a space that has ended, a wait for any must not fail at one target if a later one has fired.
- */
+/* When the space has ended, a wait for any must not fail if a later target has fired. */
 static COLD int run_prefer_success(struct run *run, int result)
 {
     const shmsync_space *space = run->waits->handle->space;

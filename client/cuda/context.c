@@ -29,13 +29,16 @@ void gpu_exit(struct gpu_scope *scope)
         cu.CtxPopCurrent(&popped);
 }
 
-int gpu_check(struct gpu_context *context, int error, const char *doing, const char *name)
+void gpu_notice(struct gpu_context *context, int error)
 {
-    if (error == CU_OK)
-        return 0;
     if (driver_error_is_fatal(error) && !atomic_exchange(&context->ruined, true))
         rescue_alert(context->space);
-    return driver_fail(error, doing, name);
+}
+
+int gpu_check(struct gpu_context *context, int error, const char *doing, const char *name)
+{
+    gpu_notice(context, error);
+    return error == CU_OK ? 0 : driver_fail(error, doing, name);
 }
 
 /* An attribute can read 0 where the call works, so it only ever explains a failure. */

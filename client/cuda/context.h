@@ -41,7 +41,10 @@ struct gpu {
 /* Checks that the handle's member may use a GPU, and finds the calling thread's context. */
 int gpu_context_current(shmsync_space *space, struct gpu_context **out);
 
-/* Returns 0 if `error` is, and otherwise as driver_fail(). It notices a ruined context. */
+/* Marks the context as ruined, if that is what the driver's `error` means. */
+void gpu_notice(struct gpu_context *context, int error);
+
+/* The same, and then returns 0 if `error` is, and otherwise as driver_fail(). */
 int gpu_check(struct gpu_context *context, int error, const char *doing, const char *name);
 
 /* Appends to the last error, if the context's GPU says that it lacks the attribute. */

@@ -126,9 +126,7 @@ static void *rescuer_run(void *argument)
 static void context_probe(struct gpu_context *context)
 {
     IN_CONTEXT(context);
-    int error = scope.entered ? cu.StreamQuery(context->stream) : CU_CONTEXT_DESTROYED;
-    if (driver_error_is_fatal(error) && !atomic_exchange(&context->ruined, true))
-        rescue_alert(context->space);
+    gpu_notice(context, scope.entered ? cu.StreamQuery(context->stream) : CU_CONTEXT_DESTROYED);
 }
 
 void rescue_probe(struct gpu *gpu)

@@ -192,8 +192,7 @@ int shmsync_sem_advance_stream(shmsync_sem *sem, uint64_t value, shmsync_stream 
 
 static int step_reached(struct wait *wait)
 {
-    mirror_import(wait->handle->cell);
-    return counter_step(wait->handle, wait->target);
+    return sem_step_importing(wait->handle, wait->target);
 }
 
 /* Returns 0 if `target` has come, WAIT_PENDING if it still can, or why it cannot. */
@@ -269,7 +268,7 @@ int shmsync_sem_check_stream(shmsync_sem *sem)
         return result;
 
     uint64_t parked = atomic_load(&handle->note->parked);
-    result = step_reached(&(struct wait){.handle = handle, .target = parked});
+    result = sem_step_importing(handle, parked);
     if (result != WAIT_PENDING)
         return result;
     return FAIL(SHMSYNC_EAGAIN, "a stream still waits for semaphore '%s' to reach %lu",

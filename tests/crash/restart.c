@@ -193,11 +193,6 @@ TEST(restart_keeps_a_member_that_has_dropped_its_privileges)
     child_join(pid);
 }
 
-static void remove_file(const char *path)
-{
-    OK(unlink(path));
-}
-
 TEST(restart_without_the_regions_ends_the_space_for_its_members)
 {
     pid_t pid;
@@ -209,7 +204,7 @@ TEST(restart_without_the_regions_ends_the_space_for_its_members)
         CHECK_EQ(shmsync_sem_open(space, "t", 0, &sem), SHMSYNC_EABORTED);
     }
     await_waits(1);
-    CHECK_EQ(rig_regions("arena", remove_file), 1);
+    CHECK_EQ(rig_regions("arena", remove_region), 1);
     daemon_restart();
     child_join(pid);
 }

@@ -278,11 +278,6 @@ TEST(gpu_stream_is_released_after_a_death_while_no_daemon_ran)
     CHECK_EQ(shmsync_sem_check_stream(in), SHMSYNC_EPEERDIED);
 }
 
-static void remove_file(const char *path)
-{
-    OK(unlink(path));
-}
-
 TEST(gpu_streams_are_released_when_the_regions_are_lost)
 {
     pid_t stages[2];
@@ -294,7 +289,7 @@ TEST(gpu_streams_are_released_when_the_regions_are_lost)
     shmsync_sem *end = open_waiter(attach("end", 0), "c", 0);
     step_await(2);
 
-    rig_regions("catalog", remove_file);
+    rig_regions("catalog", remove_region);
     daemon_restart();
     children_join(stages, 2);
     CHECK_EQ(shmsync_sem_wait(end, FOREVER), SHMSYNC_EABORTED);

@@ -86,9 +86,9 @@ size_t rig_regions(const char *suffix, void (*visit)(const char *path))
     return count;
 }
 
-static void remove_region(const char *path)
+void remove_region(const char *path)
 {
-    unlink(path);
+    OK(unlink(path));
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)

@@ -59,6 +59,7 @@ void rig_destroy(void);
 
 /* The paths of the daemon's files in /dev/shm that end in `suffix`. Returns how many there are. */
 size_t rig_regions(const char *suffix, void (*visit)(const char *path));
+void remove_region(const char *path);
 
 /* Returns when the daemon serves. */
 void daemon_start(void);
