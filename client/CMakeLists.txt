@@ -1,6 +1,6 @@
 add_library(client OBJECT
   atomic.c attach.c attempt.c barrier.c buffer.c deposit.c error.c handle.c keeper.c link.c lock.c
-  members.c memory.c once.c poller.c semaphore.c space.c wait.c
+  members.c memory.c once.c poller.c semaphore.c space.c spawn.c wait.c
   cuda/context.c cuda/device.c cuda/driver.c cuda/memory.c cuda/rescue.c cuda/sem.c cuda/share.c
   cuda/stream.c)
 target_link_libraries(client PRIVATE shm)
@@ -32,4 +32,4 @@ foreach(library shmsync_shared shmsync_static)
 endforeach()
 
 add_executable(shmsync cli/main.c cli/private.c cli/query.c cli/run.c cli/status.c cli/table.c)
-target_link_libraries(shmsync PRIVATE shm PkgConfig::CJSON)
+target_link_libraries(shmsync PRIVATE shm deps::cjson)

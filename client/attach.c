@@ -146,8 +146,8 @@ static int space_join(shmsync_space *space, struct exchange *hello)
     return 0;
 }
 
-static int attach_once(const char *dir, struct exchange *hello, const shmsync_options *options,
-                       shmsync_space **out)
+static int attach_once(const struct host *host, const char *dir, struct exchange *hello,
+                       const shmsync_options *options, shmsync_space **out)
 {
     shmsync_space *space = malloc(sizeof(*space));
     if (!space)
@@ -163,7 +163,7 @@ static int attach_once(const char *dir, struct exchange *hello, const shmsync_op
     };
     memcpy(space->name, hello->request.name, NAME_SIZE);
 
-    int result = link_open(&space->link, dir, options->connect_timeout_ns);
+    int result = link_open(&space->link, host, dir, options->connect_timeout_ns);
     if (result == 0)
         result = gate_create(space);
     if (result == 0)
@@ -172,12 +172,13 @@ static int attach_once(const char *dir, struct exchange *hello, const shmsync_op
         *out = space;
         return 0;
     }
-    keeper_stop(space);
+    keeper_stop(space, LIFE_LEFT);
     space_release(space);
     return result;
 }
 
-int shmsync_attach(const char *space, const shmsync_options *options, shmsync_space **out)
+int host_attach(const struct host *host, const char *space, const shmsync_options *options,
+                shmsync_space **out)
 {
     static const shmsync_options defaults;
     struct exchange hello;
@@ -193,14 +194,20 @@ int shmsync_attach(const char *space, const shmsync_options *options, shmsync_sp
     if (result == 0)
         result = hello_build(&hello, space, options);
     if (result == 0)
-        result = paths_choose_dir(options->dir, true, dir, last_failure());
+        result = paths_choose_dir(options->dir, host->daemon ? DIR_TO_SPAWN : DIR_TO_FIND, dir,
+                                  last_failure());
     if (result < 0)
         return result;
 
     for (int attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
-        result = attach_once(dir, &hello, options, out);
+        result = attach_once(host, dir, &hello, options, out);
         if (result != START_OVER)
             return result;
     }
     return FAIL(SHMSYNC_ENODAEMON, "the daemon in %s keeps restarting; see shmsyncd's log", dir);
+}
+
+int shmsync_attach(const char *space, const shmsync_options *options, shmsync_space **out)
+{
+    return host_attach(&(struct host){0}, space, options, out);
 }

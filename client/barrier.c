@@ -27,6 +27,17 @@ int shmsync_barrier_open(shmsync_space *space, const char *name, uint32_t partie
     return result;
 }
 
+int host_open_onlooker(shmsync_space *space, const char *name, uint32_t parties, uint32_t flags,
+                       shmsync_barrier **out)
+{
+    struct open_request open = {.kind = KIND_BARRIER,
+                                .name = name,
+                                .flags = flags,
+                                .role = HANDLE_ONLOOKER,
+                                .size = parties};
+    return handle_open(space, &open, sizeof(**out), out);
+}
+
 int shmsync_barrier_renew(shmsync_barrier *barrier)
 {
     int result = handle_renew(handle_of(barrier));
@@ -35,6 +46,11 @@ int shmsync_barrier_renew(shmsync_barrier *barrier)
         atomic_store(&barrier->completed, 0);
     }
     return MIN(result, 0);
+}
+
+int shmsync_barrier_abort(shmsync_barrier *barrier, const char *reason)
+{
+    return handle_abort(handle_of(barrier), reason);
 }
 
 void shmsync_barrier_close(shmsync_barrier *barrier)

@@ -109,8 +109,11 @@ void handle_describe_holder(const struct handle *handle, uint32_t ref, char *mes
 
 static void handle_give_up(struct handle *handle)
 {
+    const shmsync_space *space = handle->space;
     LOCKED(&handle->ownership);
-    cell_release(handle->arena, handle->object, handle->ref, 0);
+
+    cell_release(handle->arena, handle->object, handle->ref,
+                 atomic_load(&space->abandoned) ? blame_make(space->member, SHMSYNC_EPEERDIED) : 0);
 }
 
 int handle_return_late_take(struct handle *handle)
@@ -120,18 +123,50 @@ int handle_return_late_take(struct handle *handle)
 }
 
 /* The closure comes first, so that a death from here on is not blamed for what this does. */
+static void handle_begin_closure(struct handle *handle)
+{
+    atomic_store(&handle->note->closure, CLOSURE_BEGUN);
+    if (atomic_load(&handle->note->aborted) ||
+        (atomic_load(&handle->note->gpu_roles) & GPU_GAVE_UP))
+        return; /* the daemon will break the object */
+
+    if (handle->flags & HANDLE_SIGNALER)
+        semaphore_depart(handle->cell, handle->size, handle->space->member);
+    else if (handle_has_rank(handle->object->kind, handle->flags))
+        counter_close(handle->cell, handle->space->member);
+}
+
 static void handle_leave(struct handle *handle)
 {
     if (handle->left)
         return;
     handle->left = true;
 
-    atomic_store(&handle->note->closure, CLOSURE_BEGUN);
-    if ((handle->flags & HANDLE_SIGNALER) && !(atomic_load(&handle->note->gpu_roles) & GPU_GAVE_UP))
-        semaphore_depart(handle->cell, handle->size, handle->space->member);
-    else if (handle->object->kind == KIND_BARRIER)
-        counter_close(handle->cell, handle->space->member);
+    if (!atomic_load(&handle->space->abandoned))
+        handle_begin_closure(handle);
     handle_give_up(handle);
+}
+
+int handle_abort(struct handle *handle, const char *reason)
+{
+    int result = handle_check(handle);
+    if (result < 0)
+        return result;
+
+    result = space_send_reason(handle->space, WIRE_BREAK, handle, reason);
+    if (result == SHMSYNC_ENODAEMON) {
+        atomic_store(&handle->note->aborted, true);
+        space_ask_review(handle->space, handle->ref);
+    }
+    return result;
+}
+
+void handle_shut(struct handle *handle)
+{
+    if (space_is_forked(handle->space))
+        return;
+    atomic_store(&handle->shut, true);
+    wake_notify(handle->arena, handle->cell);
 }
 
 void handles_leave(shmsync_space *space)
@@ -145,6 +180,8 @@ void handles_leave(shmsync_space *space)
 
 static void slot_return(shmsync_space *space, struct handle_cell *note, uint32_t ref)
 {
+    if (atomic_load(&space->abandoned))
+        return;
     atomic_store(&note->closure, CLOSURE_DONE);
     space_ask_review(space, ref);
 }
@@ -221,8 +258,9 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
         result = request_set_name(exchange.request.name, "the object's name", open->name);
     if (result < 0)
         return result;
-    if (open->flags & HANDLE_SIGNALER)
-        return FAIL(SHMSYNC_EINVAL, "flags %u are unknown; see shmsync.h", HANDLE_SIGNALER);
+    if (open->flags & (HANDLE_SIGNALER | HANDLE_ONLOOKER))
+        return FAIL(SHMSYNC_EINVAL, "flags %u are unknown; see shmsync.h",
+                    open->flags & (HANDLE_SIGNALER | HANDLE_ONLOOKER));
 
     /* Lines of its own, so that one thread's cursor does not slow another's handle. */
     handle = aligned_alloc(CACHE_LINE, ROUND_UP(struct_size, CACHE_LINE));
@@ -234,8 +272,7 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
         .gate = space->gate,
         .arena = space->arena,
         .size = open->size,
-        .flags = open->flags | (open->signaler ? HANDLE_SIGNALER : 0) |
-                 (space->flags & SHMSYNC_INTERRUPTIBLE),
+        .flags = open->flags | open->role | (space->flags & SHMSYNC_INTERRUPTIBLE),
         .rank = open->rank,
         .space = space,
         .spin.setting = space->spin,

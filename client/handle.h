@@ -22,6 +22,7 @@ struct handle {
     struct spin spin;
     _Atomic int64_t gave_up_at; /* when its last wait failed, or 0 */
     _Atomic uint32_t polled;    /* waits that pollers hold */
+    _Atomic bool shut;          /* see handle_shut() */
     struct seat *seat;
     bool left;                 /* under the space's mutex */
     pthread_mutex_t ownership; /* keeps a detach from giving away a once that is being written */
@@ -31,7 +32,7 @@ struct open_request {
     enum object_kind kind;
     const char *name;
     uint32_t flags; /* the caller's */
-    bool signaler;
+    uint32_t role;  /* HANDLE_SIGNALER, HANDLE_ONLOOKER or 0 */
     uint32_t size;
     uint32_t rank;
 };
@@ -42,6 +43,12 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
 
 /* Returns 1 if it moved the handle of a frozen counter to the successor, and 0 if it is sound. */
 int handle_renew(struct handle *handle);
+
+/* Has the daemon break a participant's counter. */
+int handle_abort(struct handle *handle, const char *reason);
+
+/* Ends the handle's waits with ECLOSED, so that a host can close it once they have returned. */
+void handle_shut(struct handle *handle);
 
 /* Frees the handle. Accepts NULL. */
 void handle_close(struct handle *handle);

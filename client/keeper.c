@@ -81,11 +81,11 @@ int keeper_start(shmsync_space *space)
     return 0;
 }
 
-void keeper_stop(shmsync_space *space)
+void keeper_stop(shmsync_space *space, uint32_t end)
 {
     if (!space->keeper.started)
         return;
-    life_end(space->cell, atomic_load(&space->keeper.life), LIFE_LEFT);
+    life_end(space->cell, atomic_load(&space->keeper.life), end);
     link_stop(&space->link);
     pthread_join(space->keeper.thread, NULL);
 }

@@ -24,5 +24,5 @@ struct keeper {
 /* Starts the thread, and returns when it has armed the life word. */
 int keeper_start(struct shmsync_space *space);
 
-/* Disarms the life word, stops the link, and waits for the thread. */
-void keeper_stop(struct shmsync_space *space);
+/* Sets the life word to LIFE_LEFT or LIFE_DIED, stops the link, and waits for the thread. */
+void keeper_stop(struct shmsync_space *space, uint32_t end);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "client/spawn.h"
 #include "client/thread.h"
 #include "shm/futex.h"
 
@@ -30,15 +31,17 @@ void exchange_init(struct exchange *exchange, enum wire_type type)
     exchange->fds_wanted = 0;
 }
 
-int link_open(struct link *link, const char *dir, int64_t timeout)
+int link_open(struct link *link, const struct host *host, const char *dir, int64_t timeout)
 {
     *link = (struct link){
         .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .host = *host,
         .address = paths_socket(dir, ATTACH_SOCKET),
         .timeout = timeout ? MAX(timeout, 0) : DEFAULT_TIMEOUT,
         .fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0),
         .alert_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
     };
+    memcpy(link->dir, dir, strlen(dir) + 1);
     if (link->fd < 0 || link->alert_fd < 0)
         return FAIL_ERRNO(errno, "cannot make a socket");
     return 0;
@@ -136,20 +139,35 @@ static int link_exchange(struct link *link, struct exchange *exchange)
     return result;
 }
 
+static int socket_connect(const struct link *link, int fd)
+{
+    const struct sockaddr *address = (const struct sockaddr *)&link->address;
+    char why[MESSAGE_SIZE] = "";
+
+    if (connect(fd, address, sizeof(link->address)) == 0)
+        return 0;
+    if (link->host.daemon && (errno == ENOENT || errno == ECONNREFUSED)) {
+        daemon_spawn_on_demand(&link->host, link->dir, why);
+        if (connect(fd, address, sizeof(link->address)) == 0)
+            return 0;
+    }
+
+    if (why[0])
+        return FAIL(SHMSYNC_ENODAEMON, "cannot start a daemon for %s: %s", link->dir, why);
+    if (errno != ENOENT && errno != ECONNREFUSED && errno != EAGAIN)
+        return FAIL_ERRNO(errno, "cannot connect to %s", link->address.sun_path);
+    return FAIL(SHMSYNC_ENODAEMON,
+                "no daemon listens on %s (%s); start shmsyncd on that directory, or use "
+                "'shmsync run -- COMMAND'",
+                link->address.sun_path, strerror(errno));
+}
+
 static int link_dial(struct link *link)
 {
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0)
-        return FAIL_ERRNO(errno, "cannot make a socket");
-
-    if (connect(fd, (struct sockaddr *)&link->address, sizeof(link->address)) < 0) {
-        if (errno != ENOENT && errno != ECONNREFUSED && errno != EAGAIN)
-            return FAIL_ERRNO(errno, "cannot connect to %s", link->address.sun_path);
-        return FAIL(SHMSYNC_ENODAEMON,
-                    "no daemon listens on %s (%s); start shmsyncd on that directory, or use "
-                    "'shmsync run -- COMMAND'",
-                    link->address.sun_path, strerror(errno));
-    }
+    int result = fd < 0 ? FAIL_ERRNO(errno, "cannot make a socket") : socket_connect(link, fd);
+    if (result < 0)
+        return result;
 
     struct timeval patience = {
         .tv_sec = link_patience(link) / SECOND,
@@ -233,6 +251,10 @@ static int link_call_until(struct link *link, struct exchange *exchange, int64_t
             return result;
         pause = link_backoff(pause);
         futex_wait(&link->stopped, false, FUTEX_EVERYONE, MIN(now + pause, deadline));
+
+        /* The host may call the library. Only an attach holds a mutex that it cannot reach. */
+        if (!link->member && link->host.interrupted && link->host.interrupted() == HOST_STOP)
+            return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait for a daemon");
     }
 }
 

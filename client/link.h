@@ -9,11 +9,14 @@
 
 #include <pthread.h>
 
+#include "client/host.h"
 #include "shm/paths.h"
 #include "shm/wire.h"
 
 struct link {
     pthread_mutex_t mutex;
+    struct host host;
+    char dir[DIR_SIZE];
     struct sockaddr_un address;
     int64_t timeout;
     int fd;       /* keeps its number, so that it can be used without the mutex */
@@ -41,7 +44,7 @@ struct exchange {
 void exchange_init(struct exchange *exchange, enum wire_type type);
 
 /* link_close() copes with a link that failed to open. */
-int link_open(struct link *link, const char *dir, int64_t timeout);
+int link_open(struct link *link, const struct host *host, const char *dir, int64_t timeout);
 void link_close(struct link *link);
 
 /* Waits for a daemon if need be. Returns the reply's result, or why there is none. */

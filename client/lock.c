@@ -5,6 +5,7 @@
 
 struct shmsync_lock {
     struct handle handle;
+    _Atomic uint64_t last_blame; /* that came with a permit */
 };
 
 static struct handle *handle_of(shmsync_lock *lock)
@@ -78,6 +79,8 @@ static int step(struct wait *wait)
     give_up(wait);
     if (word && !(atomic_load(handle->gate) & GATE_ATTACHED))
         lock_pass(cell, wait->permit, handle->ref, word); /* the news is for the next holder */
+    if (word)
+        atomic_store(&((shmsync_lock *)handle)->last_blame, word);
     int result = handle_confirm_take(handle);
     return result == 0 && word ? handle_tell_owner_died(handle, word) : result;
 }
@@ -152,15 +155,23 @@ static COLD int fail_not_held(const struct handle *handle, uint32_t permit)
                 handle_name(handle));
 }
 
-int shmsync_lock_release(shmsync_lock *lock, uint32_t permit)
+static ALWAYS_INLINE int lock_release_with(struct handle *handle, uint32_t permit, uint64_t blame)
 {
-    struct handle *handle = handle_of(lock);
-
     int result = handle_check(handle);
     if (UNLIKELY(result < 0))
         return result;
-    if (UNLIKELY(permit >= handle->size || !lock_pass(handle->cell, permit, handle->ref, 0)))
+    if (UNLIKELY(permit >= handle->size || !lock_pass(handle->cell, permit, handle->ref, blame)))
         return fail_not_held(handle, permit);
     wake_notify(handle->arena, handle->cell);
     return 0;
+}
+
+int shmsync_lock_release(shmsync_lock *lock, uint32_t permit)
+{
+    return lock_release_with(handle_of(lock), permit, 0);
+}
+
+int host_return_permit(shmsync_lock *lock, uint32_t permit)
+{
+    return lock_release_with(handle_of(lock), permit, atomic_load(&lock->last_blame));
 }

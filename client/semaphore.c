@@ -36,8 +36,11 @@ int shmsync_sem_open(shmsync_space *space, const char *name, uint32_t flags, shm
 int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t signalers,
                               uint32_t flags, shmsync_sem **out)
 {
-    struct open_request open = {
-        .kind = KIND_SEMAPHORE, .name = name, .flags = flags, .signaler = true, .size = signalers};
+    struct open_request open = {.kind = KIND_SEMAPHORE,
+                                .name = name,
+                                .flags = flags,
+                                .role = HANDLE_SIGNALER,
+                                .size = signalers};
     return sem_open_as(space, &open, out);
 }
 
@@ -53,6 +56,11 @@ int shmsync_sem_renew(shmsync_sem *sem)
     if (result > 0)
         sem_start(sem);
     return MIN(result, 0);
+}
+
+int shmsync_sem_abort(shmsync_sem *sem, const char *reason)
+{
+    return handle_abort(handle_of(sem), reason);
 }
 
 void shmsync_sem_close(shmsync_sem *sem)

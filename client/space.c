@@ -115,21 +115,36 @@ void shmsync_detach(shmsync_space *space)
         gpu_sems_leave(space);
         handles_leave(space);
         handles_wake(space);
-        keeper_stop(space);
+        keeper_stop(space, atomic_load(&space->abandoned) ? LIFE_DIED : LIFE_LEFT);
     }
     space_release(space);
+}
+
+int space_send_reason(shmsync_space *space, enum wire_type type, const struct handle *handle,
+                      const char *reason)
+{
+    struct exchange exchange;
+
+    exchange_init(&exchange, type);
+    exchange.request.ref = handle ? handle->ref : 0;
+    exchange.request.serial = handle ? handle->serial : 0;
+    text_clean(exchange.request.label, NAME_SIZE, reason ? reason : "");
+    return space_call(space, &exchange);
+}
+
+void shmsync_abandon(shmsync_space *space, const char *reason)
+{
+    if (space && (atomic_load(space->gate) & GATE_ATTACHED)) {
+        atomic_store(&space->abandoned, true);
+        space_send_reason(space, WIRE_FAIL, NULL, reason);
+    }
+    shmsync_detach(space);
 }
 
 int shmsync_abort(shmsync_space *space, const char *reason)
 {
     int result = space_check(space);
-    if (result < 0)
-        return result;
-
-    struct exchange exchange;
-    exchange_init(&exchange, WIRE_ABORT);
-    text_clean(exchange.request.label, NAME_SIZE, reason ? reason : "");
-    return space_call(space, &exchange);
+    return result < 0 ? result : space_send_reason(space, WIRE_ABORT, NULL, reason);
 }
 
 int shmsync_unlink(shmsync_space *space, const char *name)

@@ -32,6 +32,7 @@ struct shmsync_space {
     unsigned channel; /* on the bell */
     int64_t spin;
     _Atomic uint32_t cancels; /* lets a wait see a cancel that was cleared before it woke */
+    _Atomic bool abandoned;   /* it leaves as if it had died, and none of its closes is clean */
     _Atomic size_t references;
     int lock_fd;
     char name[NAME_SIZE];
@@ -73,6 +74,11 @@ static inline bool space_is_forked(const shmsync_space *space)
 
 /* As link_call(), and it reports a rejection as the end of the space. */
 int space_call(shmsync_space *space, struct exchange *exchange);
+
+/* Makes a request whose argument is a text, which may be NULL, and perhaps a handle. */
+struct handle;
+int space_send_reason(shmsync_space *space, enum wire_type type, const struct handle *handle,
+                      const char *reason);
 
 /* Has the daemon look at what the arena says of a handle. It neither blocks nor fails. */
 void space_ask_review(shmsync_space *space, uint32_t handle);

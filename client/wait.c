@@ -15,6 +15,7 @@ struct run {
     uint32_t cancels;
     int64_t start;
     int64_t deadline;
+    int64_t ask_at; /* when to ask the host whether to stop */
 };
 
 /* ---- Notes ---- */
@@ -86,6 +87,9 @@ int wait_step_checked(struct wait *wait, uint32_t cancels)
     int result = wait_check_member(handle->space, cancels);
     if (result < 0)
         return result;
+    if (UNLIKELY(atomic_load(&handle->shut)))
+        return FAIL(SHMSYNC_ECLOSED, "%s '%s' was closed during the wait", handle_kind(handle),
+                    handle_name(handle));
 
     /* In this order, so that a signal sent just before the end is still delivered. */
     bool ended = space_has_ended(handle->space) || handle_has_expired(handle);
@@ -132,6 +136,21 @@ static ALWAYS_INLINE void run_note(struct run *run)
         wait_note(wait, run->start);
 }
 
+static COLD int run_ask_host(struct run *run)
+{
+    const shmsync_space *space = run->waits->handle->space;
+    enum host_answer answer = space->link.host.interrupted();
+
+    run->ask_at = answer == HOST_NEVER_STOPS ? NEVER : clock_now() + HOST_POLL;
+    if (space_is_forked(space)) {
+        EACH_PENDING(wait, run)
+            wait->done = true; /* the host forked, and this is the child: it has no regions */
+        return space_check(space);
+    }
+    return answer == HOST_STOP ? FAIL(SHMSYNC_EINTR, "a signal interrupted the wait")
+                               : WAIT_PENDING;
+}
+
 /* Spins for `budget` or until the deadline. A spin that lasts is shown like any other wait. */
 static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
 {
@@ -151,6 +170,8 @@ static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
 
         int64_t now = clock_now();
         int result = run_step(run, true);
+        if (result == WAIT_PENDING && now >= run->ask_at)
+            result = run_ask_host(run);
         if (result != WAIT_PENDING || now >= run->deadline)
             return result;
         if (now - run->start >= budget) {
@@ -181,7 +202,7 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 
     bool interruptible = first->flags & SHMSYNC_INTERRUPTIBLE;
     int64_t deadline = MAX(run->deadline, run->waits->allowed_until);
-    int64_t until = MIN(deadline, interruptible ? DISTANT_DEADLINE : NEVER);
+    int64_t until = MIN(MIN(deadline, run->ask_at), interruptible ? DISTANT_DEADLINE : NEVER);
     EACH_PENDING(wait, run) {
         if (wait->retry_at)
             until = MIN(until, wait->retry_at);
@@ -192,8 +213,10 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     if (UNLIKELY(woken == -EINTR && interruptible))
         return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait at %s '%s'", handle_kind(first),
                     handle_name(first));
+    if (UNLIKELY(run->ask_at != NEVER) && (woken == -EINTR || clock_now() >= run->ask_at))
+        result = run_ask_host(run);
     *expired = deadline != NEVER && clock_now() >= deadline;
-    return WAIT_PENDING;
+    return result;
 }
 
 /* Returns WAIT_PENDING if time ran out. */
@@ -203,7 +226,11 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
     int64_t budget = timeout ? spin_budget(spin) : 0;
     int result = WAIT_PENDING;
 
+    const struct host *host = &run->waits->handle->space->link.host;
+    if (host->blocking)
+        host->blocking();
     run->start = clock_now();
+    run->ask_at = host->interrupted ? run->start + HOST_POLL : NEVER;
     run->deadline = deadline_after(run->start, timeout);
     if (budget && (result = run_spin(run, budget)) != WAIT_PENDING)
         return result;
@@ -227,7 +254,8 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
 static COLD int run_prefer_success(struct run *run, int result)
 {
     const shmsync_space *space = run->waits->handle->space;
-    if (!space_has_ended(space) || wait_check_member(space, run->cancels) < 0)
+    if (result == SHMSYNC_EINTR || result == SHMSYNC_EFORKED || !space_has_ended(space) ||
+        wait_check_member(space, run->cancels) < 0)
         return result;
 
     EACH_PENDING(wait, run) {

@@ -30,7 +30,7 @@ void handle_index(struct handle *handle)
         return;
 
     handle_count(handle, 1);
-    if (object->record->kind == KIND_BARRIER) {
+    if (handle_is_rank(handle)) {
         struct barrier_cell *cell = object_cell(object);
         uint64_t unopened = RANK_UNOPENED;
         atomic_compare_exchange_strong(&cell->ranks[handle->record->rank], &unopened, RANK_OPENED);
@@ -137,11 +137,32 @@ static void once_review(struct object *object)
         object_wake(object);
 }
 
+void handle_abort(struct handle *handle, const char *reason)
+{
+    struct object *object = handle->object;
+    if (object->record->blame)
+        return;
+
+    struct member *twin = reason[0] ? member_stage_double(handle->member, reason) : NULL;
+    object_stage_blame(object, blame_make(member_id(twin ? twin : handle->member), BLAME_ABORT));
+    store_commit(&object->space->store);
+    object_wake(object);
+}
+
+/* A member can ask through the handle's cell for its object to be broken. */
+static void handle_review_abort(struct handle *handle)
+{
+    if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->aborted) &&
+        handle_may_abort(handle))
+        handle_abort(handle, "");
+    gpu_review_handle(handle);
+}
+
 void handle_end(struct handle *handle)
 {
     struct object *object = handle->object;
 
-    gpu_review_handle(handle);
+    handle_review_abort(handle);
     if (handle_is_open(handle))
         handle_commit_end(handle, handle_verdict(handle));
     if (kind_is_once(object->record->kind))
@@ -184,7 +205,7 @@ void handle_withdraw(struct handle *handle)
         STORE_STAGE(store, object->size, object->arrived > 1 ? object->size : 0);
         STORE_STAGE(store, object->arrived, object->arrived - 1);
     }
-    if (object->kind == KIND_BARRIER) {
+    if (handle_is_rank(handle)) {
         struct barrier_cell *cell = object_cell(handle->object);
         atomic_store(&cell->ranks[handle->record->rank], RANK_UNOPENED);
     }
@@ -196,7 +217,7 @@ void handle_review(struct handle *handle)
 {
     uint32_t closure = atomic_load(&handle_cell(handle)->closure);
 
-    gpu_review_handle(handle);
+    handle_review_abort(handle);
     if (closure == CLOSURE_DONE)
         handle_free(handle);
     else if (closure != CLOSURE_NONE && handle_is_open(handle))
@@ -214,7 +235,7 @@ void handles_review(struct member *member)
 void handle_settle(struct handle *handle)
 {
     member_settle(handle->member);
-    gpu_review_handle(handle);
+    handle_review_abort(handle);
     if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->closure) != CLOSURE_NONE)
         handle_end(handle);
 }

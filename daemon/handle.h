@@ -33,6 +33,9 @@ void handle_free(struct handle *handle);
 /* Frees a handle that its member never learned of, as if it had not been opened. */
 void handle_withdraw(struct handle *handle);
 
+/* Breaks a participant's object, unless it has a blame already. This frees nothing. */
+void handle_abort(struct handle *handle, const char *reason);
+
 /* Acts on what the member has said in the handle's cell. This may free the handle. */
 void handle_review(struct handle *handle);
 
@@ -60,5 +63,17 @@ static inline struct handle_cell *handle_cell(const struct handle *handle)
 /* Whether a handle with these flags is a signaler, a bound waiter or a rank. */
 static inline bool is_participant(uint32_t kind, uint32_t flags)
 {
-    return kind == KIND_BARRIER || (flags & (HANDLE_SIGNALER | SHMSYNC_BOUND));
+    return handle_has_rank(kind, flags) || (flags & (HANDLE_SIGNALER | SHMSYNC_BOUND));
+}
+
+static inline bool handle_is_rank(const struct handle *handle)
+{
+    return handle_has_rank(handle->object->record->kind, handle->record->flags);
+}
+
+static inline bool handle_may_abort(const struct handle *handle)
+{
+    uint32_t kind = handle->object->record->kind;
+    return kind == KIND_BARRIER ||
+           (kind == KIND_SEMAPHORE && is_participant(kind, handle->record->flags));
 }

@@ -38,11 +38,11 @@ int random_id(uint64_t *id, struct failure *failure)
     return 0;
 }
 
-static int state_lock(struct failure *failure)
+static int state_lock(bool patient, struct failure *failure)
 {
     /* A daemon that was just killed holds the lock for a moment longer. */
     struct timespec pause = timespec_of(5 * MILLISECOND);
-    int64_t deadline = clock_now() + LOCK_WAIT;
+    int64_t deadline = clock_now() + (patient ? LOCK_WAIT : 0);
     struct flock lock = {.l_type = F_WRLCK};
 
     while (fcntl(home.state_fd, F_SETLK, &lock) < 0) {
@@ -90,9 +90,9 @@ static int state_load(struct failure *failure)
     return 0;
 }
 
-int home_open(const char *given, struct failure *failure)
+int home_open(const char *given, bool patient, struct failure *failure)
 {
-    int result = paths_choose_dir(given, false, home.dir, failure);
+    int result = paths_choose_dir(given, DIR_TO_SERVE, home.dir, failure);
     if (result < 0)
         return result;
 
@@ -108,7 +108,7 @@ int home_open(const char *given, struct failure *failure)
                            "cannot open %s/" STATE_FILE ": %s; choose another --dir", home.dir,
                            strerror(errno));
 
-    result = state_lock(failure);
+    result = state_lock(patient, failure);
     return result < 0 ? result : state_load(failure);
 }
 

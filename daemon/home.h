@@ -8,8 +8,8 @@
 
 #include "shm/paths.h"
 
-/* Creates and locks the directory; see paths_choose_dir(). */
-int home_open(const char *given, struct failure *failure);
+/* Creates and locks the directory; see paths_choose_dir(). `patient` outwaits a dying daemon. */
+int home_open(const char *given, bool patient, struct failure *failure);
 
 const char *home_dir(void);
 uint64_t home_id(void);

@@ -6,12 +6,14 @@
 #include "daemon/adopt.h"
 #include "daemon/connection.h"
 #include "daemon/control.h"
+#include "daemon/demand.h"
 #include "daemon/home.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/space.h"
 
 #define EXIT_USAGE 2
+#define LINGER_LEAST_SECONDS 0.1 /* its starter needs time to attach */
 
 static const char usage[] =
     "Usage: shmsyncd [--dir DIR]\n"
@@ -23,11 +25,14 @@ static const char usage[] =
     "                 $XDG_RUNTIME_DIR/shmsync, else /run/shmsync)\n"
     "  --lifeline FD  for a private daemon: write a byte to this socket when ready, and when it\n"
     "                 reaches end of file, end every space, remove DIR and exit\n"
+    "  --on-demand SECONDS\n"
+    "                 go to the background once ready, and exit after that long without a space\n"
     "  --help, --version\n";
 
 struct arguments {
     const char *dir;
     int lifeline;
+    int64_t linger; /* 0 unless it is started on demand */
 };
 
 static bool lifeline_cut;
@@ -51,14 +56,22 @@ static int descriptor_parse(const char *text)
     return (int)fd;
 }
 
+static int64_t linger_parse(const char *text)
+{
+    char *end;
+    double seconds = strtod(text, &end);
+
+    if (end == text || *end || !(seconds >= LINGER_LEAST_SECONDS))
+        usage_error("--on-demand needs 0.1 seconds or more, not", text);
+    return seconds < (double)(NEVER / SECOND) ? (int64_t)(seconds * (double)SECOND) : NEVER;
+}
+
 static struct arguments arguments_parse(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"dir", required_argument, NULL, 'd'},
-        {"lifeline", required_argument, NULL, 'l'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},
-        {0},
+        {"dir", required_argument, NULL, 'd'},       {"lifeline", required_argument, NULL, 'l'},
+        {"on-demand", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},         {0},
     };
     struct arguments arguments = {.lifeline = -1};
 
@@ -67,6 +80,8 @@ static struct arguments arguments_parse(int argc, char **argv)
             arguments.dir = optarg;
         } else if (option == 'l') {
             arguments.lifeline = descriptor_parse(optarg);
+        } else if (option == 'o') {
+            arguments.linger = linger_parse(optarg);
         } else if (option == 'h' || option == 'v') {
             fputs(option == 'h' ? usage : "shmsyncd " SHMSYNC_VERSION "\n", stdout);
             exit(EXIT_SUCCESS);
@@ -76,6 +91,8 @@ static struct arguments arguments_parse(int argc, char **argv)
     }
     if (optind < argc)
         usage_error("unexpected argument", argv[optind]);
+    if (arguments.linger && arguments.lifeline >= 0)
+        usage_error("a private daemon does not take", "--on-demand");
     return arguments;
 }
 
@@ -114,6 +131,8 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     static struct listener attach;
     static struct listener control;
 
+    if (arguments->linger && demand_detach(failure) < 0)
+        return SHMSYNC_ESYSTEM;
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     descriptor_limit_raise();
@@ -125,7 +144,7 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     }
     spaces_init();
 
-    int result = home_open(arguments->dir, failure);
+    int result = home_open(arguments->dir, !arguments->linger, failure);
     if (result == 0)
         result = adopt_spaces(failure);
     if (result == 0)
@@ -135,7 +154,9 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     if (result < 0)
         return result;
 
-    if (arguments->lifeline < 0)
+    if (arguments->linger)
+        demand_serve(arguments->linger);
+    else if (arguments->lifeline < 0)
         log_line("serving %s", home_dir());
     else if (source_open(arguments->lifeline, on_lifeline, NULL))
         send(arguments->lifeline, "", 1, MSG_NOSIGNAL);

@@ -171,6 +171,33 @@ void member_forget(struct member *member)
     }
 }
 
+static void reason_stage(struct member *member, const char *reason)
+{
+    text_clean(member->record->reason, NAME_SIZE, reason);
+    STORE_STAGE(&member->space->store, member->record->has_reason, true);
+}
+
+void member_set_reason(struct member *member, const char *reason)
+{
+    if (!member->record->has_reason)
+        reason_stage(member, reason);
+    store_commit(&member->space->store);
+}
+
+struct member *member_stage_double(struct member *member, const char *reason)
+{
+    struct wire_request identity = {.pid = member->record->pid};
+    struct member *twin = NULL;
+    struct failure failure;
+
+    memcpy(identity.label, member->record->label, NAME_SIZE);
+    if (member_allocate(member->space, &identity, &twin, &failure) < 0 || !twin)
+        return NULL;
+    reason_stage(twin, reason);
+    STORE_STAGE(&member->space->store, twin->record->record.state, MEMBER_GONE);
+    return twin;
+}
+
 void member_blame(struct space *space, uint64_t blame)
 {
     struct member *member = member_find(space, blame);

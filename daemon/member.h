@@ -64,6 +64,15 @@ void member_free_record(struct member *member);
 /* Keeps the record of a member that is gone, for as long as something may name it. */
 void member_forget(struct member *member);
 
+/* Records why the member failed, unless it has said so before. Commits what is staged. */
+void member_set_reason(struct member *member, const char *reason);
+
+/*
+ * A blame can name only a member record. This stages one that is gone from the start, and has a
+ * live member's identity and a reason of its own. Returns NULL if there is no room.
+ */
+struct member *member_stage_double(struct member *member, const char *reason);
+
 /* Counts an object that blames the member, or ceases to. */
 void member_blame(struct space *space, uint64_t blame);
 void member_unblame(struct space *space, uint64_t blame);

@@ -73,7 +73,7 @@ static int check_size(const struct object *object, const struct wire_request *re
 static int check_vacancy(const struct object *object, const struct wire_request *request,
                          struct failure *failure)
 {
-    bool rank = request->kind == KIND_BARRIER;
+    bool rank = handle_has_rank(request->kind, request->flags);
     if (!rank && !(is_counted_signaler(request) && object->record->arrived >= request->size))
         return 0;
 
@@ -82,7 +82,7 @@ static int check_vacancy(const struct object *object, const struct wire_request 
         const struct member_record *holder = handle->member->record;
         if (!handle_is_open(handle))
             continue;
-        if (rank && handle->record->rank == request->rank)
+        if (rank && handle_is_rank(handle) && handle->record->rank == request->rank)
             return failure_set(failure, SHMSYNC_EBUSY,
                                "rank %u of barrier '%s' is taken by %s (pid %d); give each process "
                                "its own rank",
@@ -101,7 +101,8 @@ static int check_join(const struct object *object, const struct wire_request *re
 {
     const struct object_record *record = object->record;
 
-    if (record->blame && (request->kind == KIND_BARRIER || (request->flags & HANDLE_SIGNALER))) {
+    if (record->blame &&
+        (handle_has_rank(request->kind, request->flags) || (request->flags & HANDLE_SIGNALER))) {
         shmsync_fault fault;
         catalog_read_break(object->space->store.catalog, record, record->blame, &fault);
         return failure_set_fault(failure, &fault, "%s '%s' needs SHMSYNC_RENEW, because it is %s",

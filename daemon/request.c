@@ -114,6 +114,21 @@ static int serve_abort(struct call *call, const struct receipt *receipt)
     return 0;
 }
 
+/* Safe to repeat: an object that has a blame keeps it. */
+static int serve_break(struct call *call, struct member *member)
+{
+    struct handle *handle = handle_find(member, call->request.ref);
+
+    if (!handle || !handle_is_open(handle) || handle->record->record.serial != call->request.serial)
+        return failure_set(&call->reply.failure, SHMSYNC_ECLOSED, "the handle has been closed");
+    if (!handle_may_abort(handle))
+        return failure_set(&call->reply.failure, SHMSYNC_EPERM,
+                           "only a signaler, a bound waiter or a rank can abort '%s'",
+                           handle->object->name);
+    handle_abort(handle, call->request.label);
+    return 0;
+}
+
 /* Both requests are safe to repeat, and need no receipt. */
 static int serve_descriptor(struct call *call, struct member *member)
 {
@@ -161,6 +176,11 @@ static int serve_member(struct call *call, struct member *member)
     case WIRE_DEPOSIT:
     case WIRE_FETCH:
         return serve_descriptor(call, member);
+    case WIRE_BREAK:
+        return serve_break(call, member);
+    case WIRE_FAIL:
+        member_set_reason(member, request->label);
+        return 0;
     default:
         return out_of_turn(call);
     }

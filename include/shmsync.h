@@ -52,7 +52,7 @@ enum {
 
     SHMSYNC_ETIMEDOUT = -1,
     SHMSYNC_EPEERDIED = -2,  /* a process that this depends on died */
-    SHMSYNC_EABORTED = -3,   /* the space was aborted, or GPU work was cut off */
+    SHMSYNC_EABORTED = -3,   /* the space or the object was aborted, or GPU work was cut off */
     SHMSYNC_ECLOSED = -4,    /* the other side closed or left, or this member detached */
     SHMSYNC_ECANCELED = -5,  /* see shmsync_cancel() */
     SHMSYNC_EFORKED = -6,    /* the handle was inherited across fork() */
@@ -122,7 +122,7 @@ typedef struct shmsync_space shmsync_space;
 
 /* Zero always means the default, and the reserved words must be zero. */
 typedef struct shmsync_options {
-    const char *dir;   /* NULL: $SHMSYNC_DIR, $XDG_RUNTIME_DIR/shmsync or /run/shmsync */
+    const char *dir;   /* NULL: $SHMSYNC_DIR, else the first default directory that exists */
     const char *label; /* NULL: the process name */
     uint32_t flags;
     /* How long a wait spins before it sleeps: SHMSYNC_NONE up to SHMSYNC_FOREVER. The default
@@ -146,6 +146,12 @@ SHMSYNC_API int shmsync_attach(const char *space, const shmsync_options *options
  * handles must still be closed. A member that ends without this call has died.
  */
 SHMSYNC_API void shmsync_detach(shmsync_space *space);
+
+/*
+ * As detach, for a member that has failed: it counts as a death, whose fault carries `reason` (may
+ * be NULL). What it holds passes on at once. Only delivering the reason needs the daemon.
+ */
+SHMSYNC_API void shmsync_abandon(shmsync_space *space, const char *reason);
 
 /* Ends the space: every wait that would block fails with EABORTED. `reason` may be NULL. */
 SHMSYNC_API int shmsync_abort(shmsync_space *space, const char *reason);
@@ -210,6 +216,12 @@ SHMSYNC_API int shmsync_sem_open_signaler(shmsync_space *space, const char *name
 /* Moves the handle of a broken or closed semaphore to its successor, with the cursor at 0. A
  * handle whose semaphore is sound stays as it is. */
 SHMSYNC_API int shmsync_sem_renew(shmsync_sem *sem);
+
+/*
+ * For a signaler or a bound waiter: breaks the semaphore with EABORTED and `reason` (may be NULL).
+ * After ENODAEMON it still breaks when a daemon is back, perhaps without the reason.
+ */
+SHMSYNC_API int shmsync_sem_abort(shmsync_sem *sem, const char *reason);
 
 SHMSYNC_API void shmsync_sem_close(shmsync_sem *sem);
 
@@ -404,8 +416,9 @@ typedef struct shmsync_barrier shmsync_barrier;
 SHMSYNC_API int shmsync_barrier_open(shmsync_space *space, const char *name, uint32_t parties,
                                      uint32_t rank, uint32_t flags, shmsync_barrier **out);
 
-/* As shmsync_sem_renew(). */
+/* As shmsync_sem_renew() and shmsync_sem_abort(). */
 SHMSYNC_API int shmsync_barrier_renew(shmsync_barrier *barrier);
+SHMSYNC_API int shmsync_barrier_abort(shmsync_barrier *barrier, const char *reason);
 
 /* Closes the barrier for every rank. Completed rounds stay completed. */
 SHMSYNC_API void shmsync_barrier_close(shmsync_barrier *barrier);

@@ -51,6 +51,8 @@ struct handle_cell {
     _Atomic int64_t since;
     _Atomic uint64_t mapped; /* the generation whose memory it has mapped, or 0 */
 
+    _Atomic uint32_t aborted; /* its abort did not reach the daemon, and is no clean close */
+
     /* See gpu.h. */
     _Atomic uint32_t gpu_roles;
     _Atomic uint64_t parked; /* the highest count that its streams have been made to wait for */

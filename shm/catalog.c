@@ -42,17 +42,20 @@ bool catalog_read_member(const struct catalog_header *catalog, uint64_t mention,
     memcpy(out, member, sizeof(*out));
     atomic_thread_fence(memory_order_acquire);
     out->label[SHMSYNC_NAME_MAX] = '\0';
+    out->reason[SHMSYNC_NAME_MAX] = '\0';
     return atomic_load(&member->record.serial) == (uint32_t)mention;
 }
 
 void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, shmsync_fault *out)
 {
     int code = -(int)mention_tag(blame);
-    bool died = code != SHMSYNC_ECLOSED && code != SHMSYNC_EABORTED;
+    bool died = code != SHMSYNC_ECLOSED && code != SHMSYNC_EABORTED && code != BLAME_ABORT;
     struct member_record member;
 
     *out = (shmsync_fault){
-        .code = died ? SHMSYNC_EPEERDIED : code,
+        .code = code == BLAME_ABORT ? SHMSYNC_EABORTED
+                : died              ? SHMSYNC_EPEERDIED
+                                    : code,
         .exit_status = -1,
         .time_ns = clock_wall(),
     };
@@ -65,11 +68,15 @@ void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, sh
     memcpy(out->label, member.label, NAME_SIZE);
     if (code == SHMSYNC_EABORTED)
         text_clean(out->reason, NAME_SIZE, "its GPU work failed, was cancelled or was cut off");
+    else if (code != SHMSYNC_ECLOSED && member.has_reason)
+        text_clean(out->reason, NAME_SIZE, member.reason);
     if (!died)
         return;
 
     if (member.ended_at)
         out->time_ns = (int64_t)member.ended_at;
+    if (member.has_reason)
+        return; /* it gave up, and how its process ends later is beside the point */
     if (member.ending & ENDING_KILLED)
         out->signal = (int32_t)(member.ending & ENDING_NUMBER);
     if (member.ending & ENDING_EXITED)

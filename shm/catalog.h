@@ -70,7 +70,9 @@ struct member_record {
     _Atomic uint32_t request;        /* the last request that changed the catalog */
     _Atomic uint32_t request_result; /* the record that it made, if any */
     _Atomic uint64_t ended_at;
+    _Atomic uint32_t has_reason;
     char label[NAME_SIZE];
+    char reason[NAME_SIZE]; /* its own word on why it failed, written before `has_reason` */
 };
 
 enum object_kind {
@@ -125,7 +127,13 @@ enum handle_state {
 
 /* Beside the public flags. */
 #define HANDLE_SIGNALER 0x10000U
-#define HANDLE_CREATOR 0x20000U /* its open made the object */
+#define HANDLE_CREATOR 0x20000U  /* its open made the object */
+#define HANDLE_ONLOOKER 0x40000U /* at a barrier, without a rank: it can only look and abort */
+
+static inline bool handle_has_rank(uint32_t kind, uint32_t flags)
+{
+    return kind == KIND_BARRIER && !(flags & HANDLE_ONLOOKER);
+}
 
 struct handle_record {
     _Alignas(RECORD_ALIGN) struct record record;
@@ -190,7 +198,10 @@ const void *catalog_find(const struct catalog_header *catalog, uint32_t ref, enu
 /*
  * A mention names a member in one word: its serial (32 bits), its reference (24) and, on top, a
  * tag (8). A blame is a mention whose tag is the negated SHMSYNC_E* code, so it is never 0.
+ * Two tags give SHMSYNC_EABORTED: that code itself for GPU work, and BLAME_ABORT for a call.
  */
+#define BLAME_ABORT SHMSYNC_EFAILED
+
 static inline uint64_t mention_make(uint32_t ref, uint32_t serial, unsigned tag)
 {
     return (uint64_t)tag << 56 | (uint64_t)ref << 32 | serial;

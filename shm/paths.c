@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define SYSTEM_DIR "/run/shmsync"
 
@@ -28,7 +29,30 @@ static int dir_join(const char *path, const char *suffix, char dir[DIR_SIZE],
     return 0;
 }
 
-int paths_choose_dir(const char *given, bool must_exist, char dir[DIR_SIZE],
+/* Anyone can make a directory of this name, so it counts only if it is this user's alone. */
+static int dir_in_tmp(bool create, char dir[DIR_SIZE], struct failure *failure)
+{
+    struct stat status;
+
+    snprintf(dir, DIR_SIZE, "/tmp/shmsync-%u", geteuid());
+    if (create && mkdir(dir, 0700) < 0 && errno != EEXIST)
+        return failure_set_errno(failure, errno, "cannot create %s", dir);
+    if (lstat(dir, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+        !(status.st_mode & (S_IWGRP | S_IWOTH)))
+        return 0;
+
+    if (create)
+        return failure_set(failure, SHMSYNC_EPERM,
+                           "%s is not a directory that only this user can write to; remove it, or "
+                           "set $SHMSYNC_DIR",
+                           dir);
+    return failure_set(
+        failure, SHMSYNC_ENODAEMON,
+        "no shmsync daemon: neither $XDG_RUNTIME_DIR/shmsync nor " SYSTEM_DIR
+        " exists; start shmsyncd, set $SHMSYNC_DIR, or use 'shmsync run -- COMMAND'");
+}
+
+int paths_choose_dir(const char *given, enum dir_purpose purpose, char dir[DIR_SIZE],
                      struct failure *failure)
 {
     if (given && !given[0])
@@ -41,16 +65,18 @@ int paths_choose_dir(const char *given, bool must_exist, char dir[DIR_SIZE],
     const char *runtime = environment_get("XDG_RUNTIME_DIR");
     if (runtime) {
         int result = dir_join(runtime, "/shmsync", dir, failure);
-        if (!must_exist || (result == 0 && access(dir, F_OK) == 0))
+        if (purpose == DIR_TO_SERVE || (result == 0 && access(dir, F_OK) == 0))
             return result;
     }
-    if (!must_exist || access(SYSTEM_DIR, F_OK) == 0)
+    if (purpose == DIR_TO_SERVE || access(SYSTEM_DIR, F_OK) == 0)
         return dir_join(SYSTEM_DIR, "", dir, failure);
 
-    return failure_set(
-        failure, SHMSYNC_ENODAEMON,
-        "no shmsync daemon: neither $XDG_RUNTIME_DIR/shmsync nor " SYSTEM_DIR
-        " exists; start shmsyncd, set $SHMSYNC_DIR, or use 'shmsync run -- COMMAND'");
+    int result = dir_in_tmp(false, dir, failure);
+    if (result == 0 || purpose == DIR_TO_FIND)
+        return result;
+    if (runtime && access(runtime, W_OK) == 0)
+        return dir_join(runtime, "/shmsync", dir, failure);
+    return dir_in_tmp(true, dir, failure);
 }
 
 struct sockaddr_un paths_socket(const char *dir, const char *socket)

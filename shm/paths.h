@@ -13,12 +13,17 @@
 /* The longest directory whose sockets have an address, and a NUL. */
 #define DIR_SIZE (sizeof(((struct sockaddr_un *)0)->sun_path) - sizeof(CONTROL_SOCKET))
 
+enum dir_purpose {
+    DIR_TO_FIND,  /* the first that exists */
+    DIR_TO_SERVE, /* the first, which the daemon will create */
+    DIR_TO_SPAWN, /* the first that exists, or else the first that is this user's to create */
+};
+
 /*
  * Chooses the directory, as an absolute path. `given`, or else $SHMSYNC_DIR, is final. After those
- * come $XDG_RUNTIME_DIR/shmsync and /run/shmsync: a client takes the first that exists, and the
- * daemon, which will create it, simply the first.
+ * come $XDG_RUNTIME_DIR/shmsync, /run/shmsync and /tmp/shmsync-UID.
  */
-int paths_choose_dir(const char *given, bool must_exist, char dir[DIR_SIZE],
+int paths_choose_dir(const char *given, enum dir_purpose purpose, char dir[DIR_SIZE],
                      struct failure *failure);
 
 struct sockaddr_un paths_socket(const char *dir, const char *socket);

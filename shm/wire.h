@@ -27,6 +27,8 @@
  * EXPECT     label, pid                             pidfd        ref, or 0 if it has attached
  * DEPOSIT    ref, serial, generation, bytes, device optional
  * FETCH      ref, serial, generation, flags                      the buffer's descriptor
+ * BREAK      ref, serial; label, as the reason
+ * FAIL       label, as the reason for the death that will follow
  */
 enum wire_type {
     WIRE_HELLO = 1,
@@ -39,6 +41,8 @@ enum wire_type {
     WIRE_EXPECT,
     WIRE_DEPOSIT,
     WIRE_FETCH,
+    WIRE_BREAK,
+    WIRE_FAIL,
 };
 
 /* The same in every version, as is a reply that refuses one. */

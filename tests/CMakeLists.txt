@@ -11,7 +11,7 @@ target_link_libraries(rig PUBLIC shmsync_shared)
 add_dependencies(rig shmsyncd)
 
 add_library(test_runner OBJECT support/main.c support/probe.c)
-target_link_libraries(test_runner PUBLIC rig PkgConfig::CHECK PkgConfig::CJSON)
+target_link_libraries(test_runner PUBLIC rig PkgConfig::CHECK deps::cjson)
 add_dependencies(test_runner shmsync)
 
 # Gives CTest a test for each TEST(name) in the sources.

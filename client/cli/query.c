@@ -10,7 +10,7 @@
 static int control_connect(const char *given, struct failure *failure)
 {
     char dir[DIR_SIZE];
-    int result = paths_choose_dir(given, true, dir, failure);
+    int result = paths_choose_dir(given, DIR_TO_FIND, dir, failure);
     if (result < 0)
         return result;
 

@@ -103,6 +103,7 @@ typedef struct {
     X(DeviceGet, 2000, (int *, int))                                                            \
     X(DeviceGetUuid, 11040, (cu_uuid *, int))                                                   \
     X(DeviceGetAttribute, 2000, (int *, int, int))                                              \
+    X(DevicePrimaryCtxRetain, 7000, (cu_context *, int))                                        \
     X(CtxGetCurrent, 4000, (cu_context *))                                                      \
     X(CtxGetId, 12000, (cu_context, unsigned long long *))                                      \
     X(CtxGetDevice, 2000, (int *))                                                              \
@@ -123,6 +124,7 @@ typedef struct {
     X(MemAlloc, 3020, (cu_address *, size_t))                                                   \
     X(MemFree, 3020, (cu_address))                                                              \
     X(MemcpyHtoDAsync, 3020, (cu_address, const void *, size_t, cu_stream))                     \
+    X(MemcpyDtoHAsync, 3020, (void *, cu_address, size_t, cu_stream))                           \
     X(MemsetD8Async, 3020, (cu_address, unsigned char, size_t, cu_stream))                      \
     X(MemGetAllocationGranularity, 10020, (size_t *, const cu_properties *, int))               \
     X(MemCreate, 10020, (cu_allocation *, size_t, const cu_properties *, unsigned long long))   \

@@ -234,6 +234,8 @@ static const struct {
     ENTRY(cuMemAlloc, 3020, LATEST),
     ENTRY(cuMemFree, 3020, LATEST),
     ENTRY(cuMemcpyHtoDAsync, 3020, LATEST),
+    ENTRY(cuMemcpyDtoHAsync, 3020, LATEST),
+    ENTRY(cuDevicePrimaryCtxRetain, 7000, LATEST),
     ENTRY(cuMemsetD8Async, 3020, LATEST),
     ENTRY(cuMemGetAllocationGranularity, 10020, LATEST),
     ENTRY(cuMemCreate, 10020, LATEST),

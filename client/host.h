@@ -1,0 +1,41 @@
+/*
+ * What a language's runtime needs of the library beyond the public interface. The Python package
+ * links the library's objects, and is the only user.
+ */
+#pragma once
+
+#include "shm/base.h"
+#include "shmsync.h"
+
+/* A signal can reach another thread, or arrive just before a sleep, and then wakes nobody. */
+#define HOST_POLL (100 * MILLISECOND)
+
+enum host_answer {
+    HOST_GO_ON,
+    HOST_STOP,        /* fail with EINTR */
+    HOST_NEVER_STOPS, /* go on, and do not ask again during this call */
+};
+
+/* All zeros is a C program. */
+struct host {
+    /* Called by a wait that has left its fast path, before it spins or sleeps. */
+    void (*blocking)(void);
+
+    /* Asked during a wait or an attach, after each signal and every HOST_POLL. It may call the
+     * library. */
+    enum host_answer (*interrupted)(void);
+
+    const char *daemon; /* a shmsyncd to start whenever none listens; it must outlive the space */
+    int64_t linger;     /* how long that daemon stays once it is empty */
+};
+
+/* As shmsync_attach(). */
+int host_attach(const struct host *host, const char *space, const shmsync_options *options,
+                shmsync_space **out);
+
+/* Opens a barrier without a rank. The handle must not wait or renew. */
+int host_open_onlooker(shmsync_space *space, const char *name, uint32_t parties, uint32_t flags,
+                       shmsync_barrier **out);
+
+/* Releases a permit that came with SHMSYNC_OWNER_DIED, and leaves that news for its next holder. */
+int host_return_permit(shmsync_lock *lock, uint32_t permit);

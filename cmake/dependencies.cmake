@@ -1,0 +1,58 @@
+# Defines deps::uv and deps::cjson, from the system's libraries. Where pip builds on a machine that
+# lacks one, it is fetched and linked statically, so that there is no second step to install.
+find_package(Threads REQUIRED)
+find_package(PkgConfig QUIET)
+include(FetchContent)
+
+if(POLICY CMP0135)
+  cmake_policy(SET CMP0135 NEW)
+endif()
+
+# Makes the target and returns true, if the system has the library.
+function(from_system name module package found)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(${module} QUIET IMPORTED_TARGET GLOBAL ${module})
+  endif()
+  set(${found} ${${module}_FOUND} PARENT_SCOPE)
+  if(${module}_FOUND)
+    add_library(deps::${name} ALIAS PkgConfig::${module})
+  elseif(SKBUILD)
+    message(WARNING "${module} is not installed, so its source is fetched. Without a network, "
+      "install pkg-config and ${package} first.")
+  else()
+    message(FATAL_ERROR "${module} is not installed; install pkg-config and ${package}")
+  endif()
+endfunction()
+
+function(quietly_built target)
+  target_compile_options(${target} PRIVATE -w)
+  get_target_property(headers ${target} INTERFACE_INCLUDE_DIRECTORIES)
+  set_target_properties(${target} PROPERTIES INTERFACE_SYSTEM_INCLUDE_DIRECTORIES "${headers}")
+endfunction()
+
+from_system(uv libuv libuv1-dev found)
+if(NOT found)
+  FetchContent_Declare(libuv
+    URL https://github.com/libuv/libuv/archive/refs/tags/v1.48.0.tar.gz
+    URL_HASH SHA256=8c253adb0f800926a6cbd1c6576abae0bc8eb86a4f891049b72f9e5b7dc58f33
+    SOURCE_SUBDIR added-below)
+  FetchContent_MakeAvailable(libuv)
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
+  add_subdirectory(${libuv_SOURCE_DIR} ${libuv_BINARY_DIR} EXCLUDE_FROM_ALL)
+  quietly_built(uv_a)
+  add_library(deps::uv ALIAS uv_a)
+endif()
+
+from_system(cjson libcjson libcjson-dev found)
+if(NOT found)
+  FetchContent_Declare(libcjson
+    URL https://github.com/DaveGamble/cJSON/archive/refs/tags/v1.7.18.tar.gz
+    URL_HASH SHA256=3aa806844a03442c00769b83e99970be70fbef03735ff898f4811dd03b9f5ee5
+    SOURCE_SUBDIR added-below)
+  FetchContent_MakeAvailable(libcjson)
+  add_library(cjson STATIC ${libcjson_SOURCE_DIR}/cJSON.c)
+  target_include_directories(cjson PUBLIC ${libcjson_SOURCE_DIR})
+  target_link_libraries(cjson PUBLIC m)
+  quietly_built(cjson)
+  add_library(deps::cjson ALIAS cjson)
+endif()
