@@ -1,0 +1,41 @@
+/* When the GIL is let go, and how Python's signal handlers get to run during a wait. */
+#include "client/python/core/core.h"
+
+unsigned lineage;
+_Thread_local struct call *current_call;
+
+static unsigned long main_thread;
+
+void call_release_gil(void)
+{
+    struct call *call = current_call;
+    if (call && !call->released)
+        call->released = PyEval_SaveThread();
+}
+
+/* The wait goes on around the handlers, so it keeps its deadline and its place in a queue. */
+static enum host_answer on_interrupted(void)
+{
+    struct call *call = current_call;
+    if (!call || !call->released || PyThread_get_thread_ident() != main_thread)
+        return HOST_NEVER_STOPS;
+
+    PyEval_RestoreThread(call->released);
+    bool raised = PyErr_CheckSignals() < 0;
+    call->released = PyEval_SaveThread();
+    return raised ? HOST_STOP : HOST_GO_ON;
+}
+
+const struct host python_host = {.blocking = call_release_gil, .interrupted = on_interrupted};
+
+static void after_fork(void)
+{
+    lineage++;
+    main_thread = PyThread_get_thread_ident();
+}
+
+void calls_init(unsigned long thread)
+{
+    main_thread = thread;
+    pthread_atfork(NULL, NULL, after_fork);
+}

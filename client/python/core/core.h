@@ -1,0 +1,195 @@
+/*
+ * shmsync._core: the fast paths, and all that keeps misuse from reaching the C library. The Python
+ * classes derive from these types and add the rest. The GIL guards every field here.
+ */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <sys/queue.h>
+
+#include "client/handle.h"
+#include "shmsync_cuda.h"
+
+/* ---- Objects ---- */
+
+/*
+ * Something of the library's. Its object, each call in progress and each view of its memory use it,
+ * and the last use closes it. So a close can come at any time.
+ */
+struct resource {
+    void *pointer;
+    void (*close)(void *pointer);
+    size_t uses;
+    unsigned lineage;
+    LIST_ENTRY(resource) link; /* see exit.c */
+};
+
+/* Counts the forks between the import and this process. A resource of another lineage is stale. */
+extern unsigned lineage;
+
+typedef struct {
+    PyObject head;
+    struct resource *resource; /* NULL or stale: the class's _reopen() supplies one */
+    bool closed;
+    bool pinned;
+} Object;
+
+/* Gives the object a new resource. Closes `pointer` if it cannot, and then returns false. */
+bool object_adopt(Object *self, void *pointer, void (*close)(void *pointer));
+
+/* An object that others depend on must not be closed by the collector: that would look clean. */
+static inline void object_pin(Object *self, bool pinned)
+{
+    if (self->pinned == pinned)
+        return;
+    self->pinned = pinned;
+    if (pinned)
+        Py_INCREF(self);
+    else
+        Py_DECREF(self);
+}
+
+static inline bool object_is_open(const Object *self)
+{
+    return LIKELY(self->resource) && LIKELY(self->resource->lineage == lineage);
+}
+
+/* Returns false with an exception. */
+COLD bool object_reopen(Object *self);
+void object_dealloc(PyObject *self);
+void resource_free(struct resource *resource);
+
+static inline void resource_drop(struct resource *resource)
+{
+    if (resource && UNLIKELY(--resource->uses == 0))
+        resource_free(resource);
+}
+
+/* ---- Calling the library ---- */
+
+struct call {
+    struct resource *resource;
+    PyThreadState *released; /* NULL while it has the GIL */
+    struct call *outer;
+};
+
+extern _Thread_local struct call *current_call;
+extern const struct host python_host;
+
+/* Lets go of the GIL for the rest of the current call. The library does it before any wait. */
+void call_release_gil(void);
+
+/* Raises the thread's last error as `code`, and returns that. */
+COLD int raise_last_error(int code);
+
+static inline void call_begin(struct call *call, struct resource *resource)
+{
+    *call = (struct call){.resource = resource, .outer = current_call};
+    current_call = call;
+    if (resource)
+        resource->uses++;
+}
+
+static inline int call_end(struct call *call, int result)
+{
+    current_call = call->outer;
+    if (call->released)
+        PyEval_RestoreThread(call->released);
+    if (UNLIKELY(result < 0))
+        raise_last_error(result);
+    resource_drop(call->resource);
+    return result;
+}
+
+/*
+ * Evaluates a library call, in which `pointer` is the object's own. A negative result has been
+ * raised. CALL keeps the GIL on a fast path; CALL_BLOCKING never does, and may not touch Python.
+ */
+#define CALL(self, expression)                                 \
+    __extension__({                                            \
+        Object *called = (Object *)(self);                     \
+        int outcome = SHMSYNC_ECLOSED;                         \
+        if (object_is_open(called) || object_reopen(called)) { \
+            struct call call;                                  \
+            void *pointer = called->resource->pointer;         \
+            call_begin(&call, called->resource);               \
+            outcome = call_end(&call, (expression));           \
+        }                                                      \
+        outcome;                                               \
+    })
+#define CALL_BLOCKING(self, expression) CALL(self, (call_release_gil(), (expression)))
+
+/* The same, for a call that belongs to no object. */
+#define CALL_UNBOUND(expression)          \
+    __extension__({                       \
+        struct call unbound;              \
+        call_begin(&unbound, NULL);       \
+        call_release_gil();               \
+        call_end(&unbound, (expression)); \
+    })
+
+void calls_init(unsigned long main_thread);
+
+/* ---- Values ---- */
+
+/* Sorts arguments into `out` by `names`, which ends in NULL. Those not given are left alone. */
+bool arguments_sort(PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+                    const char *const names[], Py_ssize_t required, PyObject *out[]);
+
+/* Converters for "O&", which return 0 with an exception. */
+int timeout_convert(PyObject *seconds, int64_t *ns);
+int count_convert(PyObject *number, uint64_t *count);
+
+/* For a method whose one argument is an optional timeout. */
+bool timeout_parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords, int64_t *ns);
+
+PyObject *none_unless_failed(int result);
+PyObject *count_unless_failed(int result, uint64_t count);
+
+/* The thread's last fault if `result` is SHMSYNC_OWNER_DIED, and otherwise None. */
+PyObject *fault_if_owner_died(int result);
+PyObject *fault_new(const shmsync_fault *fault);
+PyObject *error_new(int code);
+PyObject *member_new(const shmsync_member *member);
+
+bool values_init(void);
+
+/* ---- Types ---- */
+
+#define METHOD(name, function, flags, doc)                        \
+    {                                                             \
+        name, (PyCFunction)(void (*)(void))(function), flags, doc \
+    }
+#define BY_KEYWORD (METH_FASTCALL | METH_KEYWORDS)
+#define TYPE_SPEC(name, type, slots)                                                            \
+    {                                                                                           \
+        "shmsync._core." name, sizeof(type), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots \
+    }
+
+extern PyType_Spec object_spec, handle_spec, space_spec, poller_spec, semaphore_spec, lock_spec,
+    barrier_spec, atomic_spec, once_spec, buffer_spec, memory_spec;
+extern PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type;
+
+PyObject *object_close(Object *self, PyObject *unused);
+
+#define NO_RANK SHMSYNC_GROUP_MAX /* opens a barrier as an onlooker */
+
+/* For a semaphore or a barrier. Returns as CALL does, and 1 if the handle moved. */
+int handle_renew_exclusively(Object *self, int (*renew)(void *pointer));
+
+PyObject *semaphores_wait(PyObject *module, PyObject *args);
+
+/* A space that is attached is detached if the process exits with 0. */
+void exit_track(struct resource *space);
+void exit_untrack(struct resource *space);
+void exit_init(void);
+
+PyObject *gpu_probe(PyObject *module, PyObject *unused);
+PyObject *gpu_current(PyObject *module, PyObject *unused);
+PyObject *gpu_push(PyObject *module, PyObject *ordinal);
+PyObject *gpu_pop(PyObject *module, PyObject *unused);
+
+/* Copies to or from the current context's GPU, and waits. Returns a library code. */
+int gpu_copy(shmsync_space *space, void *device, void *host, size_t size, bool upload);

@@ -1,0 +1,212 @@
+#include "client/python/core/memory.h"
+
+#include <sys/mman.h>
+
+/* PyBUF_WRITABLE, PyBUF_FORMAT, PyBUF_ND and PyBUF_STRIDES. */
+#define WANTS_WRITABLE 0x1
+#define WANTS_FORMAT 0x4
+#define WANTS_SHAPE 0x8
+#define WANTS_STRIDES 0x10
+
+int empty_memory_convert(PyObject *object, Memory **memory)
+{
+    *memory = (Memory *)object;
+    if (PyObject_TypeCheck(object, memory_type) && !(*memory)->data)
+        return 1;
+    PyErr_SetString(PyExc_TypeError, "an empty Memory is needed");
+    return 0;
+}
+
+void memory_set(Memory *self, enum memory_origin origin, struct resource *resource,
+                const shmsync_view *view, int device, bool readonly)
+{
+    self->origin = origin;
+    self->data = view->data;
+    self->size = view->size;
+    self->device = device;
+    self->readonly = readonly;
+    self->lineage = lineage;
+    self->resource = resource;
+    resource->uses++;
+}
+
+static const Memory *memory_whole(const Memory *self)
+{
+    return self->whole ? self->whole : self;
+}
+
+const Memory *memory_check(const Memory *self)
+{
+    const Memory *whole = memory_whole(self);
+
+    if (!whole->data || whole->lost)
+        PyErr_SetString(PyExc_BufferError, "this memory is not mapped");
+    else if (whole->lineage != lineage &&
+             (whole->origin == MEMORY_DRAFT || whole->device != ON_HOST))
+        PyErr_SetString(PyExc_BufferError,
+                        "neither GPU memory nor an unpublished buffer passes to a forked child");
+    else
+        return whole;
+    return NULL;
+}
+
+int memory_get_buffer(Memory *self, struct buffer_view *view, int flags)
+{
+    const Memory *whole = memory_check(self);
+
+    view->owner = NULL;
+    if (!whole)
+        return -1;
+    if (whole->device != ON_HOST || (whole->readonly && (flags & WANTS_WRITABLE))) {
+        PyErr_SetString(PyExc_BufferError, whole->device != ON_HOST
+                                               ? "this memory is on a GPU; use DLPack"
+                                               : "this buffer is read-only");
+        return -1;
+    }
+    *view = (struct buffer_view){
+        .data = self->data,
+        .owner = Py_NewRef((PyObject *)self),
+        .size = (Py_ssize_t)self->size,
+        .item_size = 1,
+        .readonly = whole->readonly,
+        .dimensions = 1,
+        .format = flags & WANTS_FORMAT ? "B" : NULL,
+        .shape = flags & WANTS_SHAPE ? &view->size : NULL,
+        .strides = flags & WANTS_STRIDES ? &view->item_size : NULL,
+    };
+    return 0;
+}
+
+static bool range_check(const Memory *self, uint64_t offset, uint64_t size)
+{
+    if (offset <= self->size && size <= self->size - offset)
+        return true;
+    PyErr_Format(PyExc_ValueError, "%llu bytes at offset %llu do not fit in %zu",
+                 (unsigned long long)size, (unsigned long long)offset, self->size);
+    return false;
+}
+
+static PyObject *memory_slice_into(Memory *self, PyObject *args)
+{
+    Memory *slice;
+    uint64_t offset;
+    uint64_t size;
+
+    if (!PyArg_ParseTuple(args, "O&O&O&", empty_memory_convert, &slice, count_convert, &offset,
+                          count_convert, &size) ||
+        !memory_check(self) || !range_check(self, offset, size))
+        return NULL;
+    slice->origin = MEMORY_SLICE;
+    slice->whole = (Memory *)Py_NewRef((PyObject *)memory_whole(self));
+    slice->data = self->data + offset;
+    slice->size = size;
+    slice->device = self->device;
+    Py_RETURN_NONE;
+}
+
+static int memory_copy(Memory *self, uint64_t offset, void *host, size_t size, bool upload)
+{
+    const Memory *whole = memory_check(self);
+    if (!whole || !range_check(self, offset, size))
+        return -1;
+    if (whole->device == ON_HOST || (upload && whole->readonly)) {
+        PyErr_SetString(PyExc_BufferError, "this buffer is read-only, or is not on a GPU");
+        return -1;
+    }
+
+    struct handle *handle = whole->resource->pointer;
+    return CALL_UNBOUND(gpu_copy(handle->space, self->data + offset, host, size, upload));
+}
+
+static PyObject *memory_upload(Memory *self, PyObject *args)
+{
+    uint64_t offset;
+    char *bytes;
+    Py_ssize_t size;
+
+    if (!PyArg_ParseTuple(args, "O&y#", count_convert, &offset, &bytes, &size))
+        return NULL;
+    return none_unless_failed(memory_copy(self, offset, bytes, (size_t)size, true));
+}
+
+static PyObject *memory_download(Memory *self, PyObject *Py_UNUSED(unused))
+{
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)self->size);
+    if (bytes && memory_copy(self, 0, PyBytes_AsString(bytes), self->size, false) < 0)
+        Py_CLEAR(bytes);
+    return bytes;
+}
+
+static Py_ssize_t memory_length(Memory *self)
+{
+    return (Py_ssize_t)self->size;
+}
+
+static PyObject *memory_get_address(Memory *self, void *Py_UNUSED(closure))
+{
+    return memory_check(self) ? PyLong_FromVoidPtr(self->data) : NULL;
+}
+
+static PyObject *memory_get_readonly(Memory *self, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(memory_whole(self)->readonly);
+}
+
+static PyObject *memory_get_device(Memory *self, void *Py_UNUSED(closure))
+{
+    return !self->data || self->device == ON_HOST ? Py_NewRef(Py_None)
+                                                  : PyLong_FromLong(self->device);
+}
+
+/* In a child, the address of a draft may be something else's. */
+static void memory_unmap(Memory *self)
+{
+    bool own = self->origin == MEMORY_PAST_DRAFT ||
+               (self->origin == MEMORY_DRAFT && self->lineage == lineage);
+    PyThreadState *thread = PyEval_SaveThread();
+
+    if (own && self->device == ON_HOST)
+        munmap(self->data, self->size);
+    if (self->origin == MEMORY_IMPORTED)
+        shmsync_once_unmap_gpu(self->resource->pointer);
+    PyEval_RestoreThread(thread);
+}
+
+static void memory_dealloc(Memory *self)
+{
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    freefunc release = (freefunc)PyType_GetSlot(type, Py_tp_free);
+
+    if (self->origin != MEMORY_PUBLISHED && self->origin != MEMORY_SLICE)
+        memory_unmap(self);
+    resource_drop(self->resource);
+    Py_XDECREF((PyObject *)self->whole);
+    release(self);
+    Py_DECREF(type);
+}
+
+static PyMethodDef methods[] = {
+    METHOD("_slice_into", memory_slice_into, METH_VARARGS, NULL),
+    METHOD("_upload", memory_upload, METH_VARARGS, NULL),
+    METHOD("_download", memory_download, METH_NOARGS, NULL),
+    METHOD("_export", memory_export_dlpack, METH_O, NULL),
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"address", (getter)memory_get_address, NULL, "The address of the first byte.", NULL},
+    {"readonly", (getter)memory_get_readonly, NULL, "Whether it is read-only.", NULL},
+    {"device", (getter)memory_get_device, NULL, "The GPU's ordinal, or None on the host.", NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {Py_tp_dealloc, memory_dealloc},
+    {Py_mp_length, memory_length},
+    {SLOT_GET_BUFFER, memory_get_buffer},
+    {0},
+};
+
+PyType_Spec memory_spec = TYPE_SPEC("Memory", Memory, slots);

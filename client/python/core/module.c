@@ -1,0 +1,107 @@
+#include "client/python/core/core.h"
+
+PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type;
+
+static bool types_add(PyObject *module)
+{
+    static PyTypeObject *object_type;
+    static const struct {
+        PyType_Spec *spec;
+        PyTypeObject **base;
+        PyTypeObject **place;
+    } types[] = {
+        {&memory_spec, NULL, &memory_type},
+        {&object_spec, NULL, &object_type},
+        {&space_spec, &object_type, &space_type},
+        {&poller_spec, &object_type, NULL},
+        {&handle_spec, &object_type, &handle_type},
+        {&semaphore_spec, &handle_type, &semaphore_type},
+        {&lock_spec, &handle_type, NULL},
+        {&barrier_spec, &handle_type, NULL},
+        {&atomic_spec, &handle_type, NULL},
+        {&once_spec, &handle_type, NULL},
+        {&buffer_spec, &handle_type, &buffer_type},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        PyObject *base = types[i].base ? (PyObject *)*types[i].base : NULL;
+        PyObject *type = PyType_FromSpecWithBases(types[i].spec, base);
+        if (!type || PyModule_AddType(module, (PyTypeObject *)type) < 0)
+            return false;
+        if (types[i].place)
+            *types[i].place = (PyTypeObject *)type;
+    }
+    return true;
+}
+
+static bool constants_add(PyObject *module)
+{
+#define PUBLIC(name)          \
+    {                         \
+#name, SHMSYNC_##name \
+    }
+#define INTERNAL(name) \
+    {                  \
+#name, name    \
+    }
+    static const struct {
+        const char *name;
+        long value;
+    } constants[] = {
+        PUBLIC(VITAL),          PUBLIC(OBSERVER),      PUBLIC(JOIN),
+        PUBLIC(PERSIST),        PUBLIC(TRANSIENT),     PUBLIC(IDLE),
+        PUBLIC(RENEW),          PUBLIC(BOUND),         PUBLIC(WRITABLE),
+        PUBLIC(ANYONE),         PUBLIC(GROUP_MAX),     INTERNAL(KIND_SEMAPHORE),
+        INTERNAL(KIND_ONCE),    INTERNAL(KIND_ATOMIC), INTERNAL(KIND_LOCK),
+        INTERNAL(KIND_BARRIER), INTERNAL(KIND_BUFFER), INTERNAL(KIND_GPU_BUFFER),
+        INTERNAL(GOAL_COUNT),   INTERNAL(GOAL_BEGIN),  INTERNAL(GOAL_VALUE),
+        INTERNAL(GOAL_DROP),    INTERNAL(GOAL_PERMIT), INTERNAL(GOAL_ROUND),
+        INTERNAL(NO_RANK),
+    };
+
+    for (size_t i = 0; i < COUNT_OF(constants); i++) {
+        if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
+            return false;
+    }
+    return PyModule_AddStringConstant(module, "VERSION", SHMSYNC_VERSION) == 0;
+}
+
+static bool main_thread_note(void)
+{
+    PyObject *threading = PyImport_ImportModule("threading");
+    PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
+    PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+
+    if (ident)
+        calls_init(PyLong_AsUnsignedLong(ident));
+    Py_XDECREF(ident);
+    Py_XDECREF(thread);
+    Py_XDECREF(threading);
+    return !PyErr_Occurred();
+}
+
+static PyMethodDef functions[] = {
+    METHOD("wait_semaphores", semaphores_wait, METH_VARARGS, NULL),
+    METHOD("gpu_probe", gpu_probe, METH_NOARGS, NULL),
+    METHOD("gpu_current", gpu_current, METH_NOARGS, NULL),
+    METHOD("gpu_push", gpu_push, METH_O, NULL),
+    METHOD("gpu_pop", gpu_pop, METH_NOARGS, NULL),
+    {0},
+};
+
+/* Its state is the process's, so it is initialised in one phase. */
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shmsync._core", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    PyObject *module = PyModule_Create(&definition);
+
+    if (module && values_init() && types_add(module) && constants_add(module) && main_thread_note())
+        exit_init();
+    else
+        Py_CLEAR(module);
+    return module;
+}

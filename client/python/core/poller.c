@@ -1,0 +1,104 @@
+#include "client/python/core/core.h"
+
+static void poller_close(void *poller)
+{
+    shmsync_poller_close(poller);
+}
+
+static PyObject *poller_open(Object *self, PyObject *args)
+{
+    shmsync_poller *poller = NULL;
+    PyObject *space;
+
+    if (!PyArg_ParseTuple(args, "O!", space_type, &space) ||
+        CALL_BLOCKING(space, shmsync_poller_open(pointer, &poller)) < 0)
+        return NULL;
+    int fd = shmsync_poller_fd(poller);
+    return object_adopt(self, poller, poller_close) ? PyLong_FromLong(fd) : NULL;
+}
+
+static int start_by_goal(void *handle, int goal, uint64_t target, shmsync_poller *poller,
+                         uint64_t tag)
+{
+    bool buffer = kind_is_buffer(((struct handle *)handle)->object->kind);
+
+    switch (goal) {
+    case GOAL_COUNT:
+        return shmsync_sem_wait_value_async(handle, target, poller, tag);
+    case GOAL_BEGIN:
+        return buffer ? shmsync_buffer_begin_async(handle, poller, tag)
+                      : shmsync_once_begin_async(handle, poller, tag);
+    case GOAL_VALUE:
+        return buffer ? shmsync_buffer_wait_async(handle, poller, tag)
+                      : shmsync_once_wait_async(handle, poller, tag);
+    case GOAL_DROP:
+        return shmsync_once_wait_dropped_async(handle, target, poller, tag);
+    case GOAL_PERMIT:
+        return shmsync_lock_acquire_async(handle, poller, tag);
+    default:
+        return shmsync_barrier_wait_async(handle, poller, tag);
+    }
+}
+
+static PyObject *poller_start(Object *self, PyObject *args)
+{
+    PyObject *handle;
+    int goal;
+    uint64_t target;
+    uint64_t tag;
+
+    if (!PyArg_ParseTuple(args, "O!iO&O&", handle_type, &handle, &goal, count_convert, &target,
+                          count_convert, &tag) ||
+        !object_reopen(self))
+        return NULL;
+
+    struct resource *poller = self->resource;
+    poller->uses++;
+    int result = CALL(handle, handle_check(pointer)
+                                  ?: start_by_goal(pointer, goal, target, poller->pointer, tag));
+    resource_drop(poller);
+    return none_unless_failed(result);
+}
+
+static PyObject *poller_watch_members(Object *self, PyObject *Py_UNUSED(unused))
+{
+    return none_unless_failed(CALL(self, shmsync_poller_watch_members(pointer, 0)));
+}
+
+static PyObject *poller_cancel(Object *self, PyObject *number)
+{
+    uint64_t tag;
+    if (!count_convert(number, &tag))
+        return NULL;
+    return none_unless_failed(CALL(self, (shmsync_poller_cancel(pointer, tag), 0)));
+}
+
+/* Returns None, or the tag, result, permit, error or fault, change and member of an event. */
+static PyObject *poller_next(Object *self, PyObject *Py_UNUSED(unused))
+{
+    shmsync_event event = {0};
+
+    int result = CALL_BLOCKING(self, shmsync_poller_next(pointer, &event));
+    if (result <= 0)
+        return none_unless_failed(result);
+
+    bool died = event.result == SHMSYNC_OWNER_DIED || event.change >= SHMSYNC_MEMBER_DIED;
+    PyObject *detail =
+        event.result < 0 ? error_new(event.result) : fault_new(died ? shmsync_last_fault() : NULL);
+    return Py_BuildValue("KiININ", (unsigned long long)event.tag, event.result, event.permit,
+                         detail, event.change,
+                         event.change ? member_new(&event.member) : Py_NewRef(Py_None));
+}
+
+static PyMethodDef methods[] = {
+    METHOD("_open", poller_open, METH_VARARGS, NULL),
+    METHOD("_start", poller_start, METH_VARARGS, NULL),
+    METHOD("_watch_members", poller_watch_members, METH_NOARGS, NULL),
+    METHOD("_cancel", poller_cancel, METH_O, NULL),
+    METHOD("_next", poller_next, METH_NOARGS, NULL),
+    {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
+
+PyType_Spec poller_spec = TYPE_SPEC("Poller", Object, slots);

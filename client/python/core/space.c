@@ -1,0 +1,160 @@
+#include "client/python/core/core.h"
+
+/* The resource is a reference that outlasts the membership, so a detach can overlap other calls. */
+static void space_drop_reference(void *space)
+{
+    space_release(space);
+}
+
+static int64_t option_of(PyObject *seconds, int64_t ns)
+{
+    if (seconds == Py_None)
+        return 0;
+    return ns ? ns : SHMSYNC_NONE;
+}
+
+static PyObject *space_attach(Object *self, PyObject *args)
+{
+    static char *daemon;
+    struct host host = python_host;
+    shmsync_options options = {0};
+    const char *name;
+    const char *program;
+    PyObject *dir;
+    PyObject *spin;
+    PyObject *timeout;
+    int64_t spin_ns;
+    int64_t timeout_ns;
+
+    if (!PyArg_ParseTuple(args, "zOsIOOyO&", &name, &dir, &options.label, &options.flags, &spin,
+                          &timeout, &program, timeout_convert, &host.linger) ||
+        !timeout_convert(spin, &spin_ns) || !timeout_convert(timeout, &timeout_ns) ||
+        (dir != Py_None && !PyArg_Parse(dir, "y", &options.dir)))
+        return NULL;
+    if (program[0] && !daemon && !(daemon = strdup(program)))
+        return PyErr_NoMemory();
+    host.daemon = program[0] ? daemon : NULL;
+    options.spin_ns = option_of(spin, spin_ns);
+    options.connect_timeout_ns = option_of(timeout, timeout_ns);
+
+    shmsync_space *space = NULL;
+    if (CALL_UNBOUND(host_attach(&host, name, &options, &space)) < 0)
+        return NULL;
+
+    PyObject *place = Py_BuildValue("sy", space->name, space->link.dir);
+    space_retain(space);
+    if (!object_adopt(self, space, space_drop_reference)) {
+        shmsync_detach(space);
+        Py_XDECREF(place);
+        return NULL;
+    }
+    space_release(space);
+    exit_track(self->resource);
+    object_pin(self, true);
+    return place;
+}
+
+/* With a reason it abandons the space, and with None it detaches. */
+static PyObject *space_leave(Object *self, PyObject *reason)
+{
+    const char *text = NULL;
+    if (reason != Py_None && !PyArg_Parse(reason, "y", &text))
+        return NULL;
+
+    struct resource *resource = object_is_open(self) ? self->resource : NULL;
+    PyObject *result = object_close(self, NULL);
+    if (resource) {
+        space_retain(resource->pointer);
+        CALL_UNBOUND(
+            (text ? shmsync_abandon(resource->pointer, text) : shmsync_detach(resource->pointer),
+             0));
+        exit_untrack(resource);
+    }
+    return result;
+}
+
+static PyObject *space_abort(Object *self, PyObject *args)
+{
+    const char *reason;
+    if (!PyArg_ParseTuple(args, "y", &reason))
+        return NULL;
+    return none_unless_failed(CALL_BLOCKING(self, shmsync_abort(pointer, reason)));
+}
+
+static PyObject *space_unlink(Object *self, PyObject *args)
+{
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    return none_unless_failed(CALL_BLOCKING(self, shmsync_unlink(pointer, name)));
+}
+
+static PyObject *space_expect(Object *self, PyObject *args)
+{
+    const char *label;
+    int pid;
+    if (!PyArg_ParseTuple(args, "si", &label, &pid))
+        return NULL;
+    return none_unless_failed(CALL_BLOCKING(self, shmsync_expect(pointer, label, pid)));
+}
+
+static PyObject *space_cancel(Object *self, PyObject *Py_UNUSED(unused))
+{
+    return none_unless_failed(CALL(self, shmsync_cancel(pointer)));
+}
+
+static PyObject *space_cancel_clear(Object *self, PyObject *Py_UNUSED(unused))
+{
+    return none_unless_failed(CALL(self, shmsync_cancel_clear(pointer)));
+}
+
+/* The caller frees `*members`, also after a failure. */
+static int members_list(shmsync_space *space, shmsync_member **members, size_t *count)
+{
+    int result;
+
+    for (size_t room = 0;
+         (result = shmsync_members(space, *members, room, count)) == SHMSYNC_ERANGE;) {
+        free(*members);
+        room = 2 * *count;
+        *members = calloc(room, sizeof(**members));
+        if (!*members)
+            return FAIL_ERRNO(ENOMEM, "cannot list the members");
+    }
+    return result;
+}
+
+static PyObject *space_members(Object *self, PyObject *Py_UNUSED(unused))
+{
+    AUTO_FREE shmsync_member *members = NULL;
+    size_t count = 0;
+
+    if (CALL(self, members_list(pointer, &members, &count)) < 0)
+        return NULL;
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && members && i < count; i++) {
+        PyObject *member = member_new(&members[i]);
+        if (!member || PyList_SetItem(list, (Py_ssize_t)i, member) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyMethodDef methods[] = {
+    METHOD("_attach", space_attach, METH_VARARGS, NULL),
+    METHOD("_leave", space_leave, METH_O, NULL),
+    METHOD("_abort", space_abort, METH_VARARGS, NULL),
+    METHOD("_unlink", space_unlink, METH_VARARGS, NULL),
+    METHOD("_expect", space_expect, METH_VARARGS, NULL),
+    METHOD("_members", space_members, METH_NOARGS, NULL),
+    METHOD("cancel", space_cancel, METH_NOARGS,
+           "cancel($self)\n--\n\n"
+           "Fail this member's waits, present and future, with CancelledError."),
+    METHOD("cancel_clear", space_cancel_clear, METH_NOARGS,
+           "cancel_clear($self)\n--\n\nLet new waits work again."),
+    {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
+
+PyType_Spec space_spec = TYPE_SPEC("Space", Object, slots);

@@ -1,0 +1,94 @@
+"""Semaphores, once-init, locks, barriers and shared buffers that tell survivors of a death.
+
+Start with `attach`::
+
+    with shmsync.attach("my-job", spawn=True) as space:
+        weights = space.tensors("weights", load_weights)
+        with space.lock("gpu"):
+            ...
+
+Timeouts are in seconds, and None waits for ever. Each wait has an awaitable form whose name ends in
+``_async``. Every object can be passed to a child process, which becomes a member at its first use.
+"""
+
+from ._atomic import Atomic
+from ._barrier import Barrier
+from ._buffer import Buffer, Draft
+from ._core import VERSION as _VERSION
+from ._errors import (
+    AbortedError,
+    BrokenError,
+    BusyError,
+    CancelledError,
+    ClosedError,
+    DeadlockError,
+    Error,
+    Fault,
+    GpuError,
+    InitFailedError,
+    NoDaemonError,
+    NotFoundError,
+    PeerDiedError,
+    TimeoutError,
+    UsageError,
+)
+from ._gpu import gpu_available
+from ._lock import Lock, Permit
+from ._members import Member, MemberEvent, MemberWatch
+from ._memory import Memory
+from ._once import Attempt, Once
+from ._rlock import FileLock, RLock
+from ._semaphore import (
+    Semaphore,
+    wait_all,
+    wait_all_async,
+    wait_any,
+    wait_any_async,
+)
+from ._space import Space, attach
+
+__version__: str = _VERSION
+
+__all__ = [
+    "AbortedError",
+    "Atomic",
+    "Attempt",
+    "Barrier",
+    "BrokenError",
+    "Buffer",
+    "BusyError",
+    "CancelledError",
+    "ClosedError",
+    "DeadlockError",
+    "Draft",
+    "Error",
+    "Fault",
+    "FileLock",
+    "GpuError",
+    "InitFailedError",
+    "Lock",
+    "Member",
+    "MemberEvent",
+    "MemberWatch",
+    "Memory",
+    "NoDaemonError",
+    "NotFoundError",
+    "Once",
+    "PeerDiedError",
+    "Permit",
+    "RLock",
+    "Semaphore",
+    "Space",
+    "TimeoutError",
+    "UsageError",
+    "attach",
+    "gpu_available",
+    "wait_all",
+    "wait_all_async",
+    "wait_any",
+    "wait_any_async",
+]
+
+# Tracebacks and pickles then use the names that will stay.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,5 @@
+"""``python -m shmsync`` is the shmsync command."""
+
+from ._programs import shmsync
+
+shmsync()

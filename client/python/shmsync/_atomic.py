@@ -1,0 +1,16 @@
+"""A shared 64-bit word."""
+
+from . import _core
+from ._object import Closing
+
+
+class Atomic(Closing, _core.Atomic):
+    """A sequentially consistent unsigned 64-bit word, at first 0. See `Space.atomic`."""
+
+    _NOUN = "atomic"
+
+    def _open_first(self) -> None:
+        self._open(self._space, _core.KIND_ATOMIC, self._name, self._flags, 0, 0)
+
+    def _details(self) -> str:
+        return f" value={self.load()}"

@@ -1,0 +1,264 @@
+"""Buffers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import _core, _process, _tensors
+from ._attempt import BaseAttempt, Initialised, resolve
+from ._errors import Error, Fault, UsageError
+from ._gpu import on_device
+from ._memory import Memory, Shape
+from ._tensors import Framework, Tensors
+
+if TYPE_CHECKING:
+    from ._space import Space
+
+_ON_HOST = -1
+
+
+class Draft(BaseAttempt):
+    """The right to fill a buffer. Leaving its `with` block without publishing fails it."""
+
+    _target: Buffer
+
+    def allocate(self, size: int) -> Memory:
+        """Reserve `size` zeroed bytes to fill."""
+        self._check_running()
+        buffer = self._target
+        memory = Memory()
+        with on_device(buffer._gpu):
+            buffer._allocate(memory, buffer._place(), size)
+        buffer._draft = memory
+        return memory
+
+    def publish(self, metadata: bytes = b"") -> None:
+        """Share what was allocated, with up to 4 KiB of metadata."""
+        self._check_running()
+        buffer = self._target
+        with on_device(buffer._gpu):
+            buffer._publish(buffer._draft, bytes(memoryview(metadata)))
+        buffer._draft = None
+        self._finish()
+
+
+class Buffer(Initialised, _core.Buffer):
+    """Host or GPU memory that one process fills and all map. See `Space.buffer`.
+
+    Once it is mapped it supports `len`, DLPack and, on the host, the buffer protocol. Views keep
+    the memory, and this process's claim on the buffer, also after `close`.
+    """
+
+    _NOUN = "buffer"
+
+    def __init__(self, space: Space, name: str, flags: int, gpu: int | None) -> None:
+        super().__init__(space, name, flags)
+        self._gpu = gpu
+        self._draft: Memory | None = None
+        self._mapped: tuple[Memory, bytes, int] | None = None
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self._gpu,)
+
+    def _place(self) -> int:
+        return _ON_HOST if self._gpu is None else self._gpu
+
+    def _open_first(self) -> None:
+        kind = _core.KIND_BUFFER if self._gpu is None else _core.KIND_GPU_BUFFER
+        self._open(self._space, kind, self._name, self._flags, 0, 0)
+
+    def _forget_parent(self) -> None:
+        self._draft = None
+        if self._gpu is not None:
+            self._mapped = None
+
+    def _begin_now(self, timeout: float | None) -> tuple[Fault | None] | None:
+        with on_device(self._gpu):
+            return self._begin(timeout)
+
+    def _wait_now(self, timeout: float | None) -> None:
+        with on_device(self._gpu):
+            self._wait(timeout)
+
+    def _fail_now(self, message: str | None) -> None:
+        draft, self._draft = self._draft, None
+        self._discard(draft)
+        with on_device(self._gpu):
+            return self._fail() if message is None else self._fail(message.encode())
+
+    def _details(self) -> str:
+        return " unmapped" if self._mapped is None else f" {self._mapped[0]._summary()}"
+
+    def close(self) -> None:
+        """Let go of it, once its last view is deleted. An attempt under way fails now."""
+        if self._draft is not None:  # a view of it would put off the close, and so the failure
+            with contextlib.suppress(Error):
+                self._fail_now(None)
+        self._mapped = None
+        super().close()
+
+    def _view(self) -> tuple[Memory, bytes, int]:
+        mapped = self._mapped
+        if mapped is None:
+            self._wait_now(0)
+            with _process.mutex:
+                if (mapped := self._mapped) is None:
+                    memory = Memory()
+                    mapped = self._mapped = (memory, *self._map(memory, self._place()))
+        return mapped
+
+    @property
+    def memory(self) -> Memory:
+        """The published bytes. If there are none yet, this raises TimeoutError at once."""
+        return self._view()[0]
+
+    @property
+    def buf(self) -> memoryview:
+        """The same as a memoryview, as `multiprocessing.shared_memory.SharedMemory` has it."""
+        return memoryview(self.memory)
+
+    @property
+    def size(self) -> int:
+        """How many bytes there are."""
+        return len(self.memory)
+
+    @property
+    def metadata(self) -> bytes:
+        """What was published with them."""
+        return self._view()[1]
+
+    @property
+    def generation(self) -> int:
+        """The number of the attempt that filled them."""
+        return self._view()[2]
+
+    def numpy(self, dtype: Any = "uint8", shape: Shape = None, offset: int = 0) -> Any:
+        """As `Memory.numpy`."""
+        return self.memory.numpy(dtype, shape, offset)
+
+    def torch(self, dtype: Any = "uint8", shape: Shape = None, offset: int = 0) -> Any:
+        """As `Memory.torch`."""
+        return self.memory.torch(dtype, shape, offset)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.memory.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.memory.__dlpack__(**options)
+
+    def _draft_for(self, timeout: float | None, sticky: bool) -> Draft | None:
+        chosen = None if self._mapped else self._choose(timeout)
+        return chosen and Draft(self, chosen[0], sticky)
+
+    async def _draft_for_async(self, timeout: float | None, sticky: bool) -> Draft | None:
+        chosen = None if self._mapped else await self._choose_async(timeout)
+        return chosen and Draft(self, chosen[0], sticky)
+
+    def begin(self, timeout: float | None = None) -> Draft | None:
+        """Return None once it is published, or a Draft if the work is this caller's."""
+        return self._draft_for(timeout, sticky=False)
+
+    async def begin_async(self, timeout: float | None = None) -> Draft | None:
+        """As `begin`."""
+        return await self._draft_for_async(timeout, sticky=False)
+
+    def wait(self, timeout: float | None = None) -> Memory:
+        """Return the published bytes, without ever being chosen to fill them."""
+        if not self._mapped:
+            self._await_value(timeout)
+        return self.memory
+
+    async def wait_async(self, timeout: float | None = None) -> Memory:
+        """As `wait`."""
+        if not self._mapped:
+            await self._await_value_async(timeout)
+        return self.memory
+
+    def _of_size(self, size: int) -> Memory:
+        if self.size != size:
+            raise UsageError(
+                f"buffer {self._name!r} has {self.size} bytes, not {size}; use the same size "
+                "everywhere, or unlink it"
+            )
+        return self.memory
+
+    def create(
+        self,
+        size: int,
+        fill: Callable[[Memory], object] | None = None,
+        *,
+        metadata: bytes = b"",
+        timeout: float | None = None,
+        sticky: bool = False,
+    ) -> Memory:
+        """Return its `size` bytes, and first make them and run `fill` if this caller is chosen.
+
+        Exceptions and `sticky` are as for `Once.call`.
+        """
+        if draft := self._draft_for(timeout, sticky):
+            with draft:
+                memory = draft.allocate(size)
+                if fill is not None:
+                    fill(memory)
+                draft.publish(metadata)
+        return self._of_size(size)
+
+    async def create_async(
+        self,
+        size: int,
+        fill: Callable[[Memory], object] | None = None,
+        *,
+        metadata: bytes = b"",
+        timeout: float | None = None,
+        sticky: bool = False,
+    ) -> Memory:
+        """As `create`. `fill` may be a coroutine function."""
+        if draft := await self._draft_for_async(timeout, sticky):
+            with draft:
+                memory = draft.allocate(size)
+                if fill is not None:
+                    await resolve(fill(memory))
+                draft.publish(metadata)
+        return self._of_size(size)
+
+    def tensors(
+        self,
+        load: Callable[[], Tensors] | None = None,
+        *,
+        framework: Framework | None = None,
+        timeout: float | None = None,
+        sticky: bool = False,
+    ) -> dict[str, Any]:
+        """Return views of a dict of tensors. See `Space.tensors`."""
+        _tensors.check_framework(framework)
+        if load is None:
+            self.wait(timeout)
+        elif draft := self._draft_for(timeout, sticky):
+            with draft:
+                _tensors.store(draft, load())
+        return _tensors.views(self, framework)
+
+    async def tensors_async(
+        self,
+        load: Callable[[], Any] | None = None,
+        *,
+        framework: Framework | None = None,
+        timeout: float | None = None,
+        sticky: bool = False,
+    ) -> dict[str, Any]:
+        """As `tensors`. `load` may be a coroutine function. The copy runs on the event loop."""
+        _tensors.check_framework(framework)
+        if load is None:
+            await self.wait_async(timeout)
+        elif draft := await self._draft_for_async(timeout, sticky):
+            with draft:
+                _tensors.store(draft, await resolve(load()))
+        return _tensors.views(self, framework)

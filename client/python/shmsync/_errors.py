@@ -1,0 +1,174 @@
+"""The exceptions, and the fault that they carry."""
+
+import builtins
+import threading
+import traceback
+from dataclasses import dataclass
+from typing import Literal
+
+Cause = Literal["died", "aborted", "closed"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    """Who ended something, and how. `str` gives it as a sentence."""
+
+    cause: Cause
+    label: str
+    """Empty if no member is to blame."""
+    pid: int
+    """In that process's own PID namespace."""
+    signal: int | None
+    exit_status: int | None
+    time: float
+    """When it was noticed, as from `time.time`."""
+    reason: str
+    """Such as the text of its exception. It may be empty."""
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Error(Exception):
+    """The base of shmsync's exceptions. It is raised itself when a resource has run out."""
+
+    fault: Fault | None = None
+
+
+class TimeoutError(Error, builtins.TimeoutError):
+    """A wait ran out of time, and took nothing. The message says what was missing."""
+
+
+class BrokenError(Error, threading.BrokenBarrierError):
+    """What was waited for will never come. `fault` says who is to blame, if anyone is."""
+
+
+class PeerDiedError(BrokenError):
+    """A process that this depends on died, or ended with an exception."""
+
+
+class AbortedError(BrokenError):
+    """The space or the object was aborted."""
+
+
+class ClosedError(BrokenError):
+    """The other side closed or left, or this side did."""
+
+
+class CancelledError(Error):
+    """`Space.cancel` ended the wait."""
+
+
+class InitFailedError(Error):
+    """An initialiser failed for good. The message has its reason."""
+
+
+class DeadlockError(Error):
+    """An initialiser would wait for itself."""
+
+
+class BusyError(Error):
+    """Every signaler has come already, or the rank is taken."""
+
+
+class NotFoundError(Error, LookupError):
+    """There is no such object, space or process, or no value yet."""
+
+
+class UsageError(Error, ValueError):
+    """A bad argument, a role that the object lacks, or an object of another kind or size."""
+
+
+class NoDaemonError(Error):
+    """No daemon that this package understands answered in time."""
+
+
+class GpuError(Error):
+    """There is no usable GPU, or the CUDA driver failed."""
+
+
+# By the SHMSYNC_E* codes of shmsync.h, which never change.
+_CAUSES: dict[int, Cause] = {-2: "died", -3: "aborted", -4: "closed"}
+_CLASSES: dict[int, type[Error]] = {
+    -1: TimeoutError,
+    -2: PeerDiedError,
+    -3: AbortedError,
+    -4: ClosedError,
+    -5: CancelledError,
+    -6: ClosedError,
+    -8: UsageError,
+    -9: UsageError,
+    -10: BusyError,
+    -11: NotFoundError,
+    -12: UsageError,
+    -13: DeadlockError,
+    -14: InitFailedError,
+    -15: NotFoundError,
+    -16: UsageError,
+    -17: NoDaemonError,
+    -18: NoDaemonError,
+    -22: GpuError,
+    -23: GpuError,
+}
+
+# The library's advice, in this package's words.
+_ADVICE = {
+    "use shmsync_sem_open_signaler": "open it with Space.signaler",
+    "declare more, or SHMSYNC_ANYONE": "declare more, or signalers=None",
+    "start it by attaching without SHMSYNC_JOIN": "start it by attaching without join=True",
+    "needs SHMSYNC_RENEW, because": "needs renew=True, because",
+    "or use 'shmsync run -- COMMAND'": "use 'shmsync run -- COMMAND', or attach with spawn=True",
+    "open it without SHMSYNC_WRITABLE, or give its publisher that flag": (
+        "open it without writable=True, or give its publisher that too"
+    ),
+}
+
+
+def make_fault(
+    code: int,
+    label: bytes,
+    pid: int,
+    signal: int,
+    exit_status: int,
+    time_ns: int,
+    reason: bytes,
+    message: bytes,
+) -> Fault:
+    return Fault(
+        cause=_CAUSES.get(code, "aborted"),
+        label=label.decode(errors="replace"),
+        pid=pid,
+        signal=signal or None,
+        exit_status=exit_status if exit_status >= 0 else None,
+        time=time_ns / 1e9,
+        reason=reason.decode(errors="replace"),
+        message=message.decode(errors="replace"),
+    )
+
+
+def make_error(code: int, message: bytes, fault: Fault | None) -> Error:
+    text = message.decode(errors="replace")
+    for theirs, ours in _ADVICE.items():
+        text = text.replace(theirs, ours, 1)
+    error = _CLASSES.get(code, Error)(text)
+    error.fault = fault
+    return error
+
+
+def encode_reason(text: str) -> bytes:
+    """Any text can be a reason: the library cleans it and cuts it."""
+    return text.replace("\0", " ").encode(errors="backslashreplace")
+
+
+def describe(exception: BaseException) -> str:
+    return "".join(traceback.format_exception_only(exception)).strip()
+
+
+def failure_of(exception: BaseException | None) -> str | None:
+    """What to tell the peers of an exception that ends a block, or None if that is no failure."""
+    if exception is None or isinstance(exception, GeneratorExit):
+        return None
+    if isinstance(exception, SystemExit) and exception.code in (None, 0):
+        return None
+    return describe(exception)

@@ -1,0 +1,143 @@
+"""Who is in a space, and who comes and goes."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import select
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from . import _core
+from ._errors import Error, Fault, TimeoutError
+from ._events import Poller, wake
+from ._time import deadline_of, time_left
+
+if TYPE_CHECKING:
+    from ._space import Space
+
+Change = Literal["joined", "left", "died", "gone"]
+_CHANGES: dict[int, Change] = {1: "joined", 2: "left", 3: "died", 4: "gone"}
+
+# Nothing wakes a watch that another thread closes, or the main thread when another takes a signal.
+_LOOK_AGAIN = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """A process in a space."""
+
+    id: int
+    """Unique within the space."""
+    label: str
+    pid: int
+    """In its own PID namespace."""
+    vital: bool
+    observer: bool
+
+
+def make_member(number: int, label: str, pid: int, flags: int) -> Member:
+    return Member(
+        id=number,
+        label=label,
+        pid=pid,
+        vital=bool(flags & _core.VITAL),
+        observer=bool(flags & _core.OBSERVER),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberEvent:
+    """A change of membership. After "died" comes "gone", when none of its threads can run."""
+
+    change: Change
+    member: Member
+    fault: Fault | None
+    """How it died, if it did."""
+
+
+class MemberWatch:
+    """The changes of membership since `Space.watch`, for `for` and `async for`."""
+
+    def __init__(self, space: Space) -> None:
+        self._name = space.name
+        self._poller = Poller(space)
+        self._poller._watch_members()
+        self._end: Error | None = None
+        self._sleepers: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+
+    def _take(self, deadline: float | None) -> MemberEvent | None:
+        if self._end is not None:
+            raise self._end
+        event = self._poller._next()
+        if event is None:
+            if time_left(deadline) == 0:
+                raise TimeoutError(f"timed out: the members of space {self._name!r} are the same")
+            return None
+        _, _, _, detail, change, member = event
+        if isinstance(detail, Error):
+            self._end = detail
+            raise detail
+        assert member is not None
+        return MemberEvent(change=_CHANGES[change], member=make_member(*member), fault=detail)
+
+    def next(self, timeout: float | None = None) -> MemberEvent:
+        """Wait for the next change. A reader that fell too far behind gets a UsageError."""
+        deadline = deadline_of(timeout)
+        while (event := self._take(deadline)) is None:
+            left = time_left(deadline)
+            readable = select.poll()
+            readable.register(self._poller._fd, select.POLLIN)
+            readable.poll(1000 * min(math.inf if left is None else left, _LOOK_AGAIN))
+        return event
+
+    def _wake(self, loop: asyncio.AbstractEventLoop) -> None:
+        if loop in self._sleepers:
+            loop.remove_reader(self._poller._fd)
+            for future in self._sleepers.pop(loop):
+                wake(future)
+
+    async def next_async(self, timeout: float | None = None) -> MemberEvent:
+        """As `next`."""
+        deadline = deadline_of(timeout)
+        loop = asyncio.get_running_loop()
+        while (event := self._take(deadline)) is None:
+            future = loop.create_future()
+            self._sleepers.setdefault(loop, []).append(future)
+            loop.add_reader(self._poller._fd, self._wake, loop)
+            try:
+                await asyncio.wait([future], timeout=time_left(deadline))
+            finally:
+                self._wake(loop)
+        return event
+
+    def close(self) -> None:
+        """Stop watching. Waits on it end with ClosedError."""
+        self._end = self._poller._closed_error()
+        if not self._sleepers:
+            self._poller._close()
+        # The descriptor must leave each loop before it is closed, which the collector then does.
+        for loop in list(self._sleepers):
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(self._wake, loop)
+
+    def __enter__(self) -> MemberWatch:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> MemberWatch:
+        return self
+
+    def __next__(self) -> MemberEvent:
+        return self.next()
+
+    def __aiter__(self) -> MemberWatch:
+        return self
+
+    async def __anext__(self) -> MemberEvent:
+        return await self.next_async()
+
+    def __repr__(self) -> str:
+        return f"<shmsync.MemberWatch of {self._name!r}{' ended' * (self._end is not None)}>"

@@ -1,0 +1,123 @@
+"""Views of shared memory, as bytes, NumPy arrays and PyTorch tensors."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from . import _core
+from ._gpu import on_device
+
+Shape = int | Sequence[int] | None
+
+_DLPACK_CPU = 1
+_DLPACK_CUDA = 2
+_COPY_STEP = 16 << 20  # between steps other threads get the GIL
+
+
+def _numpy_dtype(dtype: Any) -> Any:
+    numpy = importlib.import_module("numpy")
+    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8", "float4")):
+        try:
+            importlib.import_module("ml_dtypes")
+        except ImportError:
+            raise TypeError(f"NumPy has no {dtype}; install ml_dtypes, or use PyTorch") from None
+    resolved = numpy.dtype(dtype)
+    if resolved.hasobject:
+        raise TypeError("Python objects cannot be in shared memory")
+    return resolved
+
+
+def _torch_dtype(dtype: Any) -> Any:
+    torch = importlib.import_module("torch")
+    resolved = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+    if not isinstance(resolved, torch.dtype):
+        raise TypeError(f"{dtype!r} is not a dtype of PyTorch")
+    return resolved
+
+
+class Memory(_core.Memory):
+    """Shared bytes on the host or on a GPU. They stay mapped while anything refers to them.
+
+    It supports `len`, DLPack and, on the host, the buffer protocol.
+    """
+
+    def slice(self, offset: int, size: int | None = None) -> Memory:
+        """Return a view of `size` bytes at `offset`, or of all from there."""
+        part = Memory()
+        self._slice_into(part, offset, max(len(self) - offset, 0) if size is None else size)
+        return part
+
+    def read(self) -> bytes:
+        """Return a copy of the bytes."""
+        if self.device is None:
+            return bytes(memoryview(self))
+        with on_device(self.device):
+            return self._download()
+
+    def write(self, data: Any, offset: int = 0) -> None:
+        """Copy a contiguous bytes-like object to `offset`."""
+        source = memoryview(data).cast("B")
+        target = self.slice(offset, len(source))
+        with on_device(self.device):
+            for start in range(0, len(source), _COPY_STEP):
+                step = source[start : start + _COPY_STEP]
+                if self.device is None:
+                    memoryview(target)[start : start + len(step)] = step
+                else:
+                    target._upload(start, bytes(step))
+
+    def _fit(self, item_size: int, shape: Shape, offset: int) -> tuple[Memory, tuple[int, ...]]:
+        if shape is None:
+            shape = max(len(self) - offset, 0) // item_size
+        dimensions = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+        if any(dimension < 0 for dimension in dimensions):
+            raise ValueError(f"the shape {dimensions} has a negative dimension")
+        return self.slice(offset, math.prod(dimensions) * item_size), dimensions
+
+    def numpy(self, dtype: Any = "uint8", shape: Shape = None, offset: int = 0) -> Any:
+        """Return a NumPy array on this memory. Without a shape it is flat, and runs to the end."""
+        resolved = _numpy_dtype(dtype)
+        part, dimensions = self._fit(resolved.itemsize, shape, offset)
+        return importlib.import_module("numpy").frombuffer(part, resolved).reshape(dimensions)
+
+    def torch(self, dtype: Any = "uint8", shape: Shape = None, offset: int = 0) -> Any:
+        """Return a PyTorch tensor on this memory, as `numpy` does.
+
+        PyTorch has no read-only tensors. On the host, a write to read-only memory goes to a copy of
+        the page that only this process sees. On a GPU it is an illegal access.
+        """
+        torch = importlib.import_module("torch")
+        resolved = _torch_dtype(dtype)
+        item_size = torch.empty(0, dtype=resolved, device="meta").element_size()
+        part, dimensions = self._fit(item_size, shape, offset)
+        if not part:
+            where = "cpu" if self.device is None else f"cuda:{self.device}"
+            return torch.empty(dimensions, dtype=resolved, device=where)
+        if part.address % item_size:
+            raise ValueError(f"the offset {offset} is not aligned for {resolved}")
+        return torch.from_dlpack(part).view(resolved).view(dimensions)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DLPACK_CPU, 0) if self.device is None else (_DLPACK_CUDA, self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("shared memory is lent where it is, and never copied")
+        return self._export(max_version is not None and max_version[0] >= 1)
+
+    def _summary(self) -> str:
+        place = "" if self.device is None else f" on cuda:{self.device}"
+        return f"{len(self)} bytes{place}{' read-only' * self.readonly}"
+
+    def __repr__(self) -> str:
+        return f"<shmsync.Memory {self._summary()}>"

@@ -1,0 +1,217 @@
+"""Onces."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import pickle
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar, cast
+
+from . import _core
+from ._attempt import BaseAttempt, Initialised, resolve
+from ._errors import Fault, NotFoundError
+from ._gpu import Device, gpu_of, on_device, span_of
+from ._memory import Memory
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Bytes are stored as they are, so that C can read and write them. Anything else follows this mark.
+_PICKLED = b"\x93shmsync-pickle\0"
+_PICKLE_PROTOCOL = 5
+
+
+def _encode(value: object) -> bytes:
+    if type(value) is bytes and not value.startswith(_PICKLED):
+        return value
+    return _PICKLED + pickle.dumps(value, _PICKLE_PROTOCOL)
+
+
+def _decode(stored: bytes) -> Any:
+    return pickle.loads(stored[len(_PICKLED) :]) if stored.startswith(_PICKLED) else stored
+
+
+class Attempt(BaseAttempt):
+    """The right to make a once's value. Leaving its `with` block without publishing fails it."""
+
+    _target: Once
+
+    def publish(self, value: object = None, *, bound: bool = False) -> None:
+        """Share bytes, or anything that pickles to 4 KiB.
+
+        A `bound` value is dropped when this process closes the once, or dies.
+        """
+        self._check_running()
+        self._target._publish(_encode(value), bound)
+        self._finish()
+        if bound:
+            self._target._pin()
+
+    def publish_gpu(self, array: Any, device: Device = None) -> None:
+        """Share the memory of a GPU tensor or array, or an (address, size), bound to this process.
+
+        It must come from cudaMalloc. The once keeps `array` alive until it is closed.
+        """
+        self._check_running()
+        if device is None:
+            device = array.device if hasattr(array, "data_ptr") else "cuda"
+        with on_device(gpu_of(device)):
+            self._target._publish_gpu(*span_of(array))
+        self._finish()
+        self._target._shared = array
+        self._target._pin()
+
+
+class Once(Initialised, _core.Once):
+    """A small value that one process makes and all read. See `Space.once`.
+
+    As a decorator it makes the function run in one process, once. Every call then returns that
+    result, whatever its arguments.
+    """
+
+    _NOUN = "once"
+    _shared: object = None
+    _cached: tuple[int, bytes, Any] = (0, b"", None)
+
+    def _open_first(self) -> None:
+        self._open(self._space, _core.KIND_ONCE, self._name, self._flags, 0, 0)
+
+    def _begin_now(self, timeout: float | None) -> tuple[Fault | None] | None:
+        return self._begin(timeout)
+
+    def _wait_now(self, timeout: float | None) -> None:
+        self._wait(timeout)
+
+    def _fail_now(self, message: str | None) -> None:
+        return self._fail() if message is None else self._fail(message.encode())
+
+    def _details(self) -> str:
+        return f" generation={self.generation}"
+
+    def close(self) -> None:
+        """Let go of it. That fails this object's attempt, and drops a value bound to it."""
+        super().close()
+        self._shared = None
+
+    def _read(self) -> tuple[Any] | None:
+        generation, stored = self._get()
+        if not generation:
+            return None
+        cached = self._cached
+        if cached[:2] != (generation, stored):
+            cached = self._cached = (generation, stored, _decode(stored))
+        return (cached[2],)
+
+    def get(self) -> Any:
+        """Return the value without waiting, or raise NotFoundError."""
+        found = self._read()
+        if found is None:
+            raise NotFoundError(f"once {self._name!r} has no value yet; call it, or wait for it")
+        return found[0]
+
+    def begin(self, timeout: float | None = None) -> Attempt | None:
+        """Return None once there is a value, or an Attempt if the work is this caller's."""
+        chosen = self._choose(timeout)
+        return chosen and Attempt(self, chosen[0], sticky=False)
+
+    async def begin_async(self, timeout: float | None = None) -> Attempt | None:
+        """As `begin`."""
+        chosen = await self._choose_async(timeout)
+        return chosen and Attempt(self, chosen[0], sticky=False)
+
+    def wait(self, timeout: float | None = None) -> Any:
+        """Return the value, without ever being chosen to make it.
+
+        If the initialiser dies and nobody waits to take over, this raises PeerDiedError, once.
+        """
+        while (found := self._read()) is None:
+            self._await_value(timeout)
+        return found[0]
+
+    async def wait_async(self, timeout: float | None = None) -> Any:
+        """As `wait`."""
+        while (found := self._read()) is None:
+            await self._await_value_async(timeout)
+        return found[0]
+
+    def call(
+        self,
+        init: Callable[[], T],
+        *,
+        timeout: float | None = None,
+        sticky: bool = False,
+        bound: bool = False,
+    ) -> T:
+        """Return the value, and first run `init` to make it if this caller is chosen.
+
+        An exception in `init` reaches this caller, and the next one tries. With `sticky`, others
+        get an InitFailedError with its text instead. `bound` is as for `Attempt.publish`.
+        """
+        while (found := self._read()) is None:
+            if chosen := self._choose(timeout):
+                with Attempt(self, chosen[0], sticky) as attempt:
+                    attempt.publish(init(), bound=bound)
+        return cast(T, found[0])
+
+    async def call_async(
+        self,
+        init: Callable[[], Awaitable[T] | T],
+        *,
+        timeout: float | None = None,
+        sticky: bool = False,
+        bound: bool = False,
+    ) -> T:
+        """As `call`. `init` may be a coroutine function."""
+        while (found := self._read()) is None:
+            if chosen := await self._choose_async(timeout):
+                with Attempt(self, chosen[0], sticky) as attempt:
+                    attempt.publish(await resolve(init()), bound=bound)
+        return cast(T, found[0])
+
+    def __call__(self, function: F) -> F:
+        """Decorate a function or a coroutine function."""
+
+        @functools.wraps(function)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            return self.call(functools.partial(function, *args, **kwargs))
+
+        @functools.wraps(function)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await self.call_async(functools.partial(function, *args, **kwargs))
+
+        return cast(F, awaited if inspect.iscoroutinefunction(function) else plain)
+
+    def reset(
+        self, generation: int | None = None, clean_up: Callable[[Any], object] | None = None
+    ) -> bool:
+        """Withdraw a generation, by default the present one, and return whether this caller did.
+
+        Only that caller's `clean_up` is given the value, and the next attempt waits for it.
+        """
+        return self._reset(
+            self.generation if generation is None else generation,
+            lambda stored: clean_up(_decode(stored)) if clean_up else None,
+        )
+
+    def wait_dropped(self, generation: int, timeout: float | None = None) -> Fault | None:
+        """Wait until `generation` is no longer published. Return the fault, if a death did it."""
+        return self._wait_dropped(generation, timeout)
+
+    async def wait_dropped_async(
+        self, generation: int, timeout: float | None = None
+    ) -> Fault | None:
+        """As `wait_dropped`."""
+        outcome = await self._space._dispatcher().wait(self, _core.GOAL_DROP, generation, timeout)
+        return outcome.fault if outcome else self.wait_dropped(generation, 0)
+
+    def map_gpu(self, device: Device = "cuda") -> Memory:
+        """Map what `Attempt.publish_gpu` shared, until the result and its views are deleted.
+
+        Delete them when `wait_dropped` returns. One object has one mapping at a time.
+        """
+        gpu = gpu_of(device)
+        memory = Memory()
+        with on_device(gpu):
+            self._map_gpu(memory, gpu)
+        return memory

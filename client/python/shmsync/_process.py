@@ -1,0 +1,111 @@
+"""This process's spaces and objects: how they reach children, and how they end with it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ._errors import describe
+
+if TYPE_CHECKING:
+    from ._space import Space
+
+# A copy that arrives in a process which has it already, or had it before a fork, is that object.
+by_token: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+
+spaces: weakref.WeakSet[Space] = weakref.WeakSet()
+
+# Held to open or renew what other threads can see. Use it through the module: a fork replaces it.
+mutex = threading.RLock()
+
+_hooked_exceptions = False
+_hooked_exit = False
+
+
+def new_token() -> bytes:
+    return os.urandom(16)
+
+
+def child_name() -> str | None:
+    """The name of this process, if `multiprocessing` started it."""
+    module = sys.modules.get("multiprocessing")
+    if module is None or module.parent_process() is None:
+        return None
+    return str(module.current_process().name)
+
+
+def default_label() -> str:
+    script = os.path.basename(sys.argv[0]) if getattr(sys, "argv", None) else ""
+    if script == "__main__.py":
+        script = os.path.basename(os.path.dirname(sys.argv[0]))
+    return child_name() or (script if script and not script.startswith("-") else "python")
+
+
+def as_label(text: str) -> str:
+    """Makes a valid label of a text that was not chosen to be one."""
+    printable = "".join(c if c.isprintable() else "?" for c in text)
+    return printable.encode()[-255:].decode(errors="ignore")
+
+
+def _hook_exceptions() -> None:
+    """Peers hear of an uncaught exception at once: the exit may first wait for those very peers."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        # Programs also call the hook merely to print an exception, from a frame of their own.
+        fatal = sys._getframe().f_back is None and not (hasattr(sys, "ps1") or sys.flags.inspect)
+        try:
+            previous(kind, error, trace)
+        finally:
+            if fatal:
+                for space in list(spaces):
+                    space.abandon(describe(error))
+
+    sys.excepthook = hook
+
+
+def _hook_exit() -> None:
+    """A forked child of `multiprocessing` ends in os._exit, and nothing else learns its status."""
+    previous = os._exit
+
+    def exit_after_detaching(status: int) -> NoReturn:
+        try:
+            caller = sys._getframe(1).f_globals.get("__name__", "")
+            if status == 0 and caller.startswith("multiprocessing."):
+                for space in list(spaces):
+                    space.detach()
+        finally:
+            previous(status)
+
+    os._exit = exit_after_detaching
+
+
+def watch_exit() -> None:
+    """Call it on attaching. The extension module sees to an ordinary exit."""
+    global _hooked_exceptions, _hooked_exit
+    if not _hooked_exceptions:
+        _hooked_exceptions = True
+        _hook_exceptions()
+    if not _hooked_exit and "multiprocessing" in sys.modules and _may_be_child():
+        _hooked_exit = True
+        _hook_exit()
+
+
+def _may_be_child() -> bool:
+    """A child imports the main module, and unpickles its arguments, before it has a parent."""
+    process = sys.modules["multiprocessing"].current_process()
+    return child_name() is not None or getattr(process, "_inheriting", False)
+
+
+def _after_fork() -> None:
+    global mutex
+    mutex = threading.RLock()
+    for space in list(spaces):
+        space._forget_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,400 @@
+"""Spaces: attaching, leaving, and opening objects."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import weakref
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, NamedTuple
+
+from . import _core, _process, _programs
+from ._atomic import Atomic
+from ._barrier import Barrier
+from ._buffer import Buffer
+from ._errors import ClosedError, Error, NotFoundError, UsageError, encode_reason, failure_of
+from ._events import Dispatcher
+from ._gpu import Device, ordinal_of
+from ._lock import Lock
+from ._members import Member, MemberWatch, make_member
+from ._object import Named, check_range, open_flags
+from ._once import Once
+from ._rlock import FileLock, RLock
+from ._semaphore import Semaphore
+from ._tensors import Framework, Tensors
+
+_LEAST_LINGER = 0.1
+
+
+class _Terms(NamedTuple):
+    """How a member attached, and so how its children do."""
+
+    name: str
+    dir: bytes
+    label: str
+    observer: bool
+    spin: float | None
+    connect_timeout: float
+    linger: float | None  # None unless it spawns
+
+
+def attach(
+    name: str | None = None,
+    *,
+    label: str | None = None,
+    dir: str | os.PathLike[str] | None = None,
+    vital: bool = False,
+    observer: bool = False,
+    join: bool = False,
+    spawn: bool = False,
+    linger: float = 10,
+    spin: float | None = None,
+    connect_timeout: float = 5,
+) -> Space:
+    """Make this process a member of a space, until it detaches or ends.
+
+    Args:
+        name: By default $SHMSYNC_SPACE, else "default".
+        label: What faults and `shmsync status` call this member. By default the script's name.
+        dir: The daemon's directory. By default $SHMSYNC_DIR, else the first default that exists.
+        vital: The space ends when this member dies or leaves.
+        observer: This member keeps nothing alive.
+        join: Never start the space. With no member there, raise its last fault or NotFoundError.
+        spawn: Start a daemon if none is running, now and whenever it dies.
+        linger: How long that daemon stays once it has no space.
+        spin: How long a wait spins before it sleeps. By default briefly, and only while that pays.
+        connect_timeout: How long a call that needs the daemon waits for one.
+    """
+    if vital and observer:
+        raise UsageError("a member cannot be both vital=True and observer=True")
+    if not linger >= _LEAST_LINGER:
+        raise UsageError(f"linger must be {_LEAST_LINGER} seconds or more, not {linger!r}")
+    if label is None:
+        label = _process.as_label(_process.default_label())
+
+    terms = _Terms("", b"", label, observer, spin, connect_timeout, linger if spawn else None)
+    space = Space(terms, _process.new_token())
+    flags = (_core.VITAL if vital else 0) | (_core.JOIN if join else 0)
+    space._join(name, None if dir is None else os.fsencode(dir), label, flags)
+    return space
+
+
+class Space(_core.Space):
+    """This process's membership of a space. `attach` makes it.
+
+    Its `with` block detaches, or abandons the space if an exception leaves it.
+
+    Each method that opens an object creates it or joins it, and takes these keywords:
+
+    - `persist`: keep the object until it is unlinked, and not just until the last member leaves.
+    - `transient`: remove it at its last close.
+    - `idle`: long waits on it are normal, and no sign of a hang.
+    """
+
+    def __init__(self, terms: _Terms, token: bytes) -> None:
+        self._terms = terms
+        self._token = token
+        self._objects: weakref.WeakSet[Named] = weakref.WeakSet()
+        self._forget_parent()
+        _process.spaces.add(self)
+
+    def _forget_parent(self) -> None:
+        self._dispatchers: dict[tuple[asyncio.AbstractEventLoop, int | None], Dispatcher] = {}
+        self._initialisers: dict[str, tuple[int, object, Named]] = {}
+        for named in list(self._objects):
+            named._forget_parent()
+
+    def _join(self, name: str | None, dir: bytes | None, label: str, flags: int) -> None:
+        terms = self._terms
+        _process.watch_exit()
+        name, dir = self._attach(
+            name,
+            dir,
+            label,
+            flags | (_core.OBSERVER if terms.observer else 0),
+            terms.spin,
+            terms.connect_timeout,
+            b"" if terms.linger is None else os.fsencode(_programs.path_of("shmsyncd")),
+            terms.linger or 0,
+        )
+        self._terms = terms._replace(name=name, dir=dir, label=label)
+
+    def _reopen(self) -> None:
+        """A child must not run on in a fresh space when the one that it was given has failed."""
+        with _process.mutex:
+            if self._is_open or self.closed:
+                return
+            terms = self._terms
+            label = _process.as_label(f"{terms.label}/{_process.child_name() or 'child'}")
+            try:
+                self._join(terms.name, terms.dir, label, 0 if terms.observer else _core.JOIN)
+            except NotFoundError:
+                self._join(terms.name, terms.dir, label, 0)
+
+    def _closed_error(self) -> Error:
+        return ClosedError(f"this member has detached from space {self.name!r}")
+
+    def _adopt(self, named: Named) -> None:
+        with _process.mutex:
+            self._objects.add(named)
+
+    def _dispatcher(self, gpu: int | None = None) -> Dispatcher:
+        loop = asyncio.get_running_loop()
+        dispatcher = self._dispatchers.get((loop, gpu))
+        if dispatcher is None:
+            with _process.mutex:
+                for key in [key for key in self._dispatchers if key[0].is_closed()]:
+                    self._dispatchers.pop(key).retire()
+                dispatcher = self._dispatchers[loop, gpu] = Dispatcher(self, loop, gpu)
+        return dispatcher
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        if self.closed:
+            raise self._closed_error()
+        _process.by_token[self._token] = self
+        return _rebuild, (tuple(self._terms), self._token)
+
+    def __repr__(self) -> str:
+        state = " detached" if self.closed else "" if self._is_open else " not attached yet"
+        return f"<shmsync.Space {self.name!r} as {self.label!r}{state}>"
+
+    @property
+    def name(self) -> str:
+        """The space's name."""
+        return self._terms.name
+
+    @property
+    def label(self) -> str:
+        """This member's label. A child's is its parent's, a slash, and its own name."""
+        return self._terms.label
+
+    @property
+    def dir(self) -> str:
+        """The daemon's directory."""
+        return os.fsdecode(self._terms.dir)
+
+    # ---- Leaving ----
+
+    def _end(self, reason: bytes | None) -> None:
+        self._leave(reason)
+        with _process.mutex:
+            objects = list(self._objects)
+            dispatchers, self._dispatchers = self._dispatchers, {}
+        for named in objects:
+            named.close()
+        for dispatcher in dispatchers.values():
+            dispatcher.retire()
+
+    def detach(self) -> None:
+        """Leave cleanly, and close every object. Views of buffers stay valid."""
+        self._end(None)
+
+    def close(self) -> None:
+        """The same as `detach`."""
+        self.detach()
+
+    def abandon(self, reason: str = "") -> None:
+        """Leave as a failure. To the peers it is a death, with `reason` in its fault."""
+        self._end(encode_reason(reason))
+
+    def __enter__(self) -> Space:
+        self._ensure_open()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        exception: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        failure = failure_of(exception)
+        return self.detach() if failure is None else self.abandon(failure)
+
+    # ---- The space as a whole ----
+
+    def abort(self, reason: str = "") -> None:
+        """End the space: every wait that would block raises AbortedError."""
+        self._abort(encode_reason(reason))
+
+    def unlink(self, name: str) -> None:
+        """Remove an object's name. Those who have it open keep it."""
+        self._unlink(name)
+
+    def expect(self, label: str, pid: int) -> None:
+        """End the space if process `pid` ends before a member with `label` has attached."""
+        self._expect(label, pid)
+
+    def members(self) -> list[Member]:
+        """Return the live members, oldest first."""
+        return [make_member(*member) for member in self._members()]
+
+    def watch(self) -> MemberWatch:
+        """Start to watch members join, leave and die."""
+        return MemberWatch(self)
+
+    # ---- Opening ----
+
+    def semaphore(
+        self,
+        name: str,
+        *,
+        bound: bool = False,
+        renew: bool = False,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Semaphore:
+        """Open a semaphore for waiting.
+
+        A `bound` waiter's death breaks it, as a signaler's does. With `renew`, such a waiter
+        replaces a broken semaphore.
+        """
+        if renew and not bound:
+            raise UsageError("renew=True would skip signals; add bound=True, or call renew() later")
+        flags = (_core.BOUND if bound else 0) | (_core.RENEW if renew else 0)
+        return Semaphore(self, name, flags | open_flags(persist, transient, idle), 0)._opened()
+
+    def signaler(
+        self,
+        name: str,
+        signalers: int | None = 1,
+        *,
+        renew: bool = False,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Semaphore:
+        """Open a semaphore for signalling and waiting, as one of `signalers`.
+
+        The death of any breaks it, and it closes when all have come and closed. With None, any
+        number may come and go unwatched. With `renew`, a broken semaphore is replaced.
+        """
+        if signalers is not None:
+            check_range("signalers", signalers, 1, _core.ANYONE - 1)
+        flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
+        return Semaphore(self, name, flags, signalers or _core.ANYONE)._opened()
+
+    def once(
+        self, name: str, *, persist: bool = False, transient: bool = False, idle: bool = False
+    ) -> Once:
+        """Open a once, to call or to use as a decorator."""
+        return Once(self, name, open_flags(persist, transient, idle))._opened()
+
+    def lock(
+        self,
+        name: str,
+        permits: int = 1,
+        *,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Lock:
+        """Open a lock with that many permits."""
+        check_range("permits", permits, 1, _core.GROUP_MAX)
+        return Lock(self, name, open_flags(persist, transient, idle), permits)._opened()
+
+    def rlock(
+        self, name: str, *, persist: bool = False, transient: bool = False, idle: bool = False
+    ) -> RLock:
+        """Open a lock of one permit as a `multiprocessing.RLock`."""
+        return RLock(self.lock(name, persist=persist, transient=transient, idle=idle))
+
+    def filelock(
+        self,
+        name: str | os.PathLike[str],
+        timeout: float = -1,
+        *,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> FileLock:
+        """Open a lock of one permit as a `filelock.FileLock`. A path serves only as its name."""
+        lock = self.lock(os.fspath(name), persist=persist, transient=transient, idle=idle)
+        return FileLock(lock, None if timeout < 0 else timeout)
+
+    def barrier(
+        self,
+        name: str,
+        parties: int,
+        rank: int | None = None,
+        *,
+        renew: bool = False,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Barrier:
+        """Open a barrier as `rank`. With `renew`, a broken barrier is replaced.
+
+        Without a rank, each process takes a free one when it first waits or enters the barrier's
+        `with` block. Only from then on does its death break the barrier.
+        """
+        check_range("parties", parties, 1, _core.GROUP_MAX)
+        flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
+        barrier = Barrier(self, name, flags, parties)
+        if rank is None:
+            barrier._onlooker()
+        else:
+            barrier._open_rank(check_range("the rank", rank, 0, parties - 1))
+        return barrier
+
+    def atomic(self, name: str, *, persist: bool = False, transient: bool = False) -> Atomic:
+        """Open an atomic."""
+        return Atomic(self, name, open_flags(persist, transient, False))._opened()
+
+    def buffer(
+        self,
+        name: str,
+        size: int | None = None,
+        *,
+        writable: bool = False,
+        device: Device = None,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Buffer:
+        """Open a buffer on the host, or on the GPU `device`.
+
+        With a `size` it is also made, of zeros, unless it exists. A published buffer is read-only,
+        unless its publisher and this process both ask for it `writable`.
+        """
+        flags = (_core.WRITABLE if writable else 0) | open_flags(persist, transient, idle)
+        buffer = Buffer(self, name, flags, ordinal_of(device))._opened()
+        if size is not None:
+            buffer.create(size)
+        return buffer
+
+    def tensors(
+        self,
+        name: str,
+        load: Callable[[], Tensors] | None = None,
+        *,
+        device: Device = None,
+        framework: Framework | None = None,
+        timeout: float | None = None,
+        sticky: bool = False,
+        persist: bool = False,
+        transient: bool = False,
+    ) -> dict[str, Any]:
+        """Return read-only views of a dict of tensors, which one process loads and all share.
+
+        Args:
+            name: That of the buffer. Put the version of the weights in it.
+            load: Returns PyTorch tensors or NumPy arrays by name. Without it, this only waits.
+            device: Where the one copy is: on the host by default.
+            framework: What the views are. By default what was loaded, and on a GPU "torch".
+            timeout: For waiting on another process that loads.
+            sticky: As for `Once.call`.
+            persist: Keep the copy until it is unlinked.
+            transient: Free the copy when the last process has deleted its views or left.
+        """
+        with self.buffer(name, device=device, persist=persist, transient=transient) as buffer:
+            return buffer.tensors(load, framework=framework, timeout=timeout, sticky=sticky)
+
+
+def _rebuild(terms: tuple[Any, ...], token: bytes) -> Space:
+    with _process.mutex:
+        known: Space | None = _process.by_token.get(token)
+        if known is None or known.closed:
+            known = _process.by_token[token] = Space(_Terms(*terms), token)
+        return known

@@ -1,0 +1,125 @@
+"""A real daemon and real child processes."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import shmsync
+
+PROGRAMS = Path(shmsync.__file__).parent / "bin"
+PATIENCE = 120
+
+children = []
+
+
+def eventually(condition):
+    """For a condition that has no event to wait on. Returns its first true value."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        os.sched_yield()
+    return value
+
+
+def status(directory):
+    with socket.socket(socket.AF_UNIX) as control, control.makefile() as replies:
+        control.connect(str(directory / "control.sock"))
+        control.sendall(b'{"jsonrpc":"2.0","id":1,"method":"status"}\n')
+        return json.loads(replies.readline())["result"]
+
+
+class Daemon:
+    def __init__(self, directory):
+        self.dir = directory
+        self.process = None
+
+    def start(self):
+        self.lifeline, theirs = socket.socketpair()
+        with theirs:
+            command = ["--dir", self.dir, "--lifeline", str(theirs.fileno())]
+            self.process = subprocess.Popen(
+                [PROGRAMS / "shmsyncd", *command], pass_fds=[theirs.fileno()]
+            )
+        assert self.lifeline.recv(1)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.lifeline.close()
+        self.process = None
+
+    def finish(self):
+        if not self.process:
+            self.start()
+        with self.lifeline:
+            self.lifeline.shutdown(socket.SHUT_WR)
+            assert self.process.wait() == 0
+
+    def entries(self, array):
+        return [entry for space in status(self.dir)["spaces"] for entry in space[array]]
+
+    def object(self, name):
+        return next((entry for entry in self.entries("objects") if entry["name"] == name), None)
+
+    def await_waits(self, count):
+        eventually(lambda: len(self.entries("waits")) == count)
+
+
+class Child:
+    """A Python program, in which `space` is a member labelled "child" unless `attach` is None."""
+
+    def __init__(self, code, attach="", *, flags=(), **options):
+        prelude = "import os, signal, sys, shmsync\n"
+        if attach is not None:
+            prelude += f"space = shmsync.attach(label='child', {attach})\n"
+        self.process = subprocess.Popen(
+            [sys.executable, "-u", *flags, "-c", prelude + textwrap.dedent(code)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            **options,
+        )
+        self.pid = self.process.pid
+        children.append(self)
+
+    def line(self):
+        line = self.process.stdout.readline()
+        assert line, f"the child ended with {self.process.wait()}"
+        return line.rstrip("\n")
+
+    def proceed(self):
+        """Ends one input() of the child's."""
+        self.process.stdin.write("\n")
+        self.process.stdin.flush()
+
+    def wait(self):
+        return self.process.wait()
+
+    def kill(self):
+        self.process.kill()
+        assert self.wait() == -signal.SIGKILL
+
+    def close(self):
+        with self.process:
+            self.process.kill()
+
+
+def in_thread(function, *args):
+    future = Future()
+
+    def run():
+        try:
+            future.set_result(function(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
