@@ -48,5 +48,7 @@ endforeach()
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(shmsync-bench ${bench_sources})
 target_link_libraries(shmsync-bench PRIVATE rig PkgConfig::XSHMFENCE)
+target_compile_definitions(shmsync-bench PRIVATE
+  CONTENDERS="${CMAKE_CURRENT_SOURCE_DIR}/bench/contenders.py")
 
 add_subdirectory(gpu)

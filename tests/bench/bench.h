@@ -37,6 +37,10 @@ extern const struct row fast_path_rows[];
 extern const struct row sleeper_rows[];
 extern const struct row daemon_rows[];
 extern const struct row contention_rows[];
+extern const struct row python_rows[];
+
+/* The C library's round trip, which is also a reference for Python's. */
+void shmsync_two_cores(void);
 
 /* The lists that a benchmark program runs, ending with NULL. */
 extern const struct row *const row_lists[];

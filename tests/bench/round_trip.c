@@ -143,7 +143,7 @@ static void beside_a_busy_process(void (*play)(void))
     child_kill(busy);
 }
 
-SETTING(shmsync_two_cores, play_shmsync(), 1, 1000, 100)
+SETTING(shmsync_apart, play_shmsync(), 1, 1000, 100)
 SETTING(counters_pausing, play_counters(true), 1, 1000, 100)
 SETTING(counters_tight, play_counters(false), 1, 1000, 100)
 SETTING(posix_two_cores, play_posix(), 1, 200, 10)
@@ -155,6 +155,11 @@ SETTING(posix_one_core, play_posix(), 0, 1000, 10)
 /* These batches are long, so that each includes the busy process's turns. */
 SETTING(shmsync_busy, beside_a_busy_process(play_shmsync), 0, 20, 2000)
 SETTING(posix_busy, beside_a_busy_process(play_posix), 0, 20, 2000)
+
+void shmsync_two_cores(void)
+{
+    shmsync_apart();
+}
 
 const struct row round_trip_rows[] = {
     {

@@ -135,3 +135,43 @@ TEST(renew_lets_ranks_go_on_after_a_death)
         child_reap(pid);
     }
 }
+
+TEST(an_abort_breaks_one_object_with_its_reason)
+{
+    shmsync_space *space = attach("a", 0);
+    shmsync_sem *waiter = open_waiter(space, "s", 0);
+    shmsync_sem *signaler = open_signaler(space, "s", 1, 0);
+    shmsync_barrier *barrier = open_barrier(space, "b", 2, 0, 0);
+
+    FAILS(shmsync_sem_abort(waiter, "no"), SHMSYNC_EPERM, "only a signaler");
+    OK(shmsync_sem_signal(signaler));
+    OK(shmsync_sem_abort(signaler, "first"));
+    OK(shmsync_sem_abort(signaler, "second"));
+    OK(shmsync_sem_wait(waiter, 0));
+    FAILS(shmsync_sem_wait(waiter, FOREVER), SHMSYNC_EABORTED, "aborted it: first");
+
+    CHECK_EQ(shmsync_barrier_wait(barrier, 0), SHMSYNC_ETIMEDOUT);
+    OK(shmsync_barrier_abort(barrier, NULL));
+    CHECK_EQ(shmsync_barrier_wait(barrier, FOREVER), SHMSYNC_EABORTED);
+    CHECK_FAULT(SHMSYNC_EABORTED, "a", getpid());
+}
+
+TEST(a_member_that_abandons_has_died_although_its_handles_close_later)
+{
+    shmsync_space *space = attach("a", 0);
+    shmsync_space *failing;
+    shmsync_sem *signaler;
+    shmsync_lock *lock;
+
+    OK(shmsync_attach(NULL, &(shmsync_options){.label = "b"}, &failing));
+    OK(shmsync_sem_open_signaler(failing, "s", 1, 0, &signaler));
+    OK(shmsync_lock_open(failing, "l", 1, 0, &lock));
+    OK(shmsync_lock_acquire(lock, 0, NULL));
+    shmsync_abandon(failing, "bad\nluck");
+    shmsync_sem_close(signaler);
+
+    FAILS(shmsync_sem_wait(open_waiter(space, "s", 0), FOREVER), SHMSYNC_EPEERDIED,
+          "died: bad luck");
+    FAILS(shmsync_lock_acquire(open_lock(space, "l", 1), 0, NULL), SHMSYNC_OWNER_DIED, "bad luck");
+    shmsync_lock_close(lock);
+}

@@ -145,7 +145,13 @@ int count_convert(PyObject *number, uint64_t *count);
 /* For a method whose one argument is an optional timeout. */
 bool timeout_parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords, int64_t *ns);
 
-PyObject *none_unless_failed(int result);
+static inline PyObject *none_unless_failed(int result)
+{
+    if (result < 0)
+        return NULL;
+    Py_RETURN_NONE;
+}
+
 PyObject *count_unless_failed(int result, uint64_t count);
 
 /* The thread's last fault if `result` is SHMSYNC_OWNER_DIED, and otherwise None. */

@@ -53,11 +53,16 @@ static bool lock_record(Lock *self, uint32_t permit, PyObject *fault)
 /* Returns 1 with a permit, 0 if time ran out and `quiet`, or a code that has been raised. */
 static ALWAYS_INLINE int lock_take(Lock *self, int64_t timeout, bool quiet, uint32_t *permit)
 {
-    int taken = SHMSYNC_ETIMEDOUT;
-    int result = CALL(self, (taken = shmsync_lock_acquire(pointer, timeout, permit),
-                             quiet && taken == SHMSYNC_ETIMEDOUT ? 0 : taken));
-    if (UNLIKELY(result < 0 || taken < 0))
-        return result;
+    /* A try never calls back, so it needs none of what a CALL sets up. */
+    int taken = object_is_open(&self->object)
+                    ? shmsync_lock_acquire(self->object.resource->pointer, 0, permit)
+                    : SHMSYNC_ECLOSED;
+    if (UNLIKELY(taken < 0)) {
+        int result = CALL(self, (taken = shmsync_lock_acquire(pointer, timeout, permit),
+                                 quiet && taken == SHMSYNC_ETIMEDOUT ? 0 : taken));
+        if (result < 0 || taken < 0)
+            return result;
+    }
 
     PyObject *fault = UNLIKELY(taken == SHMSYNC_OWNER_DIED) ? fault_if_owner_died(taken) : NULL;
     if (UNLIKELY(taken == SHMSYNC_OWNER_DIED && !fault)) {
@@ -88,7 +93,9 @@ static PyObject *lock_acquire(Lock *self, PyObject *const *args, Py_ssize_t coun
         timeout = block ? timeout : 0;
     }
     int result = lock_take(self, timeout, true, &permit);
-    return result < 0 ? NULL : Py_NewRef(result ? Py_True : Py_False);
+    if (LIKELY(result > 0))
+        Py_RETURN_TRUE;
+    return result < 0 ? NULL : Py_NewRef(Py_False);
 }
 
 static PyObject *lock_enter(Lock *self, PyObject *Py_UNUSED(unused))
@@ -137,19 +144,27 @@ static size_t held_find(const Lock *self, const uint64_t *permit)
     return permit ? self->held_count : self->held_count - 1;
 }
 
-static int release_held(Lock *self, shmsync_lock *lock, const uint64_t *wanted)
+static PyObject *release_held(Lock *self, const uint64_t *wanted)
 {
+    if (UNLIKELY(!object_is_open(&self->object)) && !object_reopen(&self->object))
+        return NULL;
+
+    struct handle *handle = self->object.resource->pointer;
     size_t place = held_find(self, wanted);
-    if (UNLIKELY(place == self->held_count))
-        return FAIL(SHMSYNC_EPERM, "this process does not hold %s of lock '%s' through this object",
-                    wanted ? "that permit" : "a permit", handle_name((struct handle *)lock));
+    if (UNLIKELY(place == self->held_count)) {
+        raise_last_error(FAIL(SHMSYNC_EPERM, "this object does not hold %s of lock '%s'",
+                              wanted ? "that permit" : "a permit", handle_name(handle)));
+        return NULL;
+    }
 
     uint32_t permit = self->held[place].permit;
     if (place < --self->held_count)
         memmove(&self->held[place], &self->held[place + 1],
                 (self->held_count - place) * sizeof(*self->held));
     object_pin(&self->object, self->held_count);
-    return shmsync_lock_release(lock, permit);
+
+    int result = shmsync_lock_release((shmsync_lock *)handle, permit);
+    return none_unless_failed(UNLIKELY(result < 0) ? raise_last_error(result) : 0);
 }
 
 static PyObject *lock_release(Lock *self, PyObject *const *args, Py_ssize_t count,
@@ -162,8 +177,7 @@ static PyObject *lock_release(Lock *self, PyObject *const *args, Py_ssize_t coun
     if ((count || keywords) && (!arguments_sort(args, count, keywords, names, 0, &given) ||
                                 (given != Py_None && !count_convert(given, &permit))))
         return NULL;
-    return none_unless_failed(
-        CALL(self, release_held(self, pointer, given == Py_None ? NULL : &permit)));
+    return release_held(self, given == Py_None ? NULL : &permit);
 }
 
 /* A block that a close, a detach or a fork has overtaken has nothing left to release. */
@@ -172,7 +186,7 @@ static PyObject *lock_exit(Lock *self, PyObject *const *Py_UNUSED(args),
 {
     if (!object_is_open(&self->object))
         Py_RETURN_NONE;
-    return none_unless_failed(CALL(self, release_held(self, pointer, NULL)));
+    return release_held(self, NULL);
 }
 
 static PyObject *lock_return_permit(Lock *self, PyObject *args)

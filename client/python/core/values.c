@@ -87,11 +87,6 @@ int count_convert(PyObject *number, uint64_t *count)
     return 0;
 }
 
-PyObject *none_unless_failed(int result)
-{
-    return result < 0 ? NULL : Py_NewRef(Py_None);
-}
-
 PyObject *count_unless_failed(int result, uint64_t count)
 {
     return result < 0 ? NULL : PyLong_FromUnsignedLongLong(count);

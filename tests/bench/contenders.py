@@ -1,0 +1,145 @@
+"""Runs the contender named on the command line, and prints the mean ns of each of its batches."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+
+import shmsync
+
+
+def measure(batches, each, run):
+    times = []
+    for _ in range(batches + 1):
+        began = time.perf_counter_ns()
+        run(each)
+        times.append((time.perf_counter_ns() - began) / each)
+    return times[1:]  # the first warms up
+
+
+def two_sides(play):
+    """Runs `play(side)` in two processes, each on its own core. Side 0 returns the samples."""
+    cpus = sorted(os.sched_getaffinity(0))
+
+    def pinned(side):
+        os.sched_setaffinity(0, [cpus[side]])
+        return play(side)
+
+    peer = multiprocessing.get_context("fork").Process(target=pinned, args=(1,))
+    peer.start()
+    samples = pinned(0)
+    peer.join()
+    assert peer.exitcode == 0
+    return samples
+
+
+def trips(side, batches, each, send, receive):
+    first, second = (receive, send) if side else (send, receive)
+
+    def run(count):
+        for _ in range(count):
+            first()
+            second()
+
+    return measure(batches, each, run)
+
+
+async def awaited_trips(side, batches, each, send, receive):
+    times = []
+    for _ in range(batches + 1):
+        began = time.perf_counter_ns()
+        for _ in range(each):
+            if side:
+                await receive()
+            if (sending := send()) is not None:
+                await sending
+            if not side:
+                await receive()
+        times.append((time.perf_counter_ns() - began) / each)
+    return times[1:]
+
+
+@contextlib.contextmanager
+def semaphores(side):
+    with shmsync.attach() as space:
+        yield space.signaler(f"from{side}"), space.semaphore(f"from{1 - side}")
+
+
+@contextlib.contextmanager
+def zmq_pair(context, side, directory):
+    import zmq
+
+    with context, context.socket(zmq.PAIR) as socket:
+        (socket.connect if side else socket.bind)(f"ipc://{directory}/pair")
+        yield socket
+
+
+def trip_shmsync():
+    def play(side):
+        with semaphores(side) as (out, back):
+            return trips(side, 1000, 100, out.signal, back.wait)
+
+    return two_sides(play)
+
+
+def trip_multiprocessing():
+    pair = [multiprocessing.Semaphore(0), multiprocessing.Semaphore(0)]
+    return two_sides(lambda side: trips(side, 200, 10, pair[side].release, pair[1 - side].acquire))
+
+
+def trip_zmq():
+    import zmq
+
+    def play(side):
+        with zmq_pair(zmq.Context(), side, directory) as socket:
+            return trips(side, 200, 10, lambda: socket.send(b""), socket.recv)
+
+    with tempfile.TemporaryDirectory() as directory:
+        return two_sides(play)
+
+
+def asyncio_shmsync():
+    def play(side):
+        with semaphores(side) as (out, back):
+            return asyncio.run(awaited_trips(side, 200, 10, out.signal, back.wait_async))
+
+    return two_sides(play)
+
+
+def asyncio_zmq():
+    import zmq.asyncio
+
+    async def play(side):
+        with zmq_pair(zmq.asyncio.Context(), side, directory) as socket:
+            return await awaited_trips(side, 200, 10, lambda: socket.send(b""), socket.recv)
+
+    with tempfile.TemporaryDirectory() as directory:
+        return two_sides(lambda side: asyncio.run(play(side)))
+
+
+def lock_turns(lock, each):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    return trips(0, 200, each, lock.acquire, lock.release)
+
+
+def lock_shmsync():
+    with shmsync.attach() as space:
+        return lock_turns(space.lock("lock"), 1000)
+
+
+def lock_multiprocessing():
+    return lock_turns(multiprocessing.Lock(), 1000)
+
+
+def lock_filelock():
+    import filelock
+
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+        return lock_turns(filelock.FileLock(f"{directory}/lock"), 10)
+
+
+if __name__ == "__main__":
+    print(*globals()[sys.argv[1]](), sep="\n")

@@ -1,0 +1,213 @@
+"""Every wait can be awaited and cancelled, on asyncio and on uvloop."""
+
+import asyncio
+import os
+
+import pytest
+import uvloop
+from rig import Child
+
+import shmsync
+
+
+@pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def run(request):
+    return request.param
+
+
+async def started(coroutine):
+    """Returns the task once it waits."""
+    task = asyncio.ensure_future(coroutine)
+    await asyncio.sleep(0)
+    assert not task.done()
+    return task
+
+
+async def cancel_as_it_completes(space, task):
+    """The library has completed the task's wait, and the task never hears of it."""
+    space._dispatcher()._drain()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+def waits_of(space):
+    """Each stays pending until HOLDER proceeds."""
+    sem, once = space.semaphore("s"), space.once("o")
+    return [
+        sem.wait_async,
+        lambda timeout: sem.wait_value_async(2, timeout),
+        lambda timeout: shmsync.wait_any_async([space.semaphore("t"), (sem, 2)], timeout),
+        lambda timeout: shmsync.wait_all_async([space.semaphore("s"), (sem, 2)], timeout),
+        once.wait_async,
+        once.begin_async,
+        lambda timeout: once.call_async(lambda: "other", timeout=timeout),
+        lambda timeout: space.once("old").wait_dropped_async(1, timeout),
+        space.buffer("b").wait_async,
+        lambda timeout: space.buffer("b").create_async(4, timeout=timeout),
+        lambda timeout: space.lock("l").hold_async(timeout).__aenter__(),
+        space.barrier("bar", 2, 0).wait_async,
+    ]
+
+
+HOLDER = """
+    space.once("old").call(lambda: 1)
+    sem, lock = space.signaler("s"), space.lock("l")
+    attempt, draft = space.once("o").begin(), space.buffer("b").begin()
+    barrier = space.barrier("bar", 2, 1)
+    with lock:
+        print(); input()
+    sem.signal(2)
+    attempt.publish("value")
+    space.once("old").reset()
+    draft.allocate(4).write(b"data")
+    draft.publish()
+    barrier.wait()
+    input()
+"""
+
+
+def test_every_wait_times_out_is_cancelled_and_then_completes(space, daemon, run):
+    holder = Child(HOLDER)
+    holder.line()
+
+    async def main():
+        waits = waits_of(space)
+        for wait in waits:
+            with pytest.raises(shmsync.TimeoutError, match="timed out at"):
+                await wait(0.002)
+            task = await started(wait(None))
+            task.cancel()
+            await asyncio.wait([task])
+        await asyncio.sleep(0)
+        assert not daemon.entries("waits")
+
+        tasks = [await started(wait(None)) for wait in waits]
+        holder.proceed()
+        return await asyncio.gather(*tasks)
+
+    results = run(main())
+    assert results[:8] == [1, None, 1, None, "value", None, "value", None]
+    assert (results[8].read(), results[9].read()) == (b"data", b"data")
+    assert (results[10].number, results[11]) == (0, 0)
+
+
+def test_a_detach_ends_every_awaited_wait(space, run):
+    Child(HOLDER).line()
+
+    async def main():
+        tasks = [await started(wait(None)) for wait in [*waits_of(space), space.watch().next_async]]
+        space.detach()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    assert {type(result) for result in run(main())} == {shmsync.ClosedError}
+
+
+def test_a_late_cancellation_loses_no_signal_attempt_or_round(space, peer, run):
+    async def main():
+        sem = space.semaphore("s")
+        task = await started(sem.wait_async())
+        peer.signaler("s").signal()
+        await cancel_as_it_completes(space, task)
+        assert await sem.wait_async(0) == 1
+
+        attempt, once = peer.once("o").begin(), space.once("o")
+        task = await started(once.begin_async())
+        attempt.fail()
+        await cancel_as_it_completes(space, task)
+        assert peer.once("o").begin(0).number == 3
+
+        mine, theirs = space.barrier("b", 2, 0), peer.barrier("b", 2, 1)
+        task = await started(mine.wait_async())
+        theirs.wait(0)
+        await cancel_as_it_completes(space, task)
+        assert (await mine.wait_async(0), mine.n_waiting) == (0, 0)
+
+    run(main())
+
+
+def test_a_late_cancellation_returns_the_permit_with_the_news_of_a_death(space, peer, run):
+    async def main():
+        failing = shmsync.attach(label="failing")
+        failing.lock("l").acquire()
+        task = await started(space.lock("l").acquire_async())
+        failing.abandon("why")
+        await cancel_as_it_completes(space, task)
+        with peer.lock("l").hold(0) as permit:
+            assert permit.owner_died.reason == "why"
+
+    run(main())
+
+
+def test_tasks_share_a_pool_and_each_gives_back_its_own_permit(space, run):
+    pool, inside = space.lock("pool", 3), set()
+
+    async def work(turns):
+        async with pool as number:
+            assert number not in inside
+            inside.add(number)
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            inside.remove(number)
+            return number
+
+    async def main():
+        return await asyncio.gather(*(work(n % 7) for n in range(60)))
+
+    assert set(run(main())) == {0, 1, 2}
+    assert pool.get_value() == 3
+
+
+def test_other_tasks_wait_for_an_initialiser_and_its_own_task_may_not(space, run):
+    runs = []
+
+    @space.once("o")
+    async def value():
+        runs.append(1)
+        with pytest.raises(shmsync.DeadlockError, match="task"):
+            await space.once("o").wait_async()
+        with pytest.raises(shmsync.DeadlockError, match="thread"):
+            space.once("o").wait()
+        await asyncio.sleep(0)
+        return 7
+
+    async def main():
+        return await asyncio.gather(value(), value(), value())
+
+    assert (run(main()), runs) == ([7, 7, 7], [1])
+
+
+def test_a_reentrant_lock_belongs_to_its_task(space, run):
+    async def main():
+        lock = space.rlock("l")
+        async with lock, lock:
+            assert not await asyncio.ensure_future(lock.acquire_async(0))
+        assert not lock.locked()
+
+    run(main())
+
+
+def test_a_death_reaches_an_awaited_wait_and_a_watch(space, run):
+    child = Child("space.signaler('s'); print(); input()")
+    child.line()
+
+    async def main():
+        with space.watch() as watch:
+            waiting = await started(space.semaphore("s").wait_async())
+            watching = await started(anext(watch))
+            child.kill()
+            with pytest.raises(shmsync.PeerDiedError, match="child"):
+                await waiting
+            assert (await watching).change == "died"
+
+    run(main())
+
+
+def test_loops_that_have_ended_leave_no_pollers(space, run):
+    async def main():
+        with pytest.raises(TimeoutError):
+            await space.semaphore("s").wait_async(0)
+        return len(os.listdir("/proc/self/fd"))
+
+    counts = [run(main()) for _ in range(5)]
+    assert counts[1:] == [counts[1]] * 4

@@ -1,0 +1,99 @@
+"""Objects pass to the children of multiprocessing."""
+
+import multiprocessing
+import os
+import pickle
+
+import pytest
+
+import shmsync
+
+WORKERS = 3
+
+
+@pytest.fixture(params=["fork", "spawn", "forkserver"])
+def context(request):
+    return multiprocessing.get_context(request.param)
+
+
+def run_all(context, target, *args, count=1, meanwhile=lambda: None):
+    children = [context.Process(target=target, args=args) for _ in range(count)]
+    for child in children:
+        child.start()
+    meanwhile()
+    for child in children:
+        child.join()
+    return [child.exitcode for child in children]
+
+
+def work(go, done, barrier, lock, rlock, once, buffer, ranks):
+    assert go.wait() == 2, "it starts at its parent's cursor"
+    ranks.add(1 << barrier.wait())
+    for _ in range(200):
+        with lock:
+            buffer.buf.cast("q")[0] += 1
+        with rlock, rlock:
+            buffer.buf.cast("q")[1] += 1
+    assert once.call(os.getpid) != os.getppid()
+    done.signal()
+
+
+def test_every_kind_of_object_works_in_a_child(space, context):
+    go, done = space.signaler("go"), space.signaler("done", WORKERS + 1)
+    buffer, ranks = space.buffer("b", 16, writable=True), space.atomic("ranks")
+    lock = space.lock("l")
+    go.signal(2)
+    go.wait()
+    lock.acquire()
+    objects = (space.barrier("bar", WORKERS), lock, space.rlock("r"), space.once("o"))
+    codes = run_all(
+        context, work, go, done, *objects, buffer, ranks, count=WORKERS, meanwhile=lock.release
+    )
+    assert codes == [0] * WORKERS
+    assert (list(buffer.buf.cast("q")), ranks.load()) == ([200 * WORKERS] * 2, 2**WORKERS - 1)
+    assert (done.value, done.broken) == (WORKERS, False)
+    assert [member.label for member in space.members()] == ["test"]
+
+
+def meddle(space, lock, signaler):
+    assert not lock.is_locked
+    with pytest.raises(ValueError, match="does not hold"):
+        lock.release()
+    with pytest.raises(shmsync.BusyError):
+        signaler.signal()
+    signaler.close()
+    space.detach()
+
+
+def test_a_child_has_none_of_its_parents_roles(context):
+    with shmsync.attach(vital=True) as space:
+        lock, signaler = space.lock("l"), space.signaler("s")
+        with lock:
+            assert run_all(context, meddle, space, lock, signaler) == [0]
+            assert lock.locked()
+        signaler.signal()
+        with pytest.raises(TimeoutError):
+            signaler.wait_value(2, 0)
+
+
+def describe(atomic):
+    atomic.add()
+    return os.getpid(), [m.pid for m in atomic.space.members()].count(os.getpid()), atomic
+
+
+def test_a_pools_worker_is_one_member_however_many_tasks_it_gets(space, context):
+    atomic = space.atomic("a")
+    pool = context.Pool(2)
+    results = pool.map(describe, [atomic] * 20, chunksize=1)
+    pool.close()
+    pool.join()
+    assert {(count, returned) for _, count, returned in results} == {(1, atomic)}
+    assert atomic.load() == 20
+
+
+def test_a_copy_does_not_start_afresh_after_its_parent_has_failed():
+    parent = shmsync.attach(label="parent")
+    copy = pickle.dumps(parent.semaphore("s"))
+    parent.abandon("lost")
+    with pytest.raises(shmsync.PeerDiedError, match=r"parent .* lost"):
+        pickle.loads(copy).wait()

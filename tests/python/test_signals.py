@@ -1,0 +1,97 @@
+"""Ctrl-C ends any wait, and other signals do not."""
+
+import signal
+
+import pytest
+from rig import Child
+
+WAITS = {
+    "semaphore": "space.semaphore('x').wait()",
+    "spinning": "s = space.semaphore('x'); s.set_spin(float('inf')); s.wait()",
+    "any": "shmsync.wait_any([space.semaphore('x'), space.semaphore('y')])",
+    "once": "space.once('x').wait()",
+    "buffer": "space.buffer('x').wait()",
+    "lock": "l = space.lock('x'); l.acquire(); l.acquire()",
+    "barrier": "space.barrier('x', 2).wait()",
+}
+
+
+def interruptible(statement, prelude="pass", attach=""):
+    return Child(
+        f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        {prelude}
+        try:
+            print(); {statement}
+        except KeyboardInterrupt:
+            print("interrupted")
+        """,
+        attach,
+    )
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_ctrl_c_ends_the_wait(daemon, wait):
+    child = interruptible(WAITS[wait])
+    daemon.await_waits(2 if wait == "any" else 1)
+    child.process.send_signal(signal.SIGINT)
+    assert [child.line(), child.line(), child.wait()] == ["", "interrupted", 0]
+
+
+def test_ctrl_c_ends_the_wait_when_another_thread_takes_the_signal(daemon):
+    prelude = (
+        "import threading; threading.Thread(target=input, daemon=True).start(); "
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])"
+    )
+    child = interruptible(WAITS["semaphore"], prelude)
+    daemon.await_waits(1)
+    child.process.send_signal(signal.SIGINT)
+    assert [child.line(), child.line()] == ["", "interrupted"]
+
+
+def test_ctrl_c_ends_the_wait_for_a_daemon(tmp_path):
+    statement = (
+        "signal.signal(signal.SIGALRM, signal.default_int_handler); signal.setitimer(0, 0.05); "
+        f"shmsync.attach(dir='{tmp_path}', connect_timeout=float('inf'))"
+    )
+    child = interruptible(statement, attach=None)
+    assert [child.line(), child.line()] == ["", "interrupted"]
+
+
+def test_handlers_run_during_a_wait_and_neither_end_nor_restart_it():
+    child = Child("""
+        import time
+        ticks = []
+        signal.signal(signal.SIGALRM, lambda *_: ticks.append(1))
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        began = time.monotonic()
+        try:
+            space.semaphore("s").wait(0.3)
+        except TimeoutError:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            print(time.monotonic() - began >= 0.3, len(ticks) > 1)
+    """)
+    assert child.line() == "True True"
+
+
+@pytest.mark.parametrize(
+    ("handler", "outcome"),
+    [
+        ("sem.signal()", "1"),
+        ("sem.close()", "ClosedError"),
+        ("space.detach()", "ClosedError"),
+        ("os.fork() and os._exit(os.wait()[1] != 0)", "ClosedError"),
+    ],
+)
+def test_a_handler_may_use_what_is_being_waited_on(daemon, handler, outcome):
+    child = Child(f"""
+        sem = space.signaler("s")
+        signal.signal(signal.SIGUSR1, lambda *_: {handler})
+        try:
+            print(sem.wait())
+        except shmsync.Error as error:
+            print(type(error).__name__)
+    """)
+    daemon.await_waits(1)
+    child.process.send_signal(signal.SIGUSR1)
+    assert [child.line(), child.wait()] == [outcome, 0]
