@@ -1,0 +1,1 @@
+"""An HTTP front end and worker processes that share one copy of a language model."""
