@@ -1,0 +1,297 @@
+"""examples/inference_server, as real processes that serve a real model."""
+
+import contextlib
+import functools
+import http.client
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from rig import PATIENCE, eventually, in_thread, status
+
+pytestmark = pytest.mark.heavy
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+MODEL = "distilbert/distilgpt2"
+PROMPT = "Hello, my name is"
+LONG = 1000  # tokens: many seconds of work, as the model never ends its reply to PROMPT
+
+
+@pytest.fixture(scope="module")
+def expected():
+    """What the model gives in this one process."""
+    transformers = pytest.importorskip("transformers")
+
+    @functools.cache
+    def load(name):
+        return (
+            transformers.AutoTokenizer.from_pretrained(name),
+            transformers.AutoModelForCausalLM.from_pretrained(name),
+        )
+
+    def text(prompt, limit, name=MODEL):
+        tokenizer, model = load(str(name))
+        inputs = tokenizer(prompt, return_tensors="pt")
+        output = model.generate(**inputs, max_new_tokens=limit, do_sample=False)
+        reply = output[0, inputs.input_ids.shape[1] :]
+        return tokenizer.decode(reply, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    return text
+
+
+@pytest.fixture
+def llama(tmp_path):
+    """A tiny model with tied weights, and rotary frequencies that no checkpoint holds."""
+    transformers = pytest.importorskip("transformers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    config = transformers.LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        initializer_range=0.5,
+        tie_word_embeddings=True,
+    )
+    transformers.set_seed(0)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    return tmp_path
+
+
+class Server:
+    def __init__(self, arguments, cleanup):
+        self.cleanup = cleanup
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "inference_server", "--port", "0", *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        cleanup.enter_context(self.process)
+        cleanup.callback(self.process.terminate)
+
+    def await_line(self, word):
+        line = self.process.stdout.readline()
+        assert line.startswith(word), line or f"the server ended with {self.process.wait()}"
+        self.address = line.partition("http://")[2].strip()
+
+    def call(self, method, path, body=None, **options):
+        connection = http.client.HTTPConnection(self.address, timeout=PATIENCE)
+        self.cleanup.callback(connection.close)
+        connection.request(method, path, body, {"Connection": "close"}, **options)
+        return connection.getresponse()
+
+    def post(self, body, **options):
+        with self.call("POST", "/generate", body, **options) as response:
+            return response.status, json.load(response)
+
+    def generate(self, prompt=PROMPT, max_tokens=16):
+        return self.post(json.dumps({"prompt": prompt, "max_tokens": max_tokens}))
+
+    def stream(self, prompt=PROMPT, max_tokens=LONG):
+        body = json.dumps({"prompt": prompt, "max_tokens": max_tokens, "stream": True})
+        with self.call("POST", "/generate", body) as response:
+            yield from map(json.loads, response)
+
+    def status(self):
+        with self.call("GET", "/status") as response:
+            return json.load(response)
+
+    def workers(self, state=None):
+        """Their pids by label."""
+        workers = self.status()["workers"]
+        return {each["label"]: each["pid"] for each in workers if state in (None, each["state"])}
+
+    def await_replacement(self, label, pid):
+        eventually(lambda: self.workers("idle").get(label, pid) != pid)
+
+    def text_from(self, label):
+        """Idle workers take turns, so this ends."""
+        while (reply := self.generate()[1])["worker"] != label:
+            pass
+        return reply["text"]
+
+
+@pytest.fixture
+def serve(daemon, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("PYTHONPATH", str(EXAMPLES), prepend=os.pathsep)
+    with contextlib.ExitStack() as cleanup:
+
+        def start(*arguments, until=("listening", "ready")):
+            server = Server(arguments, cleanup)
+            for word in until:
+                server.await_line(word)
+            return server
+
+        yield start
+
+
+@contextlib.contextmanager
+def leaving_nothing(server, daemon):
+    """The block ends the front end. Its workers and its space must follow."""
+    pidfds = [os.pidfd_open(pid) for pid in server.workers().values()]
+    yield
+    for pidfd in pidfds:
+        assert select.select([pidfd], [], [], PATIENCE)[0], "a worker outlived the front end"
+        os.close(pidfd)
+    eventually(lambda: not status(daemon.dir)["spaces"])
+
+
+def test_the_text_is_what_one_process_gives(serve, expected):
+    server = serve("--workers", 2)
+    prompts = [PROMPT, "def main():", "The capital of France is", "こんにちは、こんにちは、"]
+
+    replies = [in_thread(server.generate, prompt, 25) for prompt in prompts]
+    for prompt, reply in zip(prompts, replies, strict=True):
+        text = expected(prompt, 25)
+        assert reply.result()[1]["text"] == text
+        assert "".join(line["text"] for line in server.stream(prompt, 25)) == text
+
+    final = server.status()
+    assert final["weight_reads"] == 1
+    assert all(worker["served"] for worker in final["workers"])
+
+
+def test_a_kill_fails_only_its_own_request(serve, expected, daemon):
+    server = serve("--workers", 2, "--concurrency", 1)
+    doomed = server.stream()
+    victim = next(doomed)["worker"]
+    pid = server.workers()[victim]
+    os.kill(pid, signal.SIGSTOP)
+
+    # The victim has the only permit, so the second request stays in flight until the kill.
+    other = in_thread(server.generate)
+    eventually(lambda: any(wait["object"] == "compute" for wait in daemon.entries("waits")))
+    assert len(server.workers("busy")) == 2
+    assert server.status()["generating"] == 1
+    os.kill(pid, signal.SIGKILL)
+
+    *_, last = doomed
+    assert last["worker"] == victim
+    assert f"{victim} (pid {pid})" in last["error"]
+    code, reply = other.result()
+    assert (code, reply["text"]) == (200, expected(PROMPT, 16))
+    assert reply["worker"] != victim
+
+    server.await_replacement(victim, pid)
+    assert server.text_from(victim) == reply["text"]
+    final = server.status()
+    assert final["weight_reads"] == 1
+    assert {each["label"]: each["restarts"] for each in final["workers"]} == {
+        victim: 1,
+        reply["worker"]: 0,
+    }
+
+
+def test_the_weights_outlive_every_worker_and_their_file(serve, expected, llama):
+    text = expected(PROMPT, 16, llama)
+    server = serve("--model", llama, "--workers", 1)
+    (llama / "model.safetensors").unlink()
+
+    pid = server.workers()["worker0"]
+    os.kill(pid, signal.SIGSTOP)
+    doomed = in_thread(server.generate)
+    eventually(lambda: server.workers("busy"))
+    os.kill(pid, signal.SIGKILL)
+    code, reply = doomed.result()
+    assert (code, reply["worker"]) == (503, "worker0")
+    assert f"worker0 (pid {pid})" in reply["error"]
+
+    assert server.generate()[1]["text"] == text  # it waits for the replacement
+
+
+def test_private_weights_are_read_by_every_worker(serve, expected, llama):
+    server = serve("--model", llama, "--workers", 1, "--private-weights")
+    pid = server.workers()["worker0"]
+    os.kill(pid, signal.SIGKILL)
+    server.await_replacement("worker0", pid)
+    assert server.generate()[1]["text"] == expected(PROMPT, 16, llama)
+    assert server.status()["weight_reads"] == 2
+
+    # Without the file no replacement can start, and a request must not wait for one for ever.
+    (llama / "model.safetensors").unlink()
+    os.kill(server.workers()["worker0"], signal.SIGKILL)
+    eventually(lambda: not server.status()["ready"])
+    code, reply = server.generate()
+    assert code == 503
+    assert "no worker is running" in reply["error"]
+    assert "model.safetensors" in reply["error"]
+
+
+def test_the_barrier_waits_for_a_worker_that_is_killed_while_starting(serve, expected, daemon):
+    server = serve("--workers", 2, until=["listening"])
+    pid = eventually(lambda: server.workers().get("worker1"))
+    os.kill(pid, signal.SIGSTOP)
+
+    eventually(lambda: sum(wait["object"] == "ready" for wait in daemon.entries("waits")) == 2)
+    assert server.call("GET", "/status").status == 503
+    assert server.generate() == (503, {"error": "the server is starting", "worker": None})
+    survivor = server.workers()["worker0"]
+    os.kill(pid, signal.SIGKILL)
+
+    server.await_line("ready")
+    assert server.text_from("worker1") == expected(PROMPT, 16)
+    assert server.workers()["worker0"] == survivor
+    assert server.status()["weight_reads"] == 1
+
+
+def test_bad_clients_cost_no_worker(serve, expected, daemon):
+    server = serve("--workers", 1)
+    for body, code, cause in [
+        ("{", 400, "not JSON"),
+        ("[" * 100_000, 400, "not JSON"),
+        ("[]", 400, "JSON object"),
+        ({}, 400, "prompt must be"),
+        ({"prompt": ""}, 400, "prompt must be"),
+        ({"prompt": "\ud800"}, 400, "surrogate"),
+        ({"prompt": " a" * 2000}, 400, "prompt has 2000 tokens"),
+        ({"prompt": "a", "max_tokens": 1024}, 400, "context holds 1024"),
+        ({"prompt": "a", "max_tokens": 0}, 400, "max_tokens must be"),
+        ({"prompt": "a", "max_tokens": True}, 400, "max_tokens must be"),
+        ({"prompt": "a", "stream": "yes"}, 400, "stream must be"),
+        ({"prompt": "a", "temperature": 1}, 400, "unknown field 'temperature'"),
+        ({"prompt": "a", "model": "other"}, 404, "unknown model 'other'"),
+        ({"prompt": "a" * 200_000}, 413, "larger than"),
+    ]:
+        answer, reply = server.post(body if isinstance(body, str) else json.dumps(body))
+        assert answer == code
+        assert cause in reply["error"]
+    assert server.post(iter([b" " * 200_000]))[0] == 413  # chunked
+
+    leaver = server.stream()
+    next(leaver)
+    leaver.close()
+    assert server.generate()[1]["text"] == expected(PROMPT, 16)
+    assert daemon.object("worker0.0/replies")["value"] < LONG
+
+    assert server.generate(" a" * 1023, 1)[1]["text"] == expected(" a" * 1023, 1)  # a full channel
+    assert server.status()["workers"][0]["restarts"] == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+def test_nothing_outlives_the_front_end(serve, daemon, number):
+    server = serve("--workers", 2)
+    lines = server.stream()
+    next(lines)
+    with leaving_nothing(server, daemon):
+        server.process.send_signal(number)
+        assert server.process.wait() == (-number if number == signal.SIGKILL else 0)
+    if number != signal.SIGKILL:
+        assert list(lines)[-1]["error"] == "the server is stopping"
+
+
+def test_a_model_that_cannot_load_stops_the_server(serve, llama, capfd):
+    (llama / "model.safetensors").unlink()
+    assert serve("--model", llama, "--workers", 1, until=()).process.wait() == 1
+    last = capfd.readouterr().err.splitlines()[-1]
+    assert last.startswith("cannot serve: worker0")
+    assert "model.safetensors" in last
+
+    assert serve("--model", llama / "absent", until=()).process.wait() == 1
+    assert f"cannot load model '{llama}/absent'" in capfd.readouterr().err
