@@ -12,6 +12,17 @@
 #include "client/handle.h"
 #include "shmsync_cuda.h"
 
+/* From 3.12 the headers' own forms count no reference, which an older interpreter needs. */
+static inline PyObject *reference_to(PyObject *object)
+{
+    Py_INCREF(object);
+    return object;
+}
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#define Py_RETURN_NONE return reference_to(Py_None)
+#define Py_RETURN_TRUE return reference_to(Py_True)
+
 /* ---- Objects ---- */
 
 /*

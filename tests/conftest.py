@@ -5,19 +5,19 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from rig import Daemon, children, eventually
+from rig import PROGRAMS, Daemon, children, eventually
 
 import shmsync
 
 
 @pytest.fixture(autouse=True)
-def daemon(monkeypatch):
+def daemon(monkeypatch, request):
     with tempfile.TemporaryDirectory(prefix="shmsync-test.") as parent:
         running = Daemon(Path(parent, "daemon"))
         monkeypatch.setenv("SHMSYNC_DIR", str(running.dir))
         monkeypatch.delenv("SHMSYNC_SPACE", raising=False)
-        tests = str(Path(__file__).parent)
-        monkeypatch.setenv("PYTHONPATH", tests, prepend=os.pathsep)
+        monkeypatch.setenv("PYTHONPATH", str(request.path.parent), prepend=os.pathsep)
+        monkeypatch.setenv("PATH", str(PROGRAMS), prepend=os.pathsep)
         running.start()
         try:
             yield running
