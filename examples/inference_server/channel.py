@@ -22,6 +22,17 @@ _END = -1
 _WORD_SIZE = 4
 
 
+def _fault_of(semaphore: shmsync.Semaphore) -> str | None:
+    """Unlike `Semaphore.broken`, a wait tells the cause, and also sees the end of the space."""
+    try:
+        semaphore.wait_value(semaphore.value + 1, timeout=0)
+    except shmsync.BrokenError as error:
+        return str(error.fault or error)
+    except shmsync.TimeoutError:
+        pass
+    return None
+
+
 class _Side:
     _requests: shmsync.Semaphore
     _replies: shmsync.Semaphore
@@ -68,13 +79,7 @@ class FrontSide(_Side):
 
     def fault(self) -> str | None:
         """Why no more replies will come, if that is so."""
-        try:
-            self._replies.wait_value(self._replies.value + 1, timeout=0)
-        except shmsync.BrokenError as error:
-            return str(error.fault or error)
-        except shmsync.TimeoutError:
-            pass
-        return None
+        return _fault_of(self._replies)
 
 
 class WorkerSide(_Side):
@@ -100,8 +105,8 @@ class WorkerSide(_Side):
         self.send(_END)
 
     def orphaned(self) -> bool:
-        """Whether the front end has closed the channel, or died."""
-        return self._requests.broken
+        """Whether the front end has closed the channel or died, or the space has ended."""
+        return _fault_of(self._requests) is not None
 
     def unwanted(self) -> bool:
         """Whether nobody will read the rest of this reply."""

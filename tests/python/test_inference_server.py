@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 from rig import PATIENCE, eventually, in_thread, status
 
+import shmsync
+
 pytestmark = pytest.mark.heavy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -274,8 +276,9 @@ def test_bad_clients_cost_no_worker(serve, expected, daemon):
     assert server.status()["workers"][0]["restarts"] == 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
-def test_nothing_outlives_the_front_end(serve, daemon, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_nothing_outlives_the_front_end(serve, daemon, name):
+    number = signal.Signals[name]
     server = serve("--workers", 2)
     lines = server.stream()
     next(lines)
@@ -284,6 +287,15 @@ def test_nothing_outlives_the_front_end(serve, daemon, number):
         assert server.process.wait() == (-number if number == signal.SIGKILL else 0)
     if number != signal.SIGKILL:
         assert list(lines)[-1]["error"] == "the server is stopping"
+
+
+def test_aborting_the_space_stops_the_server(serve, daemon, llama, capfd):
+    server = serve("--model", llama, "--workers", 1)
+    with leaving_nothing(server, daemon):
+        with shmsync.attach(server.status()["space"]) as space:
+            space.abort("enough")
+        assert server.process.wait() == 1
+    assert capfd.readouterr().err.endswith("aborted it: enough\n")
 
 
 def test_a_model_that_cannot_load_stops_the_server(serve, llama, capfd):
