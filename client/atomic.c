@@ -21,11 +21,16 @@ static void report(uint64_t *previous, uint64_t value)
         *previous = value;
 }
 
+int atomic_open_as(shmsync_space *space, const struct open_request *open, void *out)
+{
+    return handle_open(space, open, sizeof(shmsync_atomic), out);
+}
+
 int shmsync_atomic_open(shmsync_space *space, const char *name, uint32_t flags,
                         shmsync_atomic **out)
 {
     struct open_request open = {.kind = KIND_ATOMIC, .name = name, .flags = flags};
-    return handle_open(space, &open, sizeof(**out), out);
+    return atomic_open_as(space, &open, out);
 }
 
 void shmsync_atomic_close(shmsync_atomic *atomic)

@@ -14,28 +14,21 @@ static struct handle *handle_of(shmsync_barrier *barrier)
     return (struct handle *)barrier;
 }
 
+int barrier_open_as(shmsync_space *space, const struct open_request *open, void *out)
+{
+    int result = handle_open(space, open, sizeof(shmsync_barrier), out);
+    /* With more ranks than CPUs, a spin only keeps a rank that has yet to arrive from running. */
+    if (result == 0 && !space->spin && open->size > sysconf(_SC_NPROCESSORS_ONLN))
+        spin_set(&(*(shmsync_barrier **)out)->handle.spin, SHMSYNC_NONE);
+    return result;
+}
+
 int shmsync_barrier_open(shmsync_space *space, const char *name, uint32_t parties, uint32_t rank,
                          uint32_t flags, shmsync_barrier **out)
 {
     struct open_request open = {
         .kind = KIND_BARRIER, .name = name, .flags = flags, .size = parties, .rank = rank};
-
-    int result = handle_open(space, &open, sizeof(**out), out);
-    /* With more ranks than CPUs, a spin only keeps a rank that has yet to arrive from running. */
-    if (result == 0 && !space->spin && parties > sysconf(_SC_NPROCESSORS_ONLN))
-        spin_set(&(*out)->handle.spin, SHMSYNC_NONE);
-    return result;
-}
-
-int host_open_onlooker(shmsync_space *space, const char *name, uint32_t parties, uint32_t flags,
-                       shmsync_barrier **out)
-{
-    struct open_request open = {.kind = KIND_BARRIER,
-                                .name = name,
-                                .flags = flags,
-                                .role = HANDLE_ONLOOKER,
-                                .size = parties};
-    return handle_open(space, &open, sizeof(**out), out);
+    return barrier_open_as(space, &open, out);
 }
 
 int shmsync_barrier_renew(shmsync_barrier *barrier)

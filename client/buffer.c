@@ -33,18 +33,20 @@ static bool is_writable(shmsync_buffer *buffer)
     return handle_of(buffer)->flags & SHMSYNC_WRITABLE;
 }
 
-static int buffer_open(shmsync_space *space, enum object_kind kind, const char *name,
-                       uint32_t flags, shmsync_buffer **out)
+int buffer_open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
-    struct open_request open = {.kind = kind, .name = name, .flags = flags};
-    int result = handle_open(space, &open, sizeof(**out), out);
+    int result = open->kind == KIND_GPU_BUFFER ? shmsync_gpu_probe() : 0;
+    if (result == 0)
+        result = handle_open(space, open, sizeof(shmsync_buffer), out);
+    else if (out)
+        *(shmsync_buffer **)out = NULL;
     if (result < 0)
         return result;
 
-    shmsync_buffer *buffer = *out;
+    shmsync_buffer *buffer = *(shmsync_buffer **)out;
     struct handle *handle = handle_of(buffer);
     pthread_mutex_init(&buffer->mutex, NULL);
-    buffer->memory = kind == KIND_BUFFER ? &host_memory : &gpu_memory;
+    buffer->memory = open->kind == KIND_BUFFER ? &host_memory : &gpu_memory;
     buffer->draft_fd = -1;
     buffer->deposit.ref = handle->ref;
     buffer->deposit.serial = handle->serial;
@@ -58,16 +60,15 @@ static int buffer_open(shmsync_space *space, enum object_kind kind, const char *
 int shmsync_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
                         shmsync_buffer **out)
 {
-    return buffer_open(space, KIND_BUFFER, name, flags, out);
+    struct open_request open = {.kind = KIND_BUFFER, .name = name, .flags = flags};
+    return buffer_open_as(space, &open, out);
 }
 
 int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
                             shmsync_buffer **out)
 {
-    int result = shmsync_gpu_probe();
-    if (result < 0 && out)
-        *out = NULL;
-    return result < 0 ? result : buffer_open(space, KIND_GPU_BUFFER, name, flags, out);
+    struct open_request open = {.kind = KIND_GPU_BUFFER, .name = name, .flags = flags};
+    return buffer_open_as(space, &open, out);
 }
 
 void shmsync_buffer_close(shmsync_buffer *buffer)

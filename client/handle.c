@@ -252,6 +252,7 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
     memcpy(out, &handle, sizeof(void *));
     exchange_init(&exchange, WIRE_OPEN);
     exchange.request.kind = open->kind;
+    exchange.request.object = open->object;
 
     int result = space_check(space);
     if (result == 0)

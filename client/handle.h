@@ -35,7 +35,16 @@ struct open_request {
     uint32_t role;  /* HANDLE_SIGNALER, HANDLE_ONLOOKER or 0 */
     uint32_t size;
     uint32_t rank;
+    uint64_t object; /* 0, or what handle_mention() gave in this space: that object or none */
 };
+
+/* The public calls of each kind come to these. */
+int sem_open_as(shmsync_space *space, const struct open_request *open, void *out);
+int once_open_as(shmsync_space *space, const struct open_request *open, void *out);
+int buffer_open_as(shmsync_space *space, const struct open_request *open, void *out);
+int lock_open_as(shmsync_space *space, const struct open_request *open, void *out);
+int barrier_open_as(shmsync_space *space, const struct open_request *open, void *out);
+int atomic_open_as(shmsync_space *space, const struct open_request *open, void *out);
 
 /* Allocates a zeroed struct of `struct_size` bytes. `out` points to the caller's pointer to it. */
 int handle_open(shmsync_space *space, const struct open_request *open, size_t struct_size,
@@ -113,6 +122,12 @@ COLD int handle_tell_owner_died(const struct handle *handle, uint64_t blame);
 
 /* Appends to a message who has the handle `ref`, which may come from the arena. */
 void handle_describe_holder(const struct handle *handle, uint32_t ref, char *message);
+
+static inline uint64_t handle_mention(const struct handle *handle)
+{
+    const struct handle_record *record = catalog_at(handle->space->catalog, handle->ref);
+    return mention_make(record->object, handle->object->record.serial, 0);
+}
 
 static inline const char *handle_kind(const struct handle *handle)
 {

@@ -33,9 +33,11 @@ struct host {
 int host_attach(const struct host *host, const char *space, const shmsync_options *options,
                 shmsync_space **out);
 
-/* Opens a barrier without a rank. The handle must not wait or renew. */
-int host_open_onlooker(shmsync_space *space, const char *name, uint32_t parties, uint32_t flags,
-                       shmsync_barrier **out);
+/*
+ * As shmsync_abandon(), while other threads are still at work: their waits are cancelled, and what
+ * they hold passes on only when the process has ended.
+ */
+void host_report_failure(shmsync_space *space, const char *reason);
 
 /* Releases a permit that came with SHMSYNC_OWNER_DIED, and leaves that news for its next holder. */
 int host_return_permit(shmsync_lock *lock, uint32_t permit);

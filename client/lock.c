@@ -13,11 +13,16 @@ static struct handle *handle_of(shmsync_lock *lock)
     return (struct handle *)lock;
 }
 
+int lock_open_as(shmsync_space *space, const struct open_request *open, void *out)
+{
+    return handle_open(space, open, sizeof(shmsync_lock), out);
+}
+
 int shmsync_lock_open(shmsync_space *space, const char *name, uint32_t permits, uint32_t flags,
                       shmsync_lock **out)
 {
     struct open_request open = {.kind = KIND_LOCK, .name = name, .flags = flags, .size = permits};
-    return handle_open(space, &open, sizeof(**out), out);
+    return lock_open_as(space, &open, out);
 }
 
 void shmsync_lock_close(shmsync_lock *lock)

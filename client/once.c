@@ -20,10 +20,15 @@ static ALWAYS_INLINE bool once_is_done(shmsync_once *once)
                                                   memory_order_acquire)) == ONCE_READY);
 }
 
+int once_open_as(shmsync_space *space, const struct open_request *open, void *out)
+{
+    return handle_open(space, open, sizeof(shmsync_once), out);
+}
+
 int shmsync_once_open(shmsync_space *space, const char *name, uint32_t flags, shmsync_once **out)
 {
     struct open_request open = {.kind = KIND_ONCE, .name = name, .flags = flags};
-    return handle_open(space, &open, sizeof(**out), out);
+    return once_open_as(space, &open, out);
 }
 
 void shmsync_once_close(shmsync_once *once)

@@ -19,11 +19,11 @@ static void sem_start(shmsync_sem *sem)
     RELAXED_STORE(&sem->last_raised, sem->handle.flags & HANDLE_SIGNALER ? 0 : COUNTER_FROZEN);
 }
 
-static int sem_open_as(shmsync_space *space, const struct open_request *open, shmsync_sem **out)
+int sem_open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
-    int result = handle_open(space, open, sizeof(**out), out);
+    int result = handle_open(space, open, sizeof(shmsync_sem), out);
     if (result == 0)
-        sem_start(*out);
+        sem_start(*(shmsync_sem **)out);
     return result;
 }
 

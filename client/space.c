@@ -141,6 +141,16 @@ void shmsync_abandon(shmsync_space *space, const char *reason)
     shmsync_detach(space);
 }
 
+void host_report_failure(shmsync_space *space, const char *reason)
+{
+    if (space_check(space) < 0)
+        return;
+    atomic_store(&space->abandoned, true);
+    space_send_reason(space, WIRE_FAIL, NULL, reason);
+    shmsync_report_crash(space, 0);
+    shmsync_cancel(space);
+}
+
 int shmsync_abort(shmsync_space *space, const char *reason)
 {
     int result = space_check(space);

@@ -7,13 +7,26 @@ static bool is_counted_signaler(const struct wire_request *request)
     return (request->flags & HANDLE_SIGNALER) && request->size != SHMSYNC_ANYONE;
 }
 
+/* An object that has lost its name can still be asked for by those who were handed it. */
+static struct object *find(struct space *space, const struct wire_request *request)
+{
+    if (!request->object)
+        return object_find(space, request->name);
+
+    struct object *object = store_node(&space->store, mention_ref(request->object), RECORD_OBJECT);
+    return object && object->record->record.serial == (uint32_t)request->object &&
+                   object->record->record.state != OBJECT_EXPIRED
+               ? object
+               : NULL;
+}
+
 /*
  * Finds the name's holder. A caller may know of a close or a death before the daemon has heard of
  * it, so this first catches up with whichever of those could change the answer.
  */
 static struct object *find_settled(struct space *space, const struct wire_request *request)
 {
-    struct object *object = object_find(space, request->name);
+    struct object *object = find(space, request);
     if (!object)
         return NULL;
 
@@ -28,15 +41,15 @@ static struct object *find_settled(struct space *space, const struct wire_reques
         if (!every_handle && handle_is_open(handle) && member_is_keeper(handle->member))
             break;
     }
-    return object_is_named(object) ? object : NULL;
+    return object_is_named(object) || request->object ? object : NULL;
 }
 
 static bool asks_for_successor(const struct member *member, const struct object *object,
                                const struct wire_request *request)
 {
-    if (!object->record->blame)
+    if (!object->record->blame || request->object)
         return false;
-    if (is_participant(request->kind, request->flags))
+    if (request->kind == KIND_BARRIER || is_participant(request->kind, request->flags))
         return request->ref || (request->flags & SHMSYNC_RENEW);
 
     /* A plain waiter must not skip the signals of a successor that has broken in its turn. */
@@ -151,7 +164,7 @@ static void stage_join(struct object *object, const struct wire_request *request
 
     if (!object->record->flags && (request->flags & LIFETIME_FLAGS)) {
         STORE_STAGE(&space->store, object->record->flags, request->flags & LIFETIME_FLAGS);
-        space->persistent_count += (request->flags & SHMSYNC_PERSIST) != 0;
+        space->persistent_count += (request->flags & SHMSYNC_PERSIST) && object_is_named(object);
     }
     if (!object->record->size && request->size)
         STORE_STAGE(&space->store, object->record->size, request->size);
@@ -212,6 +225,10 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
 
     if (member_state(member) != MEMBER_LIVE)
         return failure_set(failure, SHMSYNC_ECLOSED, "'%s' has ended", member->record->label);
+    if (!holder && request->object)
+        return failure_set(failure, SHMSYNC_ECLOSED,
+                           "the %s '%s' that this process was handed is no more; open it anew",
+                           kind_name(request->kind), request->name);
     if (holder && holder->record->kind != request->kind)
         return failure_set(failure, SHMSYNC_EMISMATCH,
                            "'%s' is of kind %s, not %s; use another name, or unlink it",

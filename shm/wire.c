@@ -24,7 +24,7 @@ static int check_open_flags(const struct wire_request *request, struct failure *
     if (request->kind == KIND_SEMAPHORE)
         allowed |= SHMSYNC_RENEW | (flags & HANDLE_SIGNALER ? HANDLE_SIGNALER : SHMSYNC_BOUND);
     if (request->kind == KIND_BARRIER)
-        allowed |= flags & HANDLE_ONLOOKER ? HANDLE_ONLOOKER : SHMSYNC_RENEW;
+        allowed |= SHMSYNC_RENEW | HANDLE_ONLOOKER;
     if (kind_is_buffer(request->kind))
         allowed |= SHMSYNC_WRITABLE;
 

@@ -20,7 +20,7 @@
  * HELLO      name, label, flags, pid                pidfd        ref; catalog, arena, lock file
  * JOIN       life
  * RESUME     space, member, abandoned               pidfd
- * OPEN       name, kind, flags, size, rank, ref                  ref
+ * OPEN       name, kind, flags, size, rank, ref, object          ref
  * REVIEW     ref                                                 none: the arena has the news
  * UNLINK     name
  * ABORT      label, as the reason
@@ -66,6 +66,7 @@ struct wire_request {
     uint32_t serial;    /* of the record that `ref` means */
     uint64_t space;
     uint64_t member;
+    uint64_t object; /* for OPEN, 0 or the mention of the very object that is meant */
     uint64_t generation;
     uint64_t bytes;
     uint8_t device[UUID_SIZE];

@@ -180,8 +180,14 @@ def test_other_tasks_wait_for_an_initialiser_and_its_own_task_may_not(space, run
 def test_a_reentrant_lock_belongs_to_its_task(space, run):
     async def main():
         lock = space.rlock("l")
+
+        async def intrude():
+            return await lock.acquire_async(0)
+
         async with lock, lock:
-            assert not await asyncio.ensure_future(lock.acquire_async(0))
+            assert not await asyncio.ensure_future(intrude())
+        assert await asyncio.wait_for(lock.acquire_async(), 100)
+        lock.release()
         assert not lock.locked()
 
     run(main())
@@ -211,3 +217,23 @@ def test_loops_that_have_ended_leave_no_pollers(space, run):
 
     counts = [run(main()) for _ in range(5)]
     assert counts[1:] == [counts[1]] * 4
+
+
+def test_a_plain_with_block_in_a_task_gives_back_its_own_permit(space, run):
+    pool = space.lock("pool", 2)
+
+    async def hold(leave):
+        with pool:
+            await leave.wait()
+
+    async def main():
+        events = [asyncio.Event(), asyncio.Event()]
+        tasks = [await started(hold(event)) for event in events]
+        events[0].set()
+        await tasks[0]
+        with pool as number:
+            assert number == 0
+        events[1].set()
+        await tasks[1]
+
+    run(main())

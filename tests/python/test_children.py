@@ -3,8 +3,10 @@
 import multiprocessing
 import os
 import pickle
+import textwrap
 
 import pytest
+from rig import Child
 
 import shmsync
 
@@ -97,3 +99,58 @@ def test_a_copy_does_not_start_afresh_after_its_parent_has_failed():
     parent.abandon("lost")
     with pytest.raises(shmsync.PeerDiedError, match=r"parent .* lost"):
         pickle.loads(copy).wait()
+
+
+def in_another_process(pickled, code):
+    prelude = f"import pickle; copies = pickle.loads({pickled!r})\n"
+    child = Child(prelude + textwrap.dedent(code), attach=None)
+    return child.line()
+
+
+def test_a_copy_is_the_same_object_whatever_became_of_its_name(space):
+    lock, signaler, barrier = (
+        space.lock("l"),
+        space.signaler("s"),
+        space.barrier("b", 2, renew=True),
+    )
+    waiter = space.semaphore("s")
+    pickled = pickle.dumps((lock, waiter, barrier))
+    lock.acquire()
+    space.unlink("l")
+    barrier.abort("early")
+    signaler.abort("old")
+    signaler.renew()
+    code = """
+        lock, waiter, barrier = copies
+        reasons = []
+        for thing in waiter, barrier:
+            try:
+                thing.wait()
+            except shmsync.AbortedError as error:
+                reasons.append(error.fault.reason)
+        print(lock.acquire(False), *reasons)
+    """
+    assert in_another_process(pickled, code) == "False old early"
+
+
+def test_a_copy_of_an_object_that_is_gone_says_so():
+    with shmsync.attach() as parent:
+        pickled = pickle.dumps(parent.atomic("a"))
+    with pytest.raises(shmsync.ClosedError, match="'a' that this process was handed is no more"):
+        (copy := pickle.loads(pickled)).load()
+    copy.space.detach()
+
+
+def test_a_copy_of_a_signaler_can_be_awaited_while_it_first_signals(space):
+    code = """
+        import asyncio
+
+        async def main():
+            waiting = asyncio.ensure_future(copies.wait_async())
+            await asyncio.sleep(0)
+            copies.signal()
+            print(await waiting)
+
+        asyncio.run(main())
+    """
+    assert in_another_process(pickle.dumps(space.signaler("s", 2)), code) == "1"

@@ -37,14 +37,19 @@ def test_how_a_program_ends(space, ending, cause, reason):
     assert (fault.cause, fault.label, fault.reason) == (cause, "child", reason)
 
 
-def test_an_uncaught_exception_is_reported_before_the_exit_waits_for_threads(space):
-    Child("""
+def test_an_uncaught_exception_is_told_at_once_and_a_busy_thread_keeps_its_permit(space):
+    child = Child("""
         import threading
         space.signaler("s")
+        space.lock("l").acquire()
         threading.Thread(target=input).start()
         1 / 0
     """)
     assert "ZeroDivisionError" in fault_of(space.semaphore("s")).reason
+    assert not space.lock("l").acquire(False)
+    child.proceed()
+    with space.lock("l").hold() as permit:
+        assert permit.owner_died.pid == child.pid
 
 
 def end_as(space, how):

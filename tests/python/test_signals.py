@@ -95,3 +95,29 @@ def test_a_handler_may_use_what_is_being_waited_on(daemon, handler, outcome):
     daemon.await_waits(1)
     child.process.send_signal(signal.SIGUSR1)
     assert [child.line(), child.wait()] == [outcome, 0]
+
+
+@pytest.mark.parametrize(
+    ("work", "is_free"),
+    [
+        ("once.call(int); once.reset()", "once.call(int, timeout=0) == 0"),
+        ("with lock: pass", "not lock.locked()"),
+        ("with lock.hold(): pass", "not lock.locked()"),
+        ("with rlock: pass", "not rlock.locked()"),
+    ],
+)
+def test_an_interrupt_at_any_moment_strands_nothing(work, is_free):
+    child = Child(f"""
+        once, lock, rlock = space.once("o"), space.lock("l"), space.rlock("r")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 1e-4)
+        for round in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + round * 1e-7)
+                while True:
+                    {work}
+            except KeyboardInterrupt:
+                pass
+            assert {is_free}
+    """)
+    assert child.wait() == 0

@@ -40,8 +40,7 @@ static PyObject *buffer_begin(Object *self, PyObject *seconds)
         return NULL;
 
     int result = CALL_BLOCKING(self, shmsync_buffer_begin(pointer, timeout));
-    return result <= 0 ? none_unless_failed(result)
-                       : Py_BuildValue("(N)", fault_if_owner_died(result));
+    return claim_if_chosen(self, result);
 }
 
 static PyObject *buffer_wait(Object *self, PyObject *seconds)

@@ -4,7 +4,13 @@
 unsigned lineage;
 _Thread_local struct call *current_call;
 
-static unsigned long main_thread;
+static unsigned long importer;
+
+/* Handlers run on Python's main thread. That is the process's, unless Python is embedded. */
+static bool may_run_handlers(void)
+{
+    return PyThread_get_thread_ident() == importer || gettid() == getpid();
+}
 
 void call_release_gil(void)
 {
@@ -17,7 +23,7 @@ void call_release_gil(void)
 static enum host_answer on_interrupted(void)
 {
     struct call *call = current_call;
-    if (!call || !call->released || PyThread_get_thread_ident() != main_thread)
+    if (!call || !call->released || !may_run_handlers())
         return HOST_NEVER_STOPS;
 
     PyEval_RestoreThread(call->released);
@@ -31,11 +37,10 @@ const struct host python_host = {.blocking = call_release_gil, .interrupted = on
 static void after_fork(void)
 {
     lineage++;
-    main_thread = PyThread_get_thread_ident();
 }
 
-void calls_init(unsigned long thread)
+void calls_init(void)
 {
-    main_thread = thread;
+    importer = PyThread_get_thread_ident();
     pthread_atfork(NULL, NULL, after_fork);
 }

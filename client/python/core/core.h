@@ -70,6 +70,9 @@ static inline bool object_is_open(const Object *self)
 /* Returns false with an exception. */
 COLD bool object_reopen(Object *self);
 void object_dealloc(PyObject *self);
+
+/* The last step of any type's dealloc. */
+void instance_free(PyObject *self);
 void resource_free(struct resource *resource);
 
 static inline void resource_drop(struct resource *resource)
@@ -141,7 +144,7 @@ static inline int call_end(struct call *call, int result)
         call_end(&unbound, (expression)); \
     })
 
-void calls_init(unsigned long main_thread);
+void calls_init(void);
 
 /* ---- Values ---- */
 
@@ -152,6 +155,9 @@ bool arguments_sort(PyObject *const *args, Py_ssize_t count, PyObject *keywords,
 /* Converters for "O&", which return 0 with an exception. */
 int timeout_convert(PyObject *seconds, int64_t *ns);
 int count_convert(PyObject *number, uint64_t *count);
+
+/* The same for acquire(), where -1 is for ever, as in threading, and any other negative is 0. */
+int acquire_timeout_convert(PyObject *seconds, int64_t *ns);
 
 /* For a method whose one argument is an optional timeout. */
 bool timeout_parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords, int64_t *ns);
@@ -186,8 +192,10 @@ bool values_init(void);
     }
 
 extern PyType_Spec object_spec, handle_spec, space_spec, poller_spec, semaphore_spec, lock_spec,
-    barrier_spec, atomic_spec, once_spec, buffer_spec, memory_spec;
-extern PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type;
+    barrier_spec, atomic_spec, once_spec, buffer_spec, memory_spec, claim_spec, rlock_spec,
+    hold_spec;
+extern PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type,
+    *claim_type, *lock_type;
 
 PyObject *object_close(Object *self, PyObject *unused);
 
@@ -195,6 +203,12 @@ PyObject *object_close(Object *self, PyObject *unused);
 
 /* For a semaphore or a barrier. Returns as CALL does, and 1 if the handle moved. */
 int handle_renew_exclusively(Object *self, int (*renew)(void *pointer));
+
+/* For the owner of an attempt. */
+PyObject *claim_new(Object *target, PyObject *unused);
+
+/* The result of a begin: None if there is a value, and otherwise a claim and who died before. */
+PyObject *claim_if_chosen(Object *target, int result);
 
 PyObject *semaphores_wait(PyObject *module, PyObject *args);
 

@@ -4,41 +4,6 @@
 #define RENEW_PATIENCE SECOND
 #define RENEW_PAUSE (100 * MICROSECOND)
 
-struct opening {
-    unsigned kind;
-    const char *name;
-    unsigned flags;
-    unsigned size;
-    unsigned rank;
-    void *handle;
-};
-
-static int open_by_kind(shmsync_space *space, struct opening *open)
-{
-    void *out = &open->handle;
-
-    switch (open->kind) {
-    case KIND_SEMAPHORE:
-        return open->size
-                   ? shmsync_sem_open_signaler(space, open->name, open->size, open->flags, out)
-                   : shmsync_sem_open(space, open->name, open->flags, out);
-    case KIND_ONCE:
-        return shmsync_once_open(space, open->name, open->flags, out);
-    case KIND_ATOMIC:
-        return shmsync_atomic_open(space, open->name, open->flags, out);
-    case KIND_LOCK:
-        return shmsync_lock_open(space, open->name, open->size, open->flags, out);
-    case KIND_BARRIER:
-        if (open->rank == NO_RANK)
-            return host_open_onlooker(space, open->name, open->size, open->flags, out);
-        return shmsync_barrier_open(space, open->name, open->size, open->rank, open->flags, out);
-    case KIND_BUFFER:
-        return shmsync_buffer_open(space, open->name, open->flags, out);
-    default:
-        return shmsync_gpu_buffer_open(space, open->name, open->flags, out);
-    }
-}
-
 static void close_semaphore(void *handle)
 {
     shmsync_sem_close(handle);
@@ -59,21 +24,72 @@ static void close_plain(void *handle)
     handle_close(handle);
 }
 
+static const struct {
+    int (*open)(shmsync_space *space, const struct open_request *open, void *out);
+    void (*close)(void *handle);
+} kinds[] = {
+    [KIND_SEMAPHORE] = {sem_open_as, close_semaphore},
+    [KIND_ONCE] = {once_open_as, close_once},
+    [KIND_ATOMIC] = {atomic_open_as, close_plain},
+    [KIND_LOCK] = {lock_open_as, close_plain},
+    [KIND_BARRIER] = {barrier_open_as, close_plain},
+    [KIND_BUFFER] = {buffer_open_as, close_buffer},
+    [KIND_GPU_BUFFER] = {buffer_open_as, close_buffer},
+};
+
+static int open_in(shmsync_space *space, uint64_t home, struct open_request *open, void **handle)
+{
+    int result = space_check(space);
+    if (result < 0)
+        return result;
+    if (open->object && home != space->catalog->id)
+        open->object = UINT64_MAX; /* it went with an earlier space of this name */
+    return kinds[open->kind].open(space, open, handle);
+}
+
 static PyObject *handle_open_method(Object *self, PyObject *args)
 {
-    struct opening open = {0};
+    struct open_request open = {0};
     PyObject *space;
+    uint64_t home;
+    void *handle = NULL;
 
-    if (!PyArg_ParseTuple(args, "O!IsIII", space_type, &space, &open.kind, &open.name, &open.flags,
-                          &open.size, &open.rank) ||
-        CALL_BLOCKING(space, open_by_kind(pointer, &open)) < 0)
+    if (!PyArg_ParseTuple(args, "O!IsIII(O&O&)", space_type, &space, &open.kind, &open.name,
+                          &open.flags, &open.size, &open.rank, count_convert, &home, count_convert,
+                          &open.object))
         return NULL;
+    if (!kind_name(open.kind))
+        return PyErr_Format(PyExc_ValueError, "there is no kind %u", open.kind);
 
-    void (*close)(void *) = open.kind == KIND_SEMAPHORE ? close_semaphore
-                            : open.kind == KIND_ONCE    ? close_once
-                            : kind_is_buffer(open.kind) ? close_buffer
-                                                        : close_plain;
-    return object_adopt(self, open.handle, close) ? Py_NewRef(Py_None) : NULL;
+    if (open.kind == KIND_SEMAPHORE && open.size)
+        open.role = HANDLE_SIGNALER;
+    if (open.rank == NO_RANK) {
+        open.role = HANDLE_ONLOOKER;
+        open.rank = 0;
+    }
+    if (CALL_BLOCKING(space, open_in(pointer, home, &open, &handle)) < 0 ||
+        !object_adopt(self, handle, kinds[open.kind].close))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+/* Returns what _open() takes to reach this very object from another process. */
+static PyObject *handle_identify(Object *self, PyObject *Py_UNUSED(unused))
+{
+    if (!object_reopen(self))
+        return NULL;
+    const struct handle *handle = self->resource->pointer;
+    return Py_BuildValue("KK", (unsigned long long)handle->space->catalog->id,
+                         (unsigned long long)handle_mention(handle));
+}
+
+/* Returns a second owner of the present handle, which can keep it when this one opens another. */
+static PyObject *handle_share(Object *self, PyObject *Py_UNUSED(unused))
+{
+    Object *other = (Object *)PyType_GenericAlloc(handle_type, 0);
+    if (other && (other->resource = self->resource))
+        other->resource->uses++;
+    return (PyObject *)other;
 }
 
 static PyObject *handle_close_method(Object *self, PyObject *unused)
@@ -129,16 +145,10 @@ static PyObject *handle_frozen(Object *self, PyObject *Py_UNUSED(unused))
     return result < 0 ? NULL : PyBool_FromLong(result);
 }
 
-/* A buffer's handle begins with a once's. */
-static PyObject *handle_attempt(Object *self, PyObject *Py_UNUSED(unused))
-{
-    uint64_t attempt = 0;
-    int result = CALL(self, shmsync_once_attempt(pointer, &attempt));
-    return count_unless_failed(result, attempt);
-}
-
 static PyMethodDef methods[] = {
-    METHOD("_attempt", handle_attempt, METH_NOARGS, NULL),
+    METHOD("_claim", claim_new, METH_NOARGS, NULL),
+    METHOD("_identify", handle_identify, METH_NOARGS, NULL),
+    METHOD("_share", handle_share, METH_NOARGS, NULL),
     METHOD("_open", handle_open_method, METH_VARARGS, NULL),
     METHOD("_close", handle_close_method, METH_NOARGS, NULL),
     METHOD("_abort", handle_abort_method, METH_VARARGS, NULL),

@@ -1,20 +1,8 @@
-/* A lock remembers its permits and who took them, so that a release need not name one. */
-#include "client/python/core/core.h"
+#include "client/python/core/lock.h"
 
 #include <string.h>
 
 #include "shm/lock.h"
-
-typedef struct {
-    Object object;
-    struct held {
-        uint32_t permit;
-        unsigned long thread;
-    } * held; /* oldest first, with room for every permit */
-    size_t held_count;
-    size_t permits;
-    PyObject *owner_died; /* the fault that came with the latest permit, or NULL */
-} Lock;
 
 /* Comes before each open: a child holds none of its parent's permits. */
 static PyObject *lock_reset(Lock *self, PyObject *number)
@@ -45,13 +33,15 @@ static bool lock_record(Lock *self, uint32_t permit, PyObject *fault)
     if (UNLIKELY(self->object.closed))
         return object_reopen(&self->object);
     if (self->held_count < self->permits)
-        self->held[self->held_count++] = (struct held){permit, PyThread_get_thread_ident()};
+        self->held[self->held_count++] =
+            self->permits == 1
+                ? (struct held){0}
+                : (struct held){permit, PyThread_get_thread_ident(), PyEval_GetFrame()};
     object_pin(&self->object, true);
     return true;
 }
 
-/* Returns 1 with a permit, 0 if time ran out and `quiet`, or a code that has been raised. */
-static ALWAYS_INLINE int lock_take(Lock *self, int64_t timeout, bool quiet, uint32_t *permit)
+int lock_take(Lock *self, int64_t timeout, bool quiet, uint32_t *permit)
 {
     /* A try never calls back, so it needs none of what a CALL sets up. */
     int taken = object_is_open(&self->object)
@@ -83,7 +73,7 @@ static PyObject *lock_acquire(Lock *self, PyObject *const *args, Py_ssize_t coun
 
     if (count || keywords) {
         if (!arguments_sort(args, count, keywords, names, 0, given) ||
-            !timeout_convert(given[1], &timeout))
+            !acquire_timeout_convert(given[1], &timeout))
             return NULL;
         int block = PyObject_IsTrue(given[0]);
         if (block > 0)
@@ -130,21 +120,26 @@ static PyObject *lock_record_method(Lock *self, PyObject *args)
     Py_RETURN_NONE;
 }
 
-/* The place in `held` of the permit, or else of this thread's latest, or else of the latest. */
+/* The place in `held` of the permit, or else of the latest of this frame, this thread or any. */
 static size_t held_find(const Lock *self, const uint64_t *permit)
 {
     if (!permit && self->held_count <= 1)
         return 0;
 
     unsigned long thread = PyThread_get_thread_ident();
+    const void *frame = PyEval_GetFrame();
+    size_t found = self->held_count;
     for (size_t i = self->held_count; i--;) {
-        if (permit ? self->held[i].permit == *permit : self->held[i].thread == thread)
+        const struct held *held = &self->held[i];
+        if (permit ? held->permit == *permit : held->thread == thread && held->frame == frame)
             return i;
+        if (!permit && held->thread == thread && found == self->held_count)
+            found = i;
     }
-    return permit ? self->held_count : self->held_count - 1;
+    return permit || found < self->held_count ? found : self->held_count - 1;
 }
 
-static PyObject *release_held(Lock *self, const uint64_t *wanted)
+PyObject *lock_give_back(Lock *self, const uint64_t *wanted)
 {
     if (UNLIKELY(!object_is_open(&self->object)) && !object_reopen(&self->object))
         return NULL;
@@ -177,7 +172,7 @@ static PyObject *lock_release(Lock *self, PyObject *const *args, Py_ssize_t coun
     if ((count || keywords) && (!arguments_sort(args, count, keywords, names, 0, &given) ||
                                 (given != Py_None && !count_convert(given, &permit))))
         return NULL;
-    return release_held(self, given == Py_None ? NULL : &permit);
+    return lock_give_back(self, given == Py_None ? NULL : &permit);
 }
 
 /* A block that a close, a detach or a fork has overtaken has nothing left to release. */
@@ -186,7 +181,7 @@ static PyObject *lock_exit(Lock *self, PyObject *const *Py_UNUSED(args),
 {
     if (!object_is_open(&self->object))
         Py_RETURN_NONE;
-    return release_held(self, NULL);
+    return lock_give_back(self, NULL);
 }
 
 static PyObject *lock_return_permit(Lock *self, PyObject *args)
@@ -226,7 +221,7 @@ static PyObject *lock_get_value(Lock *self, PyObject *Py_UNUSED(unused))
     return count_unless_failed(result, (uint64_t)result);
 }
 
-static void lock_dealloc(Lock *self)
+void lock_dealloc(Lock *self)
 {
     free(self->held);
     Py_XDECREF(self->owner_died);
@@ -239,7 +234,7 @@ static PyMethodDef methods[] = {
            "Take a permit, and return whether that was done in time."),
     METHOD("release", lock_release, BY_KEYWORD,
            "release($self, /, permit=None)\n--\n\n"
-           "Give back a permit: by default the one that this thread took last."),
+           "Give back a permit: by default the one that the caller took last."),
     METHOD("get_value", lock_get_value, METH_NOARGS,
            "get_value($self)\n--\n\nReturn how many permits are free."),
     METHOD("__enter__", lock_enter, METH_NOARGS, "Take a permit, and return its number."),

@@ -174,15 +174,11 @@ static void memory_unmap(Memory *self)
 
 static void memory_dealloc(Memory *self)
 {
-    PyTypeObject *type = Py_TYPE((PyObject *)self);
-    freefunc release = (freefunc)PyType_GetSlot(type, Py_tp_free);
-
     if (self->origin != MEMORY_PUBLISHED && self->origin != MEMORY_SLICE)
         memory_unmap(self);
     resource_drop(self->resource);
     Py_XDECREF((PyObject *)self->whole);
-    release(self);
-    Py_DECREF(type);
+    instance_free((PyObject *)self);
 }
 
 static PyMethodDef methods[] = {

@@ -1,6 +1,7 @@
 #include "client/python/core/core.h"
 
-PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type;
+PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *claim_type,
+    *lock_type;
 
 static bool types_add(PyObject *module)
 {
@@ -16,7 +17,10 @@ static bool types_add(PyObject *module)
         {&poller_spec, &object_type, NULL},
         {&handle_spec, &object_type, &handle_type},
         {&semaphore_spec, &handle_type, &semaphore_type},
-        {&lock_spec, &handle_type, NULL},
+        {&lock_spec, &handle_type, &lock_type},
+        {&rlock_spec, &lock_type, NULL},
+        {&hold_spec, NULL, NULL},
+        {&claim_spec, NULL, &claim_type},
         {&barrier_spec, &handle_type, NULL},
         {&atomic_spec, &handle_type, NULL},
         {&once_spec, &handle_type, NULL},
@@ -66,20 +70,6 @@ static bool constants_add(PyObject *module)
     return PyModule_AddStringConstant(module, "VERSION", SHMSYNC_VERSION) == 0;
 }
 
-static bool main_thread_note(void)
-{
-    PyObject *threading = PyImport_ImportModule("threading");
-    PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
-    PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
-
-    if (ident)
-        calls_init(PyLong_AsUnsignedLong(ident));
-    Py_XDECREF(ident);
-    Py_XDECREF(thread);
-    Py_XDECREF(threading);
-    return !PyErr_Occurred();
-}
-
 static PyMethodDef functions[] = {
     METHOD("wait_semaphores", semaphores_wait, METH_VARARGS, NULL),
     METHOD("gpu_probe", gpu_probe, METH_NOARGS, NULL),
@@ -99,9 +89,11 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     PyObject *module = PyModule_Create(&definition);
 
-    if (module && values_init() && types_add(module) && constants_add(module) && main_thread_note())
-        exit_init();
-    else
-        Py_CLEAR(module);
+    if (!module || !values_init() || !types_add(module) || !constants_add(module)) {
+        Py_XDECREF(module);
+        return NULL;
+    }
+    calls_init();
+    exit_init();
     return module;
 }

@@ -66,14 +66,19 @@ PyObject *object_close(Object *self, PyObject *Py_UNUSED(unused))
     Py_RETURN_NONE;
 }
 
-void object_dealloc(PyObject *self)
+void instance_free(PyObject *self)
 {
     PyTypeObject *type = Py_TYPE(self);
     freefunc release = (freefunc)PyType_GetSlot(type, Py_tp_free);
 
-    object_set_resource((Object *)self, NULL);
     release(self);
     Py_DECREF(type);
+}
+
+void object_dealloc(PyObject *self)
+{
+    object_set_resource((Object *)self, NULL);
+    instance_free(self);
 }
 
 static PyObject *object_pin_method(Object *self, PyObject *Py_UNUSED(unused))

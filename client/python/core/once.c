@@ -1,6 +1,5 @@
 #include "client/python/core/memory.h"
 
-/* Returns None if a value is published, and otherwise a tuple of who died before, or None. */
 static PyObject *once_begin(Object *self, PyObject *seconds)
 {
     int64_t timeout;
@@ -8,8 +7,7 @@ static PyObject *once_begin(Object *self, PyObject *seconds)
         return NULL;
 
     int result = CALL(self, shmsync_once_begin(pointer, timeout));
-    return result <= 0 ? none_unless_failed(result)
-                       : Py_BuildValue("(N)", fault_if_owner_died(result));
+    return claim_if_chosen(self, result);
 }
 
 static PyObject *once_wait(Object *self, PyObject *seconds)

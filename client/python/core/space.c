@@ -73,6 +73,14 @@ static PyObject *space_leave(Object *self, PyObject *reason)
     return result;
 }
 
+static PyObject *space_report_failure(Object *self, PyObject *args)
+{
+    const char *reason;
+    if (!PyArg_ParseTuple(args, "y", &reason))
+        return NULL;
+    return none_unless_failed(CALL_BLOCKING(self, (host_report_failure(pointer, reason), 0)));
+}
+
 static PyObject *space_abort(Object *self, PyObject *args)
 {
     const char *reason;
@@ -143,6 +151,7 @@ static PyObject *space_members(Object *self, PyObject *Py_UNUSED(unused))
 static PyMethodDef methods[] = {
     METHOD("_attach", space_attach, METH_VARARGS, NULL),
     METHOD("_leave", space_leave, METH_O, NULL),
+    METHOD("_report_failure", space_report_failure, METH_VARARGS, NULL),
     METHOD("_abort", space_abort, METH_VARARGS, NULL),
     METHOD("_unlink", space_unlink, METH_VARARGS, NULL),
     METHOD("_expect", space_expect, METH_VARARGS, NULL),

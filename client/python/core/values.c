@@ -61,6 +61,15 @@ int timeout_convert(PyObject *seconds, int64_t *ns)
     return 1;
 }
 
+int acquire_timeout_convert(PyObject *seconds, int64_t *ns)
+{
+    double value = seconds == Py_None ? 0 : PyFloat_AsDouble(seconds);
+    if (!(value < 0))
+        return timeout_convert(seconds, ns);
+    *ns = value == -1 ? NEVER : 0;
+    return !PyErr_Occurred();
+}
+
 bool timeout_parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords, int64_t *ns)
 {
     static const char *const names[] = {"timeout", NULL};

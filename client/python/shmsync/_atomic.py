@@ -10,7 +10,7 @@ class Atomic(Closing, _core.Atomic):
     _NOUN = "atomic"
 
     def _open_first(self) -> None:
-        self._open(self._space, _core.KIND_ATOMIC, self._name, self._flags, 0, 0)
+        self._open_kind(_core.KIND_ATOMIC)
 
     def _details(self) -> str:
         return f" value={self.load()}"

@@ -15,6 +15,7 @@ from ._events import current_task
 from ._object import Closing
 
 A = TypeVar("A", bound="BaseAttempt")
+Chosen = tuple[_core.Claim, Fault | None]
 
 
 async def resolve(result: Any) -> Any:
@@ -27,7 +28,7 @@ class Initialised(Closing):
 
     _gpu: int | None = None
 
-    def _begin_now(self, timeout: float | None) -> tuple[Fault | None] | None:
+    def _begin_now(self, timeout: float | None) -> Chosen | None:
         raise NotImplementedError
 
     def _wait_now(self, timeout: float | None) -> None:
@@ -39,15 +40,15 @@ class Initialised(Closing):
     def _refuse_reentry(self, awaiting: bool) -> None:
         """A blocking wait holds up every task of its thread, and an awaited one only its own."""
         owner = self._space._initialisers.get(self._name)
-        if owner is None or owner[0] != threading.get_ident() or owner[2].closed:
+        if owner is None or owner._thread != threading.get_ident() or owner._target.closed:
             return
-        if not awaiting or owner[1] in (None, current_task()):
+        if owner._is_running() and (not awaiting or owner._task in (None, current_task())):
             raise DeadlockError(
                 f"this {'task' if awaiting else 'thread'} is itself at work on "
                 f"{self._NOUN} {self._name!r}, and cannot wait"
             )
 
-    def _choose(self, timeout: float | None) -> tuple[Fault | None] | None:
+    def _choose(self, timeout: float | None) -> Chosen | None:
         """Returns None once there is a value. Otherwise the caller now owns an attempt."""
         self._refuse_reentry(awaiting=False)
         return self._begin_now(timeout)
@@ -56,7 +57,7 @@ class Initialised(Closing):
         self._refuse_reentry(awaiting=False)
         self._wait_now(timeout)
 
-    async def _choose_async(self, timeout: float | None) -> tuple[Fault | None] | None:
+    async def _choose_async(self, timeout: float | None) -> Chosen | None:
         self._refuse_reentry(awaiting=True)
         outcome = await self._space._dispatcher(self._gpu).wait(
             self,
@@ -67,7 +68,7 @@ class Initialised(Closing):
         )
         if outcome is None:
             self._wait_now(0)
-        return (outcome.fault,) if outcome and outcome.result else None
+        return (self._claim(), outcome.fault) if outcome and outcome.result else None
 
     async def _await_value_async(self, timeout: float | None) -> None:
         self._refuse_reentry(awaiting=True)
@@ -78,19 +79,18 @@ class Initialised(Closing):
 class BaseAttempt:
     """The right to initialise. Leaving its `with` block without publishing fails it."""
 
-    def __init__(self, target: Initialised, owner_died: Fault | None, sticky: bool) -> None:
+    def __init__(self, target: Initialised, chosen: Chosen, sticky: bool) -> None:
         self._target = target
-        self._owner_died = owner_died
+        self._claim, self._owner_died = chosen
         self._sticky = sticky
         self._pid: int | None = os.getpid()  # None once it has ended
-        self._entry = (threading.get_ident(), current_task(), target)
-        target.space._initialisers[target.name] = self._entry
-        self._number = target._attempt()
+        self._thread, self._task = threading.get_ident(), current_task()
+        target.space._initialisers[target.name] = self
 
     @property
     def number(self) -> int:
         """Counts the attempts from 1. It becomes the generation of this one's value."""
-        return self._number
+        return self._claim.number
 
     @property
     def owner_died(self) -> Fault | None:
@@ -106,14 +106,11 @@ class BaseAttempt:
 
     def _finish(self) -> None:
         self._pid = None
-        initialisers = self._target.space._initialisers
-        if initialisers.get(self._target.name) is self._entry:
-            del initialisers[self._target.name]
 
     def _end(self, message: str | None) -> None:
         self._check_running()
-        self._finish()
         self._target._fail_now(message)
+        self._finish()
 
     def fail(self) -> None:
         """Give up, and let the next caller try."""
@@ -141,9 +138,8 @@ class BaseAttempt:
             else:
                 self.fail()
 
-    def __del__(self) -> None:
-        self.__exit__(None, None, None)
-
     def __repr__(self) -> str:
         state = "running" if self._is_running() else "ended"
-        return f"<shmsync.{type(self).__name__} {self._number} at {self._target.name!r} {state}>"
+        return (
+            f"<shmsync.{type(self).__name__} {self._claim.number} at {self._target.name!r} {state}>"
+        )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core, _process
 from ._errors import BusyError, encode_reason
-from ._object import Closing
+from ._object import BY_NAME, Closing
 
 if TYPE_CHECKING:
     from ._space import Space
@@ -25,10 +25,13 @@ class Barrier(Closing, _core.Barrier):
         super().__init__(space, name, flags)
         self._parties = parties
         self._rank = 0
+        self._looker = _core.Barrier()
 
     def _open_rank(self, rank: int) -> None:
         self._rank = rank
-        self._open(self._space, _core.KIND_BARRIER, self._name, self._flags, self._parties, rank)
+        self._open_kind(_core.KIND_BARRIER, self._parties, rank)
+        self._flags &= ~_core.RENEW
+        self._looker = _core.Barrier()
         self._pin()
 
     def _open_first(self) -> None:
@@ -50,16 +53,26 @@ class Barrier(Closing, _core.Barrier):
         state = "broken" if self.broken else f"waiting={self.n_waiting}"
         return f" rank={self._rank} parties={self._parties} {state}"
 
+    def _look(self, flags: int, identity: tuple[int, int]) -> None:
+        looker = _core.Barrier()
+        kind, rank = _core.KIND_BARRIER, _core.NO_RANK
+        looker._open(self._space, kind, self._name, flags, self._parties, rank, identity)
+        self._looker, self._identity = looker, looker._identify()
+        self._flags &= ~_core.RENEW
+
     def _onlooker(self) -> _core.Barrier:
         """A handle to look through, for a process that has no rank and may never need one."""
-        if self._is_open or self.closed:
-            return self
-        onlooker = _core.Barrier()
-        flags = self._flags & ~_core.RENEW
-        onlooker._open(
-            self._space, _core.KIND_BARRIER, self._name, flags, self._parties, _core.NO_RANK
-        )
-        return onlooker
+        with _process.mutex:
+            if self._is_open or self.closed:
+                return self
+            if not self._looker._is_open:
+                self._look(self._flags, self._identity)
+            return self._looker
+
+    def close(self) -> None:
+        """Let go of it. If this process has a rank, that closes it for every rank."""
+        self._looker = _core.Barrier()
+        super().close()
 
     @property
     def parties(self) -> int:
@@ -89,10 +102,11 @@ class Barrier(Closing, _core.Barrier):
     def renew(self) -> None:
         """Move to the successor of a broken or closed barrier. Each rank does that for itself."""
         with _process.mutex:
-            if self._is_open:
+            if self._is_open or self.closed:
                 self._renew()
+                self._identity = self._identify()
             else:
-                self._flags |= _core.RENEW
+                self._look(self._flags | _core.RENEW, BY_NAME)
 
     def reset(self) -> None:
         """Break it if ranks are waiting, and then `renew`."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _process, _tensors
-from ._attempt import BaseAttempt, Initialised, resolve
-from ._errors import Error, Fault, UsageError
+from ._attempt import BaseAttempt, Chosen, Initialised, resolve
+from ._errors import Error, UsageError
 from ._gpu import on_device
 from ._memory import Memory, Shape
 from ._tensors import Framework, Tensors
@@ -23,6 +24,7 @@ class Draft(BaseAttempt):
     """The right to fill a buffer. Leaving its `with` block without publishing fails it."""
 
     _target: Buffer
+    _memory: Memory | None = None
 
     def allocate(self, size: int) -> Memory:
         """Reserve `size` zeroed bytes to fill."""
@@ -31,7 +33,8 @@ class Draft(BaseAttempt):
         memory = Memory()
         with on_device(buffer._gpu):
             buffer._allocate(memory, buffer._place(), size)
-        buffer._draft = memory
+        self._memory = memory
+        buffer._draft = weakref.ref(memory)
         return memory
 
     def publish(self, metadata: bytes = b"") -> None:
@@ -39,9 +42,12 @@ class Draft(BaseAttempt):
         self._check_running()
         buffer = self._target
         with on_device(buffer._gpu):
-            buffer._publish(buffer._draft, bytes(memoryview(metadata)))
-        buffer._draft = None
+            buffer._publish(self._memory, bytes(memoryview(metadata)))
         self._finish()
+
+    def _finish(self) -> None:
+        super()._finish()
+        self._memory = self._target._draft = None
 
 
 class Buffer(Initialised, _core.Buffer):
@@ -56,7 +62,7 @@ class Buffer(Initialised, _core.Buffer):
     def __init__(self, space: Space, name: str, flags: int, gpu: int | None) -> None:
         super().__init__(space, name, flags)
         self._gpu = gpu
-        self._draft: Memory | None = None
+        self._draft: weakref.ref[Memory] | None = None
         self._mapped: tuple[Memory, bytes, int] | None = None
 
     def _arguments(self) -> tuple[Any, ...]:
@@ -66,15 +72,14 @@ class Buffer(Initialised, _core.Buffer):
         return _ON_HOST if self._gpu is None else self._gpu
 
     def _open_first(self) -> None:
-        kind = _core.KIND_BUFFER if self._gpu is None else _core.KIND_GPU_BUFFER
-        self._open(self._space, kind, self._name, self._flags, 0, 0)
+        self._open_kind(_core.KIND_BUFFER if self._gpu is None else _core.KIND_GPU_BUFFER)
 
     def _forget_parent(self) -> None:
         self._draft = None
         if self._gpu is not None:
             self._mapped = None
 
-    def _begin_now(self, timeout: float | None) -> tuple[Fault | None] | None:
+    def _begin_now(self, timeout: float | None) -> Chosen | None:
         with on_device(self._gpu):
             return self._begin(timeout)
 
@@ -84,7 +89,7 @@ class Buffer(Initialised, _core.Buffer):
 
     def _fail_now(self, message: str | None) -> None:
         draft, self._draft = self._draft, None
-        self._discard(draft)
+        self._discard(None if draft is None else draft())
         with on_device(self._gpu):
             return self._fail() if message is None else self._fail(message.encode())
 
@@ -156,11 +161,11 @@ class Buffer(Initialised, _core.Buffer):
 
     def _draft_for(self, timeout: float | None, sticky: bool) -> Draft | None:
         chosen = None if self._mapped else self._choose(timeout)
-        return chosen and Draft(self, chosen[0], sticky)
+        return chosen and Draft(self, chosen, sticky)
 
     async def _draft_for_async(self, timeout: float | None, sticky: bool) -> Draft | None:
         chosen = None if self._mapped else await self._choose_async(timeout)
-        return chosen and Draft(self, chosen[0], sticky)
+        return chosen and Draft(self, chosen, sticky)
 
     def begin(self, timeout: float | None = None) -> Draft | None:
         """Return None once it is published, or a Draft if the work is this caller's."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -26,38 +26,22 @@ class Permit:
     """Set if its last holder died with it, so that what it guards may need repair."""
 
 
-class Lock(Named, _core.Lock):
-    """Numbered permits: a mutex, a counting semaphore or a pool of slots. See `Space.lock`.
-
-    ``with lock as number`` and ``async with lock as number`` hold a permit. It is not re-entrant.
-    """
-
+class BaseLock(Named, _core.Lock):
     _NOUN = "lock"
 
     def __init__(self, space: Space, name: str, flags: int, permits: int) -> None:
         super().__init__(space, name, flags)
         self._permits = permits
-        self._entered: dict[object, list[int]] = {}
 
     def _open_first(self) -> None:
         self._reset(self._permits)
-        self._open(self._space, _core.KIND_LOCK, self._name, self._flags, self._permits, 0)
+        self._open_kind(_core.KIND_LOCK, self._permits)
 
     def _arguments(self) -> tuple[Any, ...]:
         return (self._permits,)
 
     def _details(self) -> str:
         return f" free={self.get_value()}/{self._permits} held_here={self._held}"
-
-    @property
-    def permits(self) -> int:
-        """How many permits it has."""
-        return self._permits
-
-    @property
-    def is_locked(self) -> bool:
-        """Whether this object holds a permit."""
-        return self._held > 0
 
     def locked(self) -> bool:
         """Return whether every permit is held, by anyone."""
@@ -80,30 +64,48 @@ class Lock(Named, _core.Lock):
         self._record(outcome.permit, outcome.fault)
         return outcome.permit, outcome.fault
 
+
+class Lock(BaseLock):
+    """Numbered permits: a mutex, a counting semaphore or a pool of slots. See `Space.lock`.
+
+    ``with lock as number`` and ``async with lock as number`` hold a permit. It is not re-entrant.
+    """
+
+    def __init__(self, space: Space, name: str, flags: int, permits: int) -> None:
+        super().__init__(space, name, flags, permits)
+        self._entered: dict[object, list[int]] = {}
+
+    @property
+    def permits(self) -> int:
+        """How many permits it has."""
+        return self._permits
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether this object holds a permit."""
+        return self._held > 0
+
     async def acquire_async(self, timeout: float | None = None) -> bool:
         """As `acquire`. A task that is cancelled has taken no permit."""
         return await self._take_async(timeout, True) is not None
 
-    @contextlib.contextmanager
-    def _holding(self, taken: tuple[int, Fault | None] | None) -> Iterator[Permit]:
-        assert taken is not None
-        try:
-            yield Permit(number=taken[0], owner_died=taken[1])
-        finally:
-            if self._is_open:
-                self.release(taken[0])
+    def _permit(self, number: int, owner_died: Fault | None) -> Permit:
+        return Permit(number=number, owner_died=owner_died)
 
-    @contextlib.contextmanager
-    def hold(self, timeout: float | None = None) -> Iterator[Permit]:
+    def hold(self, timeout: float | None = None) -> contextlib.AbstractContextManager[Permit]:
         """Hold a permit for a `with` block, or raise a TimeoutError that names the holders."""
-        with self._holding(self._take(timeout, False)) as permit:
-            yield permit
+        return _core.Hold(self, timeout)
 
     @contextlib.asynccontextmanager
     async def hold_async(self, timeout: float | None = None) -> AsyncIterator[Permit]:
         """As `hold`, for `async with`."""
-        with self._holding(await self._take_async(timeout, False)) as permit:
-            yield permit
+        taken = await self._take_async(timeout, False)
+        assert taken is not None
+        try:
+            yield self._permit(*taken)
+        finally:
+            if self._is_open:
+                self.release(taken[0])
 
     async def __aenter__(self) -> int:
         taken = await self._take_async(None, False)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from . import _core
-from ._errors import Error, Fault, TimeoutError
+from ._errors import ClosedError, Error, Fault, TimeoutError
 from ._events import Poller, wake
 from ._time import deadline_of, time_left
 
@@ -112,7 +112,7 @@ class MemberWatch:
         return event
 
     def close(self) -> None:
-        """Stop watching. Waits on it end with ClosedError."""
+        """Stop watching. Loops over it end, and `next` raises ClosedError."""
         self._end = self._poller._closed_error()
         if not self._sleepers:
             self._poller._close()
@@ -131,13 +131,19 @@ class MemberWatch:
         return self
 
     def __next__(self) -> MemberEvent:
-        return self.next()
+        try:
+            return self.next()
+        except ClosedError:
+            raise StopIteration from None
 
     def __aiter__(self) -> MemberWatch:
         return self
 
     async def __anext__(self) -> MemberEvent:
-        return await self.next_async()
+        try:
+            return await self.next_async()
+        except ClosedError:
+            raise StopAsyncIteration from None
 
     def __repr__(self) -> str:
         return f"<shmsync.MemberWatch of {self._name!r}{' ended' * (self._end is not None)}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="Named")
 C = TypeVar("C", bound="Closing")
 
+BY_NAME = (0, 0)
+
 
 def open_flags(persist: bool, transient: bool, idle: bool) -> int:
     if persist and transient:
@@ -27,8 +30,7 @@ def open_flags(persist: bool, transient: bool, idle: bool) -> int:
 
 
 def check_range(what: str, number: int, least: int, most: int) -> int:
-    if not isinstance(number, int):
-        raise TypeError(f"{what} must be an int, not {type(number).__name__}")
+    number = operator.index(number)
     if not least <= number <= most:
         raise UsageError(f"{what} must be {least} to {most}, not {number}")
     return number
@@ -43,6 +45,7 @@ class Named(_core.Handle):
         self._space = space
         self._name = name
         self._flags = flags
+        self._identity = BY_NAME
         self._token = _process.new_token()
         space._adopt(self)
 
@@ -63,6 +66,11 @@ class Named(_core.Handle):
     def _opened(self: T) -> T:
         self._open_first()
         return self
+
+    def _open_kind(self, kind: int, size: int = 0, rank: int = 0) -> None:
+        """After the first time it opens that very object, whatever has become of its name."""
+        self._open(self._space, kind, self._name, self._flags, size, rank, self._identity)
+        self._identity = self._identify()
 
     def _open_first(self) -> None:
         raise NotImplementedError
@@ -90,7 +98,7 @@ class Named(_core.Handle):
             raise self._closed_error()
         _process.by_token[self._token] = self
         arguments = (self._space, self._name, self._flags, *self._arguments())
-        return _rebuild, (type(self), self._token, arguments)
+        return _rebuild, (type(self), self._token, self._identity, arguments)
 
     def _details(self) -> str:
         return ""
@@ -105,13 +113,16 @@ class Named(_core.Handle):
         return f"<shmsync.{type(self).__name__} {self._name!r} in {self._space.name!r}{state}>"
 
 
-def _rebuild(kind: type[Named], token: bytes, arguments: tuple[Any, ...]) -> Named:
+def _rebuild(
+    kind: type[Named], token: bytes, identity: tuple[int, int], arguments: tuple[Any, ...]
+) -> Named:
     with _process.mutex:
         known: Named | None = _process.by_token.get(token)
         if known is not None and not known.closed:
             return known
         copy = kind(*arguments)
         copy._token = token
+        copy._identity = identity
         _process.by_token[token] = copy
         return copy
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from . import _core
-from ._attempt import BaseAttempt, Initialised, resolve
+from ._attempt import BaseAttempt, Chosen, Initialised, resolve
 from ._errors import Fault, NotFoundError
 from ._gpu import Device, gpu_of, on_device, span_of
 from ._memory import Memory
@@ -75,9 +75,9 @@ class Once(Initialised, _core.Once):
     _cached: tuple[int, bytes, Any] = (0, b"", None)
 
     def _open_first(self) -> None:
-        self._open(self._space, _core.KIND_ONCE, self._name, self._flags, 0, 0)
+        self._open_kind(_core.KIND_ONCE)
 
-    def _begin_now(self, timeout: float | None) -> tuple[Fault | None] | None:
+    def _begin_now(self, timeout: float | None) -> Chosen | None:
         return self._begin(timeout)
 
     def _wait_now(self, timeout: float | None) -> None:
@@ -113,12 +113,12 @@ class Once(Initialised, _core.Once):
     def begin(self, timeout: float | None = None) -> Attempt | None:
         """Return None once there is a value, or an Attempt if the work is this caller's."""
         chosen = self._choose(timeout)
-        return chosen and Attempt(self, chosen[0], sticky=False)
+        return chosen and Attempt(self, chosen, sticky=False)
 
     async def begin_async(self, timeout: float | None = None) -> Attempt | None:
         """As `begin`."""
         chosen = await self._choose_async(timeout)
-        return chosen and Attempt(self, chosen[0], sticky=False)
+        return chosen and Attempt(self, chosen, sticky=False)
 
     def wait(self, timeout: float | None = None) -> Any:
         """Return the value, without ever being chosen to make it.
@@ -150,7 +150,7 @@ class Once(Initialised, _core.Once):
         """
         while (found := self._read()) is None:
             if chosen := self._choose(timeout):
-                with Attempt(self, chosen[0], sticky) as attempt:
+                with Attempt(self, chosen, sticky) as attempt:
                     attempt.publish(init(), bound=bound)
         return cast(T, found[0])
 
@@ -165,7 +165,7 @@ class Once(Initialised, _core.Once):
         """As `call`. `init` may be a coroutine function."""
         while (found := self._read()) is None:
             if chosen := await self._choose_async(timeout):
-                with Attempt(self, chosen[0], sticky) as attempt:
+                with Attempt(self, chosen, sticky) as attempt:
                     attempt.publish(await resolve(init()), bound=bound)
         return cast(T, found[0])
 

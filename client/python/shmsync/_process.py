@@ -9,7 +9,7 @@ import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._errors import describe
+from ._errors import describe, encode_reason
 
 if TYPE_CHECKING:
     from ._space import Space
@@ -51,6 +51,16 @@ def as_label(text: str) -> str:
     return printable.encode()[-255:].decode(errors="ignore")
 
 
+def _fail_all(reason: str) -> None:
+    """A thread that is still at work keeps its permits until the process has ended."""
+    alone = len(sys._current_frames()) == 1
+    for space in list(spaces):
+        if alone:
+            space.abandon(reason)
+        elif space._is_open:
+            space._report_failure(encode_reason(reason))
+
+
 def _hook_exceptions() -> None:
     """Peers hear of an uncaught exception at once: the exit may first wait for those very peers."""
     previous = sys.excepthook
@@ -62,8 +72,7 @@ def _hook_exceptions() -> None:
             previous(kind, error, trace)
         finally:
             if fatal:
-                for space in list(spaces):
-                    space.abandon(describe(error))
+                _fail_all(describe(error))
 
     sys.excepthook = hook
 

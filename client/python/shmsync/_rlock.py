@@ -4,108 +4,84 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ._errors import Fault, UsageError
+from . import _core
+from ._errors import UsageError
 from ._events import current_task
-from ._lock import Lock
+from ._lock import BaseLock
+
+if TYPE_CHECKING:
+    from ._space import Space
 
 R = TypeVar("R", bound="_Reentrant")
+Releaser = contextlib.AbstractContextManager[Any]
 
 
-class _Reentrant:
-    def __init__(self, lock: Lock, timeout: float | None = None) -> None:
-        self._lock = lock
+def _caller() -> object:
+    return threading.get_ident(), current_task()
+
+
+class _Reentrant(BaseLock, _core.RLock):
+    def __init__(self, space: Space, name: str, flags: int, timeout: float | None) -> None:
+        super().__init__(space, name, flags, 1)
         self._timeout = timeout
-        self._owner: tuple[int, object] | None = None
-        self._depth = 0
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return type(self), (self._lock, self._timeout)
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self._timeout,)
 
-    def __repr__(self) -> str:
-        return repr(self._lock).replace("Lock", type(self).__name__, 1)
-
-    @property
-    def name(self) -> str:
-        """Its name in the space."""
-        return self._lock.name
+    def _terms(self) -> tuple[object, float | None, bool]:
+        """How a `with` block takes it."""
+        return _caller(), self._timeout, False
 
     @property
     def is_locked(self) -> bool:
         """Whether this thread or task holds it."""
-        return self._lock.is_locked and self._owner == (threading.get_ident(), current_task())
+        return self.lock_counter > 0
 
     @property
     def lock_counter(self) -> int:
         """How many times this thread or task holds it."""
-        return self._depth if self.is_locked else 0
+        return self._depth_of(_caller())
 
-    @property
-    def owner_died(self) -> Fault | None:
-        """As `Lock.owner_died`."""
-        return self._lock.owner_died
-
-    def locked(self) -> bool:
-        """Return whether anyone holds it."""
-        return self._lock.locked()
-
-    def close(self) -> None:
-        """Let go of it, releasing it if it is held."""
-        self._lock.close()
-
-    def _count(self, depth: int) -> bool:
-        self._owner = (threading.get_ident(), current_task())
-        self._depth = depth + 1
+    async def _take_as_async(self, caller: object, timeout: float | None, quiet: bool) -> bool:
+        """`caller` is read before the await, which `asyncio.wait_for` may run in another task."""
+        if self._take_as(caller, 0, True):
+            return True
+        if timeout is not None and timeout < 0:
+            timeout = None if timeout == -1 else 0
+        if await self._take_async(timeout, quiet) is None:
+            return False
+        self._own(caller)
         return True
 
-    def _acquire(self, timeout: float | None, quiet: bool) -> bool:
-        depth = self.lock_counter
-        return bool(depth or self._lock._take(timeout, quiet)) and self._count(depth)
-
-    async def _acquire_async(self, timeout: float | None, quiet: bool) -> bool:
-        depth = self.lock_counter
-        return bool(depth or await self._lock._take_async(timeout, quiet)) and self._count(depth)
-
-    def _release(self, wholly: bool = False) -> None:
-        if self.is_locked:
-            self._depth = 0 if wholly else self._depth - 1
-            if self._depth == 0:
-                self._owner = None
-                self._lock.release()
-
-    def __enter__(self: R) -> R:
-        self._acquire(self._timeout, False)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._release()
-
     async def __aenter__(self: R) -> R:
-        await self._acquire_async(self._timeout, False)
+        await self._take_as_async(*self._terms())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._release()
+        self._leave(False)
 
 
 class RLock(_Reentrant):
     """A mutex that its thread or task may take again. See `Space.rlock`."""
 
-    def acquire(self, block: bool = True, timeout: float | None = None) -> bool:
+    def acquire(
+        self, block: bool = True, timeout: float | None = None, *, blocking: bool = True
+    ) -> bool:
         """Take it, and return whether that was done in time."""
-        return self._acquire(timeout if block else 0, True)
+        return self._take_as(_caller(), timeout if block and blocking else 0, True)
 
-    async def acquire_async(self, timeout: float | None = None) -> bool:
-        """As `acquire`."""
-        return await self._acquire_async(timeout, True)
+    def acquire_async(self, timeout: float | None = None) -> Coroutine[Any, Any, bool]:
+        """As `acquire`, for the task that makes this call."""
+        return self._take_as_async(_caller(), timeout, True)
 
-    def release(self) -> None:
+    def release(self) -> None:  # type: ignore[override]
         """Undo one `acquire`."""
         if not self.is_locked:
             raise UsageError(f"this thread or task does not hold lock {self.name!r}")
-        self._release()
+        self._leave(False)
 
 
 class FileLock(_Reentrant):
@@ -117,8 +93,8 @@ class FileLock(_Reentrant):
         return -1 if self._timeout is None else self._timeout
 
     @timeout.setter
-    def timeout(self, seconds: float) -> None:
-        self._timeout = None if seconds < 0 else seconds
+    def timeout(self, seconds: float | None) -> None:
+        self._timeout = None if seconds is None or seconds < 0 else seconds
 
     def _choose(self, timeout: float | None, blocking: bool) -> float | None:
         if not blocking:
@@ -127,25 +103,28 @@ class FileLock(_Reentrant):
             return self._timeout
         return None if timeout < 0 else timeout
 
-    def _releaser(self) -> contextlib.AbstractContextManager[Any]:
+    def _releaser(self) -> Releaser:
         stack = contextlib.ExitStack()
-        stack.callback(self._release)
+        stack.callback(self.release)
         return stack
 
-    def acquire(
+    def acquire(  # type: ignore[override]
         self, timeout: float | None = None, poll_interval: float = 0, *, blocking: bool = True
-    ) -> contextlib.AbstractContextManager[Any]:
+    ) -> Releaser:
         """Take it or raise TimeoutError. A `with` block on the result releases it."""
-        self._acquire(self._choose(timeout, blocking), False)
+        self._take_as(_caller(), self._choose(timeout, blocking), False)
         return self._releaser()
 
-    async def acquire_async(
-        self, timeout: float | None = None
-    ) -> contextlib.AbstractContextManager[Any]:
-        """As `acquire`."""
-        await self._acquire_async(self._choose(timeout, True), False)
-        return self._releaser()
+    def acquire_async(self, timeout: float | None = None) -> Coroutine[Any, Any, Releaser]:
+        """As `acquire`, for the task that makes this call."""
 
-    def release(self, force: bool = False) -> None:
+        async def take(caller: object) -> Releaser:
+            await self._take_as_async(caller, self._choose(timeout, True), False)
+            return self._releaser()
+
+        return take(_caller())
+
+    def release(self, force: bool = False) -> None:  # type: ignore[override]
         """Undo one `acquire` of this thread or task, or with `force` all of them."""
-        self._release(force)
+        if self.is_locked:
+            self._leave(bool(force))

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _process
-from ._errors import UsageError, encode_reason
+from ._errors import ClosedError, UsageError, encode_reason
 from ._gpu import Device, Stream, gpu_of, on_device, stream_handle
-from ._object import Closing
+from ._object import BY_NAME, Closing
 from ._time import deadline_of, time_left
 
 if TYPE_CHECKING:
@@ -35,10 +35,12 @@ class Semaphore(Closing, _core.Semaphore):
         self._spin: float | None = None
         self._gpu: int | None = None
         self._buffer: Buffer | None = None
+        self._as_waiter = _core.Handle()
         self.cursor = cursor
 
-    def _open_as(self, signalers: int, flags: int) -> None:
-        self._open(self._space, _core.KIND_SEMAPHORE, self._name, flags, signalers, 0)
+    def _open_as(self, signalers: int) -> None:
+        self._open_kind(_core.KIND_SEMAPHORE, signalers)
+        self._flags &= ~_core.RENEW
         self._signaling = bool(signalers)
         self._gpu = None
         if self._is_watched():
@@ -47,16 +49,17 @@ class Semaphore(Closing, _core.Semaphore):
             self._set_spin(self._spin)
 
     def _open_first(self) -> None:
-        self._open_as(self._signalers, self._flags)
+        self._open_as(self._signalers)
 
     def _open_copy(self) -> None:
-        self._open_as(0, self._flags & ~_core.RENEW)
+        self._open_as(0)
 
     def _promote(self) -> bool:
         """A copy becomes one of the signalers when it acts as one. Returns whether it is one."""
         with _process.mutex:
             self._ensure_open()
             if self._signalers and not self._signaling:
+                self._as_waiter = self._share()  # waits may be under way on it
                 self._open_first()
             return self._signaling
 
@@ -83,7 +86,19 @@ class Semaphore(Closing, _core.Semaphore):
     def renew(self) -> None:
         """Move to the successor of a broken or closed semaphore, with the cursor at 0."""
         with _process.mutex:
+            try:
+                self._ensure_open()
+            except ClosedError:  # a copy, whose original has been replaced and is no more
+                self._identity = BY_NAME
+                self._ensure_open()
+                self.cursor = 0
             self._renew()
+            self._identity = self._identify()
+
+    def close(self) -> None:
+        """Let go of it. When every signaler has come and closed, it is closed for everyone."""
+        self._as_waiter._close()
+        super().close()
 
     def abort(self, reason: str = "") -> None:
         """Break it for everyone. Only a signaler or a bound waiter may."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from . import _core, _process, _programs
 from ._atomic import Atomic
+from ._attempt import BaseAttempt
 from ._barrier import Barrier
 from ._buffer import Buffer
 from ._errors import ClosedError, Error, NotFoundError, UsageError, encode_reason, failure_of
@@ -101,7 +102,8 @@ class Space(_core.Space):
 
     def _forget_parent(self) -> None:
         self._dispatchers: dict[tuple[asyncio.AbstractEventLoop, int | None], Dispatcher] = {}
-        self._initialisers: dict[str, tuple[int, object, Named]] = {}
+        self._initialisers: weakref.WeakValueDictionary[str, BaseAttempt]
+        self._initialisers = weakref.WeakValueDictionary()
         for named in list(self._objects):
             named._forget_parent()
 
@@ -271,7 +273,7 @@ class Space(_core.Space):
         number may come and go unwatched. With `renew`, a broken semaphore is replaced.
         """
         if signalers is not None:
-            check_range("signalers", signalers, 1, _core.ANYONE - 1)
+            signalers = check_range("signalers", signalers, 1, _core.ANYONE - 1)
         flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
         return Semaphore(self, name, flags, signalers or _core.ANYONE)._opened()
 
@@ -291,27 +293,28 @@ class Space(_core.Space):
         idle: bool = False,
     ) -> Lock:
         """Open a lock with that many permits."""
-        check_range("permits", permits, 1, _core.GROUP_MAX)
+        permits = check_range("permits", permits, 1, _core.GROUP_MAX)
         return Lock(self, name, open_flags(persist, transient, idle), permits)._opened()
 
     def rlock(
         self, name: str, *, persist: bool = False, transient: bool = False, idle: bool = False
     ) -> RLock:
         """Open a lock of one permit as a `multiprocessing.RLock`."""
-        return RLock(self.lock(name, persist=persist, transient=transient, idle=idle))
+        return RLock(self, name, open_flags(persist, transient, idle), None)._opened()
 
     def filelock(
         self,
         name: str | os.PathLike[str],
-        timeout: float = -1,
+        timeout: float | None = -1,
         *,
         persist: bool = False,
         transient: bool = False,
         idle: bool = False,
     ) -> FileLock:
         """Open a lock of one permit as a `filelock.FileLock`. A path serves only as its name."""
-        lock = self.lock(os.fspath(name), persist=persist, transient=transient, idle=idle)
-        return FileLock(lock, None if timeout < 0 else timeout)
+        lock = FileLock(self, os.fspath(name), open_flags(persist, transient, idle), None)
+        lock.timeout = timeout
+        return lock._opened()
 
     def barrier(
         self,
@@ -329,7 +332,7 @@ class Space(_core.Space):
         Without a rank, each process takes a free one when it first waits or enters the barrier's
         `with` block. Only from then on does its death break the barrier.
         """
-        check_range("parties", parties, 1, _core.GROUP_MAX)
+        parties = check_range("parties", parties, 1, _core.GROUP_MAX)
         flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
         barrier = Barrier(self, name, flags, parties)
         if rank is None:
@@ -355,9 +358,10 @@ class Space(_core.Space):
     ) -> Buffer:
         """Open a buffer on the host, or on the GPU `device`.
 
-        With a `size` it is also made, of zeros, unless it exists. A published buffer is read-only,
-        unless its publisher and this process both ask for it `writable`.
+        A published buffer is read-only, unless its publisher and this process both ask for it
+        `writable`. With a `size` it is writable, and is made, of zeros, unless it exists.
         """
+        writable = writable or size is not None
         flags = (_core.WRITABLE if writable else 0) | open_flags(persist, transient, idle)
         buffer = Buffer(self, name, flags, ordinal_of(device))._opened()
         if size is not None:

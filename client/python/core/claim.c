@@ -1,0 +1,79 @@
+/*
+ * An exception from a signal handler can strike between any two steps of Python code. So being
+ * chosen to initialise comes with a claim, whose end fails the attempt if it is still under way.
+ */
+#include "client/python/core/core.h"
+
+#include "shm/once.h"
+
+typedef struct {
+    PyObject head;
+    Object *target;
+    uint64_t state; /* of the once or buffer while the attempt runs */
+    unsigned lineage;
+} Claim;
+
+static uint64_t state_of(const struct handle *handle)
+{
+    struct once_cell *cell = handle->cell;
+    return atomic_load(&cell->object.state);
+}
+
+static void attempt_drop(Object *target, uint64_t state)
+{
+    struct resource *resource = target->resource;
+    struct handle *handle = resource->pointer;
+
+    if (handle_check(handle) < 0 || state_of(handle) != state)
+        return;
+    resource->uses++;
+    CALL_UNBOUND((kind_is_buffer(handle->object->kind) ? shmsync_buffer_fail(resource->pointer)
+                                                       : shmsync_once_fail(resource->pointer),
+                  0));
+    resource_drop(resource);
+}
+
+PyObject *claim_new(Object *target, PyObject *Py_UNUSED(unused))
+{
+    if (!object_reopen(target))
+        return NULL;
+
+    uint64_t state = state_of(target->resource->pointer);
+    Claim *claim = (Claim *)PyType_GenericAlloc(claim_type, 0);
+    if (!claim) {
+        attempt_drop(target, state);
+        return NULL;
+    }
+    claim->target = (Object *)Py_NewRef((PyObject *)target);
+    claim->state = state;
+    claim->lineage = lineage;
+    return (PyObject *)claim;
+}
+
+PyObject *claim_if_chosen(Object *target, int result)
+{
+    if (result <= 0)
+        return none_unless_failed(result);
+
+    PyObject *claim = claim_new(target, NULL);
+    return claim ? Py_BuildValue("NN", claim, fault_if_owner_died(result)) : NULL;
+}
+
+static void claim_dealloc(Claim *self)
+{
+    if (self->target && self->lineage == lineage && object_is_open(self->target))
+        attempt_drop(self->target, self->state);
+    Py_XDECREF((PyObject *)self->target);
+    instance_free((PyObject *)self);
+}
+
+static PyObject *claim_get_number(Claim *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(once_attempt(self->state));
+}
+
+static PyGetSetDef properties[] = {{"number", (getter)claim_get_number, NULL, NULL, NULL}, {0}};
+
+static PyType_Slot slots[] = {{Py_tp_getset, properties}, {Py_tp_dealloc, claim_dealloc}, {0}};
+
+PyType_Spec claim_spec = TYPE_SPEC("Claim", Claim, slots);
