@@ -36,6 +36,10 @@ static int hello_build(struct exchange *hello, const char *name, const shmsync_o
     hello->request.pid = getpid();
     hello->fds_wanted = WIRE_FDS_MAX;
 
+    struct stat pid_namespace;
+    if (stat("/proc/self/ns/pid", &pid_namespace) == 0)
+        hello->request.pid_namespace = pid_namespace.st_ino;
+
     if (!name)
         name = environment_get("SHMSYNC_SPACE");
     int result = request_set_name(hello->request.name, "the space's name", name ? name : "default");

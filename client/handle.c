@@ -292,7 +292,7 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
 
 int handle_renew(struct handle *handle)
 {
-    int result = handle_check(handle);
+    int result = handle ? shmsync_check(handle->space) : fail_null("the handle");
     if (result < 0)
         return result;
 

@@ -46,7 +46,7 @@ int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t s
 
 int shmsync_sem_renew(shmsync_sem *sem)
 {
-    int result = handle_check(handle_of(sem));
+    int result = sem ? shmsync_check(sem->handle.space) : fail_null("the handle");
     if (result < 0 || !handle_is_frozen(&sem->handle))
         return result;
 

@@ -157,6 +157,12 @@ int shmsync_abort(shmsync_space *space, const char *reason)
     return result < 0 ? result : space_send_reason(space, WIRE_ABORT, NULL, reason);
 }
 
+int shmsync_check(shmsync_space *space)
+{
+    int result = space_check(space);
+    return result == 0 && space_has_ended(space) ? space_fail_ended(space) : result;
+}
+
 int shmsync_unlink(shmsync_space *space, const char *name)
 {
     struct exchange exchange;

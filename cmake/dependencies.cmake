@@ -56,3 +56,11 @@ if(NOT found)
   quietly_built(cjson)
   add_library(deps::cjson ALIAS cjson)
 endif()
+
+# A wheel's daemon is not a system service, and must run where libsystemd is missing.
+if(PKG_CONFIG_FOUND AND NOT SKBUILD)
+  pkg_check_modules(libsystemd QUIET IMPORTED_TARGET GLOBAL libsystemd)
+endif()
+include(CMakeDependentOption)
+cmake_dependent_option(SHMSYNC_SYSTEMD "Support systemd's activation, notices and descriptor store"
+  ON libsystemd_FOUND OFF)

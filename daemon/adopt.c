@@ -99,6 +99,9 @@ static int repair_space(struct space *space, struct failure *failure)
                 store_node(&space->store, store_ref(&space->store, record), RECORD_MEMBER));
     }
 
+    LIST_EACH_SAFE(object, &space->objects, link)
+        buffer_adopt(object);
+
     struct member *member;
     TAILQ_FOREACH(member, &space->members, link) {
         int result = member_resume_watch(member, failure);
@@ -135,12 +138,14 @@ static int adopt_space(uint64_t id, const char *part, struct failure *failure)
     int result = store_adopt(&space->store, id, failure);
     if (result == 0)
         result = index_space(space, failure);
-    if (result == 0)
+    if (result == 0) {
+        space_charge(space);
         return repair_space(space, failure);
+    }
 
     bool hopeless = result == SHMSYNC_ENOENT;
     if (hopeless)
-        log_line("removing a space that cannot be adopted: %s", failure->message);
+        log_line(LOG_ERR, "removing a space that cannot be adopted: %s", failure->message);
     space_free(space, hopeless);
     return hopeless ? 0 : result;
 }

@@ -1,11 +1,58 @@
 #include "daemon/buffer.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "daemon/loop.h"
+#include "daemon/quota.h"
+#include "daemon/service.h"
 #include "shm/once.h"
+
+struct store_name {
+    char text[48];
+};
+
+static struct store_name store_name(const struct object *object, uint64_t generation)
+{
+    struct store_name name;
+    snprintf(name.text, sizeof(name.text), "%lx-%x-%lx", object->space->store.id,
+             object->record->record.serial, generation);
+    return name;
+}
+
+/* The record has the size and the depositor of this memory, until it is let go. */
+static void buffer_keep(struct object *object, uint64_t generation, int fd)
+{
+    object->buffer_fd = fd;
+    object->buffer_generation = generation;
+    quota_charge(object->record->depositor, QUOTA_BUFFERS, 1);
+    quota_charge(object->record->depositor, QUOTA_BUFFER_BYTES, object->record->bytes);
+}
+
+void buffer_let_go(struct object *object)
+{
+    if (object->buffer_fd < 0)
+        return;
+
+    service_unstore(store_name(object, object->buffer_generation).text);
+    quota_refund(object->record->depositor, QUOTA_BUFFERS, 1);
+    quota_refund(object->record->depositor, QUOTA_BUFFER_BYTES, object->record->bytes);
+    fd_close_later(&object->buffer_fd);
+    object->buffer_generation = 0;
+}
+
+void buffer_adopt(struct object *object)
+{
+    if (!kind_is_buffer(object->record->kind))
+        return;
+
+    uint64_t generation = object->record->deposited;
+    int fd = service_take_stored(store_name(object, generation).text);
+    if (fd >= 0)
+        buffer_keep(object, generation, fd);
+}
 
 static bool is_current(uint64_t state, uint64_t generation)
 {
@@ -31,10 +78,8 @@ void buffer_review(struct object *object)
     struct once_cell *cell = object_cell(object);
     uint64_t state = atomic_load(&cell->object.state);
 
-    if (!is_current(state, object->buffer_generation)) {
-        fd_close_later(&object->buffer_fd);
-        object->buffer_generation = 0;
-    }
+    if (!is_current(state, object->buffer_generation))
+        buffer_let_go(object);
     atomic_store(&cell->kept, object->buffer_generation);
 
     if (object->buffer_fd < 0 && once_phase(state) == ONCE_READY &&
@@ -50,27 +95,54 @@ static void handle_set_generation(struct handle *handle, uint64_t generation)
     store_commit(store);
 }
 
-/* Stages what is known of the memory. A GPU's descriptor is opaque, so its sender is believed. */
-static int buffer_stage_shape(struct object *object, const struct wire_request *request, int fd,
-                              struct failure *failure)
+/* A GPU's descriptor is opaque, so its sender is believed. */
+static int buffer_measure(const struct object *object, const struct wire_request *request, int fd,
+                          uint64_t *bytes, struct failure *failure)
 {
-    struct store *store = &object->space->store;
-    uint64_t device[2];
-    struct stat status = {.st_size = (off_t)request->bytes};
+    struct stat status;
 
-    /* Host memory that could shrink would raise SIGBUS in those who map it. */
+    *bytes = MIN(request->bytes, INT64_MAX);
+    if (object->record->kind != KIND_BUFFER)
+        return 0;
+
+    /* Memory that could shrink would raise SIGBUS, and memory that could grow outgrow its quota. */
     int seals = fcntl(fd, F_GET_SEALS);
-    if (object->record->kind == KIND_BUFFER &&
-        (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) < 0))
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || !(seals & F_SEAL_GROW) || fstat(fd, &status) < 0)
         return failure_set(failure, SHMSYNC_EPROTO, "buffer '%s' must be a size-sealed memfd",
                            object->name);
-    if (!request->bytes)
-        return 0; /* a descriptor that comes back after a restart */
+    *bytes = (uint64_t)status.st_size;
+    return 0;
+}
+
+/* Memory that comes back after a restart was admitted before, and is not refused now. */
+static int buffer_admit(struct handle *handle, const struct wire_request *request, int fd,
+                        struct failure *failure)
+{
+    struct object *object = handle->object;
+    struct object_record *record = object->record;
+    struct store *store = &object->space->store;
+    uint32_t uid = handle->member->record->uid;
+    uint64_t device[2];
+    uint64_t bytes;
+
+    buffer_let_go(object);
+    int result = buffer_measure(object, request, fd, &bytes, failure);
+    if (result < 0 || (record->deposited == request->generation &&
+                       (record->kind != KIND_BUFFER || record->bytes == bytes)))
+        return result;
+
+    result = quota_check(uid, QUOTA_BUFFERS, 1, failure);
+    if (result == 0)
+        result = quota_check(uid, QUOTA_BUFFER_BYTES, bytes, failure);
+    if (result < 0)
+        return result;
 
     memcpy(device, request->device, sizeof(device));
-    STORE_STAGE(store, object->record->bytes, (uint64_t)status.st_size);
-    STORE_STAGE(store, object->record->device[0], device[0]);
-    STORE_STAGE(store, object->record->device[1], device[1]);
+    STORE_STAGE(store, record->bytes, bytes);
+    STORE_STAGE(store, record->device[0], device[0]);
+    STORE_STAGE(store, record->device[1], device[1]);
+    STORE_STAGE(store, record->depositor, uid);
+    STORE_STAGE(store, record->deposited, request->generation);
     return 0;
 }
 
@@ -87,14 +159,14 @@ int buffer_deposit(struct handle *handle, const struct wire_request *request, in
         return 0;
     }
 
-    int result = buffer_stage_shape(object, request, *fd, failure);
+    bool lacking = object->buffer_fd < 0 || object->buffer_generation != generation;
+    int result = lacking ? buffer_admit(handle, request, *fd, failure) : 0;
     if (result < 0)
         return result;
     handle_set_generation(handle, generation);
-    if (object->buffer_generation != generation) {
-        fd_close_later(&object->buffer_fd);
-        object->buffer_fd = fd_take(fd);
-        object->buffer_generation = generation;
+    if (lacking) {
+        service_store(store_name(object, generation).text, *fd);
+        buffer_keep(object, generation, fd_take(fd));
     }
     buffer_review(object);
     return 0;

@@ -2,8 +2,8 @@
  * The descriptors that keep buffers alive.
  *
  * They are the one thing that the regions cannot hold. The catalog notes which handles have a copy,
- * and their libraries send it again after a restart. A buffer is dropped, and so made again, only
- * when neither the daemon nor any open handle has it.
+ * and their libraries send it again after a restart, as does systemd's store. A buffer is dropped,
+ * and so made again, only when neither the daemon nor any open handle has it.
  */
 #pragma once
 
@@ -19,3 +19,9 @@ int buffer_fetch(struct handle *handle, const struct wire_request *request, int 
 
 /* Frees memory that was never published, and drops a buffer that is lost. Ignores other kinds. */
 void buffer_review(struct object *object);
+
+/* Takes the descriptor that systemd has kept, if there is one. */
+void buffer_adopt(struct object *object);
+
+/* Drops the descriptor, if there is one. */
+void buffer_let_go(struct object *object);

@@ -6,9 +6,15 @@
 #include "daemon/member.h"
 #include "daemon/request.h"
 
+#define STRANGERS_MAX 256
+
+/* Connections that have yet to say whose they are, oldest first. No quota counts them. */
+static TAILQ_HEAD(, connection) strangers = TAILQ_HEAD_INITIALIZER(strangers);
+
 void connection_bind(struct connection *connection, struct member *member)
 {
     connection_drop(member->connection);
+    TAILQ_REMOVE(&strangers, connection, link);
     member->connection = connection;
     connection->member = member;
 }
@@ -19,6 +25,8 @@ void connection_drop(struct connection *connection)
         return;
     if (connection->member)
         connection->member->connection = NULL;
+    else
+        TAILQ_REMOVE(&strangers, connection, link);
     source_close(connection->source);
     free(connection);
 }
@@ -86,15 +94,32 @@ static void on_readable(void *context, int socket)
         space_tidy(member->space);
 }
 
+/* A library whose connection is dropped makes another, so a flood harms only its own user. */
+static void strangers_limit(uid_t uid)
+{
+    struct connection *oldest = NULL;
+    struct connection *connection;
+    size_t count = 0;
+
+    TAILQ_FOREACH(connection, &strangers, link) {
+        if (connection->caller.peer.uid == uid && !count++)
+            oldest = connection;
+    }
+    if (count >= STRANGERS_MAX)
+        connection_drop(oldest);
+}
+
 void connection_accept(int fd, const struct ucred *peer)
 {
+    strangers_limit(peer->uid);
+
     struct connection *connection = malloc(sizeof(*connection));
-    if (connection) {
-        *connection = (struct connection){.peer = *peer};
-        connection->source = source_open(fd, on_readable, connection);
-        if (connection->source)
-            return;
+    struct source *source = connection ? source_open(fd, on_readable, connection) : NULL;
+    if (!source) {
+        free(connection);
+        close(fd);
+        return;
     }
-    free(connection);
-    close(fd);
+    *connection = (struct connection){.source = source, .caller = {*peer, fd}};
+    TAILQ_INSERT_TAIL(&strangers, connection, link);
 }

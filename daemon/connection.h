@@ -1,12 +1,13 @@
 /* A library's connection to attach.sock: receiving requests and sending replies. */
 #pragma once
 
-#include "daemon/listener.h"
+#include "daemon/access.h"
 
 struct connection {
     struct source *source;
-    struct ucred peer;
-    struct member *member; /* NULL until HELLO or RESUME */
+    struct caller caller;
+    struct member *member;        /* NULL until HELLO or RESUME */
+    TAILQ_ENTRY(connection) link; /* among the strangers, until then */
 };
 
 void connection_accept(int fd, const struct ucred *peer);

@@ -1,137 +1,179 @@
+/*
+ * Each turn of the loop does one step for a connection, and only when all its earlier output has
+ * been taken. So a peer that does not read costs one step's memory, and holds up only itself.
+ */
 #include "daemon/control.h"
 
-#include <string.h>
-#include <uv.h>
+#include <poll.h>
 
+#include "daemon/loop.h"
+#include "daemon/quota.h"
 #include "daemon/rpc.h"
 
 #define LINE_LIMIT 65536 /* with its newline */
 
-/*
- * Nothing is read while a reply is on its way. So a peer that does not read costs one reply's
- * memory, and holds up only itself.
- */
 struct control {
-    uv_pipe_t pipe;
-    uv_write_t write;
-    uid_t uid;
-    char *reply;
-    bool finished; /* no more input will be read */
-    size_t length;
-    char input[LINE_LIMIT + 1];
+    struct rpc rpc;
+    struct source *source;
+    struct output output;
+    size_t sent;
+    bool input_ended;
+    bool skipping; /* the rest of a line that was too long */
+    size_t start;  /* of the input that has not been served */
+    size_t end;
+    char *input;
 };
-
-static void control_advance(struct control *control);
-
-static void on_closed(uv_handle_t *pipe)
-{
-    struct control *control = pipe->data;
-    free(control->reply);
-    free(control);
-}
 
 static void control_close(struct control *control)
 {
-    if (!uv_is_closing((uv_handle_t *)&control->pipe))
-        uv_close((uv_handle_t *)&control->pipe, on_closed);
+    quota_refund(control->rpc.caller.peer.uid, QUOTA_CONTROL_CONNECTIONS, 1);
+    source_close(control->source);
+    rpc_free(&control->rpc);
+    output_clear(&control->output);
+    free(control->input);
+    free(control);
 }
 
-static void on_written(uv_write_t *write, int status)
+static const char *line_end(const struct control *control)
 {
-    struct control *control = write->handle->data;
-
-    free(control->reply);
-    control->reply = NULL;
-    if (status < 0)
-        control_close(control);
-    else
-        control_advance(control);
+    return memchr(control->input + control->start, '\n', control->end - control->start);
 }
 
-static void control_send(struct control *control)
+/* The last line needs no newline. */
+static bool has_line(const struct control *control)
 {
-    uv_buf_t parts[] = {
-        {.base = control->reply, .len = strlen(control->reply)},
-        {.base = "\n", .len = 1},
-    };
-    uv_read_stop((uv_stream_t *)&control->pipe);
-    if (uv_write(&control->write, (uv_stream_t *)&control->pipe, parts, 2, on_written) < 0)
-        control_close(control);
+    size_t size = control->end - control->start;
+    return size == LINE_LIMIT || line_end(control) || (size && control->input_ended);
 }
 
-static void on_allocate(uv_handle_t *pipe, size_t suggested, uv_buf_t *buffer)
+static void input_read(struct control *control, int socket)
 {
-    struct control *control = pipe->data;
-    (void)suggested;
-    *buffer =
-        (uv_buf_t){.base = control->input + control->length, .len = LINE_LIMIT - control->length};
+    control->end -= control->start;
+    memmove(control->input, control->input + control->start, control->end);
+    control->start = 0;
+
+    ssize_t size = read(socket, control->input + control->end, LINE_LIMIT - control->end);
+    if (size > 0)
+        control->end += (size_t)size;
+    else if (size == 0 || (errno != EAGAIN && errno != EINTR))
+        control->input_ended = true;
 }
 
-static void on_read(uv_stream_t *pipe, ssize_t size, const uv_buf_t *buffer)
+static void line_take(struct control *control)
 {
-    struct control *control = pipe->data;
+    const char *line = control->input + control->start;
+    const char *newline = line_end(control);
+    size_t size = newline ? (size_t)(newline - line) : control->end - control->start;
 
-    (void)buffer;
-    if (size < 0)
-        control->finished = true;
-    else
-        control->length += (size_t)size;
-    control_advance(control);
+    if (!control->skipping && size == LINE_LIMIT)
+        rpc_refuse(RPC_INVALID_REQUEST, "a request is limited to 65536 bytes", &control->output);
+    else if (!control->skipping)
+        rpc_begin(&control->rpc, line, size, &control->output);
+    control->skipping = size == LINE_LIMIT;
+    control->start += size + (newline != NULL);
 }
 
-/* Serves the next whole line, and returns false if there is none. The last needs no newline. */
-static bool control_serve_line(struct control *control, bool *failed)
+static void control_step(struct control *control, int socket)
 {
-    const char *newline = memchr(control->input, '\n', control->length);
+    struct rpc *rpc = &control->rpc;
 
-    if (!newline && control->length == LINE_LIMIT) {
-        control->finished = true;
-        control->length = 0;
-        *failed = !rpc_refuse("a request is limited to 65536 bytes", &control->reply);
-        return true;
+    if (!rpc_is_busy(rpc)) {
+        subscription_take(&rpc->subscription, &control->output);
+        if (!has_line(control) && !control->input_ended)
+            input_read(control, socket);
+        if (has_line(control))
+            line_take(control);
     }
-    if (!newline && !(control->finished && control->length))
-        return false;
-
-    size_t size = newline ? (size_t)(newline - control->input) : control->length;
-    control->input[size] = '\0';
-    *failed = !rpc_serve(control->input, size, control->uid, &control->reply);
-
-    size_t used = MIN(size + 1, control->length);
-    control->length -= used;
-    memmove(control->input, control->input + used, control->length);
-    return true;
+    if (rpc_is_busy(rpc))
+        rpc_step(rpc, &control->output);
 }
 
-static void control_advance(struct control *control)
+/* What a peer that has gone asked for is still done, since it may have sent notifications. */
+static void output_send(struct control *control, int socket)
 {
-    bool failed = false;
-    while (!control->reply && !failed && control_serve_line(control, &failed))
-        continue;
+    struct output *output = &control->output;
+    if (!output->size)
+        return;
 
-    if (control->reply)
-        control_send(control);
-    else if (failed || control->finished)
-        control_close(control);
+    ssize_t size =
+        send(socket, output->data + control->sent, output->size - control->sent, MSG_NOSIGNAL);
+    if (size < 0 && errno != EAGAIN && errno != EINTR) {
+        subscription_stop(&control->rpc.subscription);
+        control->sent = output->size;
+    }
+    control->sent += (size_t)MAX(size, 0);
+    if (control->sent == output->size) {
+        output_clear(output);
+        control->sent = 0;
+    }
+}
+
+static bool has_hung_up(int socket)
+{
+    struct pollfd hang_up = {.fd = socket};
+    return poll(&hang_up, 1, 0) > 0;
+}
+
+static void on_ready(void *context, int socket)
+{
+    struct control *control = context;
+    const struct subscription *subscription = &control->rpc.subscription;
+
+    if (!control->output.size)
+        control_step(control, socket);
+    if (control->output.failed) {
+        control_close(control); /* a response with a hole in it would be worse than none */
+        return;
+    }
+    output_send(control, socket);
+
+    if (control->output.size || rpc_is_busy(&control->rpc) || has_line(control) ||
+        subscription_has_news(subscription))
+        source_want(control->source, UV_WRITABLE);
+    else if (!control->input_ended)
+        source_want(control->source, UV_READABLE);
+    else if (subscription->active && !has_hung_up(socket))
+        source_want(control->source, 0);
     else
-        uv_read_start((uv_stream_t *)&control->pipe, on_allocate, on_read);
+        control_close(control);
+}
+
+static void on_news(struct subscription *subscription)
+{
+    size_t offset = offsetof(struct control, rpc.subscription);
+    source_want(((struct control *)((char *)subscription - offset))->source, UV_WRITABLE);
+}
+
+/* A quota of 0 shuts users out, but not the operator who has to raise it again. */
+static bool admit(const struct caller *caller)
+{
+    struct output refusal = {0};
+    struct failure failure;
+
+    if (caller_is_operator(caller) && !quota_limit(caller->peer.uid, QUOTA_CONTROL_CONNECTIONS))
+        return true;
+    if (quota_check(caller->peer.uid, QUOTA_CONTROL_CONNECTIONS, 1, &failure) == 0)
+        return true;
+    rpc_refuse(RPC_OVER_QUOTA, failure.message, &refusal);
+    send(caller->socket, refusal.data, refusal.size, MSG_NOSIGNAL);
+    output_clear(&refusal);
+    return false;
 }
 
 void control_accept(int fd, const struct ucred *peer)
 {
-    struct control *control = calloc(1, sizeof(*control));
-    if (!control) {
+    struct caller caller = {*peer, fd};
+    AUTO_FREE struct control *control = admit(&caller) ? malloc(sizeof(*control)) : NULL;
+    AUTO_FREE char *input = control ? malloc(LINE_LIMIT) : NULL;
+    struct source *source = input ? source_open(fd, on_ready, control) : NULL;
+
+    if (!source) {
         close(fd);
         return;
     }
-
-    control->uid = peer->uid;
-    uv_pipe_init(uv_default_loop(), &control->pipe, 0);
-    control->pipe.data = control;
-    if (uv_pipe_open(&control->pipe, fd) == 0) {
-        control_advance(control);
-    } else {
-        close(fd);
-        control_close(control);
-    }
+    *control = (struct control){
+        .rpc = {.caller = caller, .subscription.wake = on_news}, .source = source, .input = input};
+    quota_charge(peer->uid, QUOTA_CONTROL_CONNECTIONS, 1);
+    control = NULL;
+    input = NULL;
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/ending.h"
 #include "daemon/loop.h"
+#include "daemon/quota.h"
 
 static void on_child_ended(void *context, int pidfd)
 {
@@ -69,9 +70,11 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
     if (has_attached(space, request, host_pid))
         return 0;
 
-    struct member *child;
-    int result = member_allocate(space, request, &child, failure);
-    if (result < 0)
+    struct member *child = NULL;
+    int result = quota_check(receipt->member->record->uid, QUOTA_CONNECTIONS, 1, failure);
+    if (result == 0)
+        result = member_allocate(space, request, &child, failure);
+    if (!child)
         return result;
     result = expectation_watch(child, pidfd, failure);
     if (result < 0) {
@@ -81,6 +84,7 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
 
     *ref = member_ref(child);
     child->record->host_pid = host_pid;
+    child->record->uid = receipt->member->record->uid;
     STORE_STAGE(&space->store, child->record->record.state, MEMBER_EXPECTED);
     receipt_stage(receipt, *ref);
     store_commit(&space->store);

@@ -15,6 +15,7 @@ static void semaphore_break(struct object *object, uint64_t blame)
         return;
     object_stage_blame(object, blame);
     store_commit(&object->space->store);
+    object_announce_blame(object);
 }
 
 /* Each semaphore enters the list once, so what members write cannot make this loop for ever. */

@@ -2,8 +2,10 @@
 
 #include "daemon/buffer.h"
 #include "daemon/gpu.h"
+#include "daemon/quota.h"
 #include "shm/barrier.h"
 #include "shm/cell.h"
+#include "shm/lock.h"
 #include "shm/once.h"
 
 static bool is_signaler(const struct handle *handle)
@@ -26,6 +28,7 @@ void handle_index(struct handle *handle)
     store_set_node(&object->space->store, &handle->record->record, handle);
     LIST_INSERT_HEAD(&handle->member->handles, handle, member_link);
     LIST_INSERT_HEAD(&object->handles, handle, object_link);
+    quota_charge(handle->member->record->uid, QUOTA_HANDLES, 1);
     if (!handle_is_open(handle))
         return;
 
@@ -109,6 +112,8 @@ static void handle_commit_end(struct handle *handle, uint64_t blame)
         object_stage_blame(object, blame);
     handle_count(handle, (uint32_t)-1);
     handle_commit(handle, HANDLE_ENDED, is_last_close(handle) && !may_still_own(handle));
+    if (blame)
+        object_announce_blame(object);
 }
 
 static bool has_heir(const struct object *object)
@@ -146,6 +151,7 @@ void handle_abort(struct handle *handle, const char *reason)
     struct member *twin = reason[0] ? member_stage_double(handle->member, reason) : NULL;
     object_stage_blame(object, blame_make(member_id(twin ? twin : handle->member), BLAME_ABORT));
     store_commit(&object->space->store);
+    object_announce_blame(object);
     object_wake(object);
 }
 
@@ -186,6 +192,7 @@ void handle_free(struct handle *handle)
     handle_commit(handle, RECORD_FREE, may_still_own(handle) && is_last_close(handle));
     LIST_REMOVE(handle, member_link);
     LIST_REMOVE(handle, object_link);
+    quota_refund(handle->member->record->uid, QUOTA_HANDLES, 1);
     store_release(store, &handle->record->record);
     free(handle);
     object_collect(object);
@@ -230,6 +237,30 @@ void handles_review(struct member *member)
 {
     LIST_EACH_SAFE(handle, &member->handles, member_link)
         handle_review(handle);
+}
+
+static bool handle_owns_anything(const struct handle *handle)
+{
+    const struct object_record *object = handle->object->record;
+    struct lock_cell *cell = object_cell(handle->object);
+
+    if (kind_is_once(object->kind))
+        return once_owner(atomic_load(&cell->object.state)) == handle_ref(handle);
+    for (uint32_t permit = 0; object->kind == KIND_LOCK && permit < object->size; permit++) {
+        if (atomic_load(&cell->permits[permit]) == handle_ref(handle))
+            return true;
+    }
+    return false;
+}
+
+bool handles_own_anything(const struct member *member)
+{
+    const struct handle *handle;
+    LIST_FOREACH(handle, &member->handles, member_link) {
+        if (handle_owns_anything(handle))
+            return true;
+    }
+    return false;
 }
 
 void handle_settle(struct handle *handle)

@@ -42,6 +42,9 @@ void handle_review(struct handle *handle);
 /* Reviews all of a member's handles. */
 void handles_review(struct member *member);
 
+/* Whether the member has a permit or an attempt. */
+bool handles_own_anything(const struct member *member);
+
 /* Ends the handle if it or its member has, although the daemon has not been told yet. */
 void handle_settle(struct handle *handle);
 

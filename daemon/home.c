@@ -5,29 +5,21 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-#include "daemon/log.h"
+#include "daemon/service.h"
 #include "shm/catalog.h"
 
 #define STATE_FILE "shmsyncd.state"
-#define REMEMBERED_SPACES 63
-#define BLOCK 1024 /* no block crosses a page, so a kill cannot split its write */
 #define LOCK_WAIT SECOND
-
-struct last_fault {
-    _Alignas(BLOCK) uint32_t uid;
-    char space[NAME_SIZE];
-    shmsync_fault fault; /* all zeros in an unused entry */
-};
 
 static struct {
     char dir[DIR_SIZE];
     int dir_fd;
     int state_fd;
+    bool made_sockets;
     struct state {
         uint64_t magic;
         uint32_t version;
         uint64_t id;
-        struct last_fault faults[REMEMBERED_SPACES];
     } state;
 } home;
 
@@ -70,23 +62,18 @@ static int state_load(struct failure *failure)
         home.state.magic = CATALOG_MAGIC;
         home.state.version = LAYOUT_VERSION;
         int result = random_id(&home.state.id, failure);
-        if (result == 0 && pwrite(home.state_fd, &home.state, BLOCK, 0) != BLOCK)
+        if (result == 0 &&
+            pwrite(home.state_fd, &home.state, sizeof(home.state), 0) != sizeof(home.state))
             return failure_set(failure, SHMSYNC_ESYSTEM, "cannot write %s/" STATE_FILE ": %s",
                                home.dir, strerror(errno));
         return result;
     }
-    if (size < BLOCK || home.state.magic != CATALOG_MAGIC || home.state.version != LAYOUT_VERSION)
+    if ((size_t)size < sizeof(home.state) || home.state.magic != CATALOG_MAGIC ||
+        home.state.version != LAYOUT_VERSION)
         return failure_set(failure, SHMSYNC_EPROTO,
                            "%s/" STATE_FILE " does not have layout version %d; run the shmsyncd "
                            "that wrote it, or remove the file to start afresh",
                            home.dir, LAYOUT_VERSION);
-
-    for (size_t i = 0; i < REMEMBERED_SPACES; i++) {
-        struct last_fault *entry = &home.state.faults[i];
-        entry->space[SHMSYNC_NAME_MAX] = '\0';
-        entry->fault.label[SHMSYNC_NAME_MAX] = '\0';
-        entry->fault.reason[SHMSYNC_NAME_MAX] = '\0';
-    }
     return 0;
 }
 
@@ -124,11 +111,16 @@ uint64_t home_id(void)
 
 int home_listen(const char *name, int type, struct failure *failure)
 {
+    int passed = service_take_listener(type);
+    if (passed >= 0)
+        return passed;
+
     struct sockaddr_un address = paths_socket(home.dir, name);
     AUTO_CLOSE int fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     /* Whoever can reach the directory may connect; each user sees only that user's spaces. */
     unlinkat(home.dir_fd, name, 0);
+    home.made_sockets = true;
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         fchmodat(home.dir_fd, name, 0666, 0) < 0 || listen(fd, SOMAXCONN) < 0)
         return failure_set_errno(failure, errno, "cannot listen on %s", address.sun_path);
@@ -137,54 +129,27 @@ int home_listen(const char *name, int type, struct failure *failure)
 
 void home_close(bool wholly)
 {
-    unlinkat(home.dir_fd, ATTACH_SOCKET, 0);
-    unlinkat(home.dir_fd, CONTROL_SOCKET, 0);
+    if (home.made_sockets) {
+        unlinkat(home.dir_fd, ATTACH_SOCKET, 0);
+        unlinkat(home.dir_fd, CONTROL_SOCKET, 0);
+    }
     if (wholly) {
         unlinkat(home.dir_fd, STATE_FILE, 0);
         rmdir(home.dir);
     }
 }
 
-static struct last_fault *entry_find(uint32_t uid, const char *space)
+static off_t block_offset(size_t index)
 {
-    for (size_t i = 0; i < REMEMBERED_SPACES; i++) {
-        struct last_fault *entry = &home.state.faults[i];
-        if (entry->fault.code && entry->uid == uid && strcmp(entry->space, space) == 0)
-            return entry;
-    }
-    return NULL;
+    return (off_t)((1 + index) * HOME_BLOCK_SIZE);
 }
 
-static struct last_fault *entry_oldest(void)
+bool home_read_block(size_t index, void *block, size_t size)
 {
-    struct last_fault *oldest = home.state.faults;
-    for (size_t i = 1; i < REMEMBERED_SPACES; i++) {
-        if (home.state.faults[i].fault.time_ns < oldest->fault.time_ns)
-            oldest = &home.state.faults[i];
-    }
-    return oldest;
+    return pread(home.state_fd, block, size, block_offset(index)) == (ssize_t)size;
 }
 
-void home_set_last_fault(uint32_t uid, const char *space, const shmsync_fault *fault)
+bool home_write_block(size_t index, const void *block, size_t size)
 {
-    struct last_fault *entry = entry_find(uid, space);
-    if (!entry && !fault)
-        return;
-    if (!entry)
-        entry = entry_oldest();
-
-    memset(entry, 0, sizeof(*entry));
-    if (fault) {
-        entry->uid = uid;
-        entry->fault = *fault;
-        text_clean(entry->space, NAME_SIZE, space);
-    }
-    if (pwrite(home.state_fd, entry, BLOCK, (char *)entry - (char *)&home.state) != BLOCK)
-        log_line("cannot save the last fault of space '%s': %s", space, strerror(errno));
-}
-
-const shmsync_fault *home_last_fault(uint32_t uid, const char *space)
-{
-    const struct last_fault *entry = entry_find(uid, space);
-    return entry ? &entry->fault : NULL;
+    return pwrite(home.state_fd, block, size, block_offset(index)) == (ssize_t)size;
 }

@@ -2,7 +2,7 @@
  * The daemon's directory, and the state file in it.
  *
  * A lock on that file admits one daemon. The file holds the random id that tells this directory's
- * regions from other daemons', and the last fault of spaces that have no members left.
+ * regions from other daemons', and the faults that outlast their spaces.
  */
 #pragma once
 
@@ -14,15 +14,17 @@ int home_open(const char *given, bool patient, struct failure *failure);
 const char *home_dir(void);
 uint64_t home_id(void);
 
-/* Listens on a socket in the directory, replacing a stale one. Returns the descriptor. */
+/* Returns systemd's socket of this type, or listens on one in the directory, replacing a stale one.
+ */
 int home_listen(const char *name, int type, struct failure *failure);
 
-/* Removes the sockets and, if `wholly`, the state file and the directory. */
+/* Removes the sockets that it made and, if `wholly`, the state file and the directory. */
 void home_close(bool wholly);
 
-/* Sets the last fault of a space, or forgets it if `fault` is NULL. */
-void home_set_last_fault(uint32_t uid, const char *space, const shmsync_fault *fault);
-const shmsync_fault *home_last_fault(uint32_t uid, const char *space);
+/* The rest of the state file. No block crosses a page, so a kill cannot split its write. */
+#define HOME_BLOCK_SIZE 2048
+bool home_read_block(size_t index, void *block, size_t size);
+bool home_write_block(size_t index, const void *block, size_t size);
 
 /* Fills `*id` with random bits. */
 int random_id(uint64_t *id, struct failure *failure);

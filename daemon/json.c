@@ -18,11 +18,12 @@ void json_begin(void)
     exhausted = false;
 }
 
-bool json_finish(cJSON *document, char **text)
+char *json_finish(cJSON *document)
 {
-    *text = document && !exhausted ? cJSON_PrintUnformatted(document) : NULL;
+    char *text = exhausted ? NULL : cJSON_PrintUnformatted(document);
     cJSON_Delete(document);
-    return !exhausted;
+    exhausted = false;
+    return text;
 }
 
 cJSON *json_put(cJSON *parent, const char *key, cJSON *item)
@@ -38,4 +39,17 @@ void json_put_count(cJSON *parent, const char *key, uint64_t count)
     char digits[24];
     snprintf(digits, sizeof(digits), "%" PRIu64, count);
     json_put(parent, key, cJSON_CreateRaw(digits));
+}
+
+void json_put_count_or_null(cJSON *parent, const char *key, bool known, uint64_t count)
+{
+    if (known)
+        json_put_count(parent, key, count);
+    else
+        cJSON_AddNullToObject(parent, key);
+}
+
+cJSON *json_add_entry(cJSON *array)
+{
+    return json_put(array, NULL, cJSON_CreateObject());
 }

@@ -19,7 +19,7 @@ static void on_pending(void *context, int listening)
         /* The socket stays readable, so trying again at once would spin. */
         struct failure failure;
         failure_set_errno(&failure, errno, "cannot accept a connection");
-        log_line("%s", failure.message);
+        log_line(LOG_ERR, "%s", failure.message);
         source_pause(listener->source, RETRY_MILLISECONDS);
     }
 }

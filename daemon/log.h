@@ -1,9 +1,12 @@
 /* One line on standard error for each thing that an operator should know. */
 #pragma once
 
+#include <syslog.h>
+
 #include "shm/failure.h"
 
-void log_line(const char *format, ...) PRINTF(1, 2);
+/* `priority` is LOG_ERR, LOG_WARNING or LOG_INFO. */
+void log_line(int priority, const char *format, ...) PRINTF(2, 3);
 
 /* Logs "space 'NAME'", then `what`, then the fault. */
 void log_fault(const char *space, const char *what, const shmsync_fault *fault);

@@ -6,6 +6,7 @@ struct source {
     uv_poll_t poll;
     uv_timer_t timer;
     int fd;
+    int events;
     void (*ready)(void *context, int fd);
     void *context;
 };
@@ -17,7 +18,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     (void)events;
     /* libuv stops watching after an error, but what is queued ahead of it can still be read. */
     if (status < 0)
-        uv_poll_start(poll, UV_READABLE, on_ready);
+        uv_poll_start(poll, source->events, on_ready);
     source->ready(source->context, source->fd);
 }
 
@@ -27,7 +28,7 @@ struct source *source_open(int fd, void (*ready)(void *context, int fd), void *c
     if (!source)
         return NULL;
 
-    *source = (struct source){.fd = fd, .ready = ready, .context = context};
+    *source = (struct source){.fd = fd, .events = UV_READABLE, .ready = ready, .context = context};
     if (uv_poll_init(uv_default_loop(), &source->poll, fd) < 0) {
         free(source);
         return NULL;
@@ -35,14 +36,23 @@ struct source *source_open(int fd, void (*ready)(void *context, int fd), void *c
     uv_timer_init(uv_default_loop(), &source->timer);
     source->poll.data = source;
     source->timer.data = source;
-    uv_poll_start(&source->poll, UV_READABLE, on_ready);
+    uv_poll_start(&source->poll, source->events, on_ready);
     return source;
+}
+
+void source_want(struct source *source, int events)
+{
+    /* libuv stops watching for no events at all. Nothing here ever has urgent data to read. */
+    events = events ? events : UV_PRIORITIZED;
+    if (events != source->events)
+        uv_poll_start(&source->poll, events, on_ready);
+    source->events = events;
 }
 
 static void on_pause_over(uv_timer_t *timer)
 {
     struct source *source = timer->data;
-    uv_poll_start(&source->poll, UV_READABLE, on_ready);
+    uv_poll_start(&source->poll, source->events, on_ready);
 }
 
 void source_pause(struct source *source, uint64_t milliseconds)

@@ -9,6 +9,9 @@ struct source;
 /* Calls `ready` while `fd` is readable. Owns `fd` on success; returns NULL without memory. */
 struct source *source_open(int fd, void (*ready)(void *context, int fd), void *context);
 
+/* From now on calls `ready` for these UV_* events instead, and always after a hang-up. */
+void source_want(struct source *source, int events);
+
 /* Stops the calls for `milliseconds`. */
 void source_pause(struct source *source, uint64_t milliseconds);
 

@@ -7,22 +7,30 @@
 #include "daemon/connection.h"
 #include "daemon/control.h"
 #include "daemon/demand.h"
+#include "daemon/describe.h"
 #include "daemon/home.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
+#include "daemon/methods.h"
+#include "daemon/service.h"
+#include "daemon/settings.h"
 #include "daemon/space.h"
 
 #define EXIT_USAGE 2
 #define LINGER_LEAST_SECONDS 0.1 /* its starter needs time to attach */
 
 static const char usage[] =
-    "Usage: shmsyncd [--dir DIR]\n"
+    "Usage: shmsyncd [--dir DIR] [--config FILE]\n"
+    "       shmsyncd --check [FILE]\n"
     "\n"
     "Serves shmsync spaces, in the foreground. It can be stopped or killed at any time: the next\n"
     "daemon on the same directory takes over, and members keep running in between.\n"
     "\n"
     "  --dir DIR      where its sockets go (default: $SHMSYNC_DIR, else\n"
     "                 $XDG_RUNTIME_DIR/shmsync, else /run/shmsync)\n"
+    "  --config FILE  its configuration, which SIGHUP reloads (default: shmsyncd.json in\n"
+    "                 $CONFIGURATION_DIRECTORY, else in /etc/shmsync, if it is there)\n"
+    "  --check        check the configuration, and exit with 0 or 1\n"
     "  --lifeline FD  for a private daemon: write a byte to this socket when ready, and when it\n"
     "                 reaches end of file, end every space, remove DIR and exit\n"
     "  --on-demand SECONDS\n"
@@ -31,6 +39,8 @@ static const char usage[] =
 
 struct arguments {
     const char *dir;
+    const char *config;
+    bool check;
     int lifeline;
     int64_t linger; /* 0 unless it is started on demand */
 };
@@ -39,7 +49,7 @@ static bool lifeline_cut;
 
 _Noreturn static void usage_error(const char *problem, const char *argument)
 {
-    log_line("%s '%s'; see shmsyncd --help", problem, argument);
+    log_line(LOG_ERR, "%s '%s'; see shmsyncd --help", problem, argument);
     exit(EXIT_USAGE);
 }
 
@@ -69,7 +79,8 @@ static int64_t linger_parse(const char *text)
 static struct arguments arguments_parse(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"dir", required_argument, NULL, 'd'},       {"lifeline", required_argument, NULL, 'l'},
+        {"dir", required_argument, NULL, 'd'},       {"config", required_argument, NULL, 'c'},
+        {"check", no_argument, NULL, 'k'},           {"lifeline", required_argument, NULL, 'l'},
         {"on-demand", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},         {0},
     };
@@ -78,6 +89,10 @@ static struct arguments arguments_parse(int argc, char **argv)
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         if (option == 'd') {
             arguments.dir = optarg;
+        } else if (option == 'c') {
+            arguments.config = optarg;
+        } else if (option == 'k') {
+            arguments.check = true;
         } else if (option == 'l') {
             arguments.lifeline = descriptor_parse(optarg);
         } else if (option == 'o') {
@@ -89,6 +104,8 @@ static struct arguments arguments_parse(int argc, char **argv)
             usage_error(option == ':' ? "a value must follow" : "unknown option", argv[optind - 1]);
         }
     }
+    if (optind < argc && arguments.check && !arguments.config)
+        arguments.config = argv[optind++];
     if (optind < argc)
         usage_error("unexpected argument", argv[optind]);
     if (arguments.linger && arguments.lifeline >= 0)
@@ -124,45 +141,88 @@ static void on_lifeline(void *context, int fd)
     }
 }
 
-static int daemon_start(const struct arguments *arguments, struct failure *failure)
+static void on_reload_signal(uv_signal_t *handle, int number)
 {
-    static const int stop_signals[] = {SIGTERM, SIGINT};
-    static uv_signal_t stops[COUNT_OF(stop_signals)];
-    static struct listener attach;
-    static struct listener control;
+    struct failure failure;
 
-    if (arguments->linger && demand_detach(failure) < 0)
-        return SHMSYNC_ESYSTEM;
+    (void)handle, (void)number;
+    daemon_reload(&failure);
+}
+
+static int loop_prepare(struct failure *failure)
+{
+    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP};
+    static uv_signal_t handles[COUNT_OF(numbers)];
+
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     descriptor_limit_raise();
     if (!uv_default_loop())
         return failure_set_errno(failure, errno, "cannot make an event loop");
-    for (size_t i = 0; i < COUNT_OF(stops); i++) {
-        uv_signal_init(uv_default_loop(), &stops[i]);
-        uv_signal_start(&stops[i], on_stop_signal, stop_signals[i]);
+    for (size_t i = 0; i < COUNT_OF(handles); i++) {
+        uv_signal_init(uv_default_loop(), &handles[i]);
+        uv_signal_start(&handles[i], numbers[i] == SIGHUP ? on_reload_signal : on_stop_signal,
+                        numbers[i]);
     }
     spaces_init();
+    return 0;
+}
 
-    int result = home_open(arguments->dir, !arguments->linger, failure);
+static int announce(const struct arguments *arguments, struct failure *failure)
+{
+    if (arguments->linger) {
+        demand_serve(arguments->linger);
+    } else if (arguments->lifeline < 0) {
+        log_line(LOG_INFO, "serving %s", home_dir());
+        service_ready();
+    } else if (source_open(arguments->lifeline, on_lifeline, NULL)) {
+        send(arguments->lifeline, "", 1, MSG_NOSIGNAL);
+    } else {
+        return failure_set_errno(failure, ENOMEM, "cannot watch the lifeline");
+    }
+    return 0;
+}
+
+static int daemon_start(const struct arguments *arguments, struct failure *failure)
+{
+    static struct listener attach;
+    static struct listener control;
+
+    /* One job's daemon heeds neither the machine's configuration nor that job's service manager. */
+    bool is_service = !arguments->linger && arguments->lifeline < 0;
+    if (is_service)
+        service_init();
+    describe_init(is_service ? "service" : arguments->linger ? "on_demand" : "private");
+
+    int result = settings_load(arguments->config, is_service, failure);
+    if (result == 0 && arguments->linger)
+        result = demand_detach(failure);
     if (result == 0)
-        result = adopt_spaces(failure);
+        result = loop_prepare(failure);
+    if (result == 0)
+        result = home_open(arguments->dir, !arguments->linger, failure);
+    if (result < 0)
+        return result;
+
+    history_load();
+    result = adopt_spaces(failure);
     if (result == 0)
         result = listener_open(&control, CONTROL_SOCKET, SOCK_STREAM, control_accept, failure);
     if (result == 0)
         result = listener_open(&attach, ATTACH_SOCKET, SOCK_SEQPACKET, connection_accept, failure);
-    if (result < 0)
-        return result;
+    return result < 0 ? result : announce(arguments, failure);
+}
 
-    if (arguments->linger)
-        demand_serve(arguments->linger);
-    else if (arguments->lifeline < 0)
-        log_line("serving %s", home_dir());
-    else if (source_open(arguments->lifeline, on_lifeline, NULL))
-        send(arguments->lifeline, "", 1, MSG_NOSIGNAL);
-    else
-        return failure_set_errno(failure, ENOMEM, "cannot watch the lifeline");
-    return 0;
+static int configuration_check(const char *path, struct failure *failure)
+{
+    char verdict[MESSAGE_SIZE] = "";
+
+    int result = settings_load(path, true, failure);
+    if (result == 0 && settings_path())
+        text_append(verdict, sizeof(verdict), "%s is valid.", settings_path());
+    if (result == 0)
+        puts(verdict[0] ? verdict : "There is no configuration file, so the defaults apply.");
+    return result;
 }
 
 int main(int argc, char **argv)
@@ -170,11 +230,15 @@ int main(int argc, char **argv)
     struct arguments arguments = arguments_parse(argc, argv);
     struct failure failure;
 
-    if (daemon_start(&arguments, &failure) < 0) {
-        log_line("%s", failure.message);
+    if ((arguments.check ? configuration_check(arguments.config, &failure)
+                         : daemon_start(&arguments, &failure)) < 0) {
+        log_line(LOG_ERR, "%s", failure.message);
         return EXIT_FAILURE;
     }
+    if (arguments.check)
+        return EXIT_SUCCESS;
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    service_notify("STOPPING=1");
 
     /* A space that is still needed stays in /dev/shm for the next daemon. */
     if (lifeline_cut)

@@ -5,11 +5,13 @@
 
 #include "daemon/connection.h"
 #include "daemon/ending.h"
+#include "daemon/events.h"
 #include "daemon/expect.h"
 #include "daemon/handle.h"
-#include "daemon/home.h"
+#include "daemon/history.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
+#include "daemon/quota.h"
 #include "daemon/watch.h"
 #include "shm/life.h"
 #include "shm/wake.h"
@@ -100,6 +102,9 @@ int member_allocate(struct space *space, const struct wire_request *request, str
 /* Lets go of all that ties the node to a process. */
 static void member_release_process(struct member *member)
 {
+    if (member->charged)
+        quota_refund(member->record->uid, QUOTA_CONNECTIONS, 1);
+    member->charged = false;
     connection_drop(member->connection);
     watch_abandon(member->watch);
     source_close(member->exit_source);
@@ -126,6 +131,9 @@ void member_index(struct member *member)
     else if (state != MEMBER_GONE)
         TAILQ_INSERT_TAIL(&space->members, member, link);
 
+    member->charged = state != MEMBER_GONE;
+    if (member->charged)
+        quota_charge(member->record->uid, QUOTA_CONNECTIONS, 1);
     space->attached_count += state == MEMBER_JOINING || state == MEMBER_LIVE;
     space->keeper_count += state == MEMBER_LIVE && member_is_keeper(member);
 }
@@ -214,7 +222,7 @@ void member_unblame(struct space *space, uint64_t blame)
 
 /* ---- Joining ---- */
 
-int member_check_admission(struct space *space, uint32_t uid, const char *name, uint32_t flags,
+int member_check_admission(struct space *space, uint32_t owner, const char *name, uint32_t flags,
                            struct failure *failure)
 {
     const shmsync_fault *fault = space ? space_fault(space) : NULL;
@@ -226,7 +234,7 @@ int member_check_admission(struct space *space, uint32_t uid, const char *name, 
     if (!(flags & SHMSYNC_JOIN) || (space && space->keeper_count))
         return 0;
 
-    fault = home_last_fault(uid, name);
+    fault = history_last(owner, name);
     if (fault)
         return failure_set_fault(failure, fault, "space '%s' has no member left to join", name);
     return failure_set(failure, SHMSYNC_ENOENT,
@@ -235,8 +243,8 @@ int member_check_admission(struct space *space, uint32_t uid, const char *name, 
                        name);
 }
 
-int member_reserve(struct space *space, const struct wire_request *request, int32_t host_pid,
-                   struct member **out, struct failure *failure)
+int member_reserve(struct space *space, const struct wire_request *request,
+                   const struct ucred *peer, struct member **out, struct failure *failure)
 {
     struct member *member;
     int result = member_allocate(space, request, &member, failure);
@@ -252,7 +260,9 @@ int member_reserve(struct space *space, const struct wire_request *request, int3
     }
 
     member->record->flags = request->flags;
-    member->record->host_pid = host_pid;
+    member->record->host_pid = peer->pid;
+    member->record->uid = peer->uid;
+    member->record->pid_namespace = request->pid_namespace;
     STORE_STAGE(&space->store, member->record->record.state, MEMBER_JOINING);
     store_commit(&space->store);
     member_index(member);
@@ -285,7 +295,7 @@ int member_join(struct member *member, const struct wire_request *request, struc
     struct store *store = &space->store;
     struct member_record *record = member->record;
 
-    int result = member_check_admission(space, store->catalog->uid, space_name(space),
+    int result = member_check_admission(space, store->catalog->owner, space_name(space),
                                         record->flags, failure);
     if (result < 0)
         return result;
@@ -309,6 +319,7 @@ int member_join(struct member *member, const struct wire_request *request, struc
         STORE_STAGE(store, expectation->record->record.state, RECORD_FREE);
     receipt_stage(&(struct receipt){member, request->head.number}, 0);
     commit_with_event(member, SHMSYNC_MEMBER_JOINED);
+    event_of_member("member_joined", member, NULL);
 
     space->keeper_count += member_is_keeper(member);
     if (expectation)
@@ -344,6 +355,20 @@ static uint32_t member_ending(const struct member *member)
                   : process_ending(member->pidfd, member->record->host_pid);
 }
 
+static void member_announce_end(const struct member *member)
+{
+    shmsync_fault fault;
+
+    if (member->record->fate == FATE_LEFT) {
+        event_of_member("member_left", member, NULL);
+        return;
+    }
+    catalog_read_blame(member->space->store.catalog,
+                       blame_make(member_id(member), SHMSYNC_EPEERDIED), &fault);
+    event_of_member("member_died", member, &fault);
+    history_add(member->space, HISTORY_MEMBER, NULL, &fault);
+}
+
 static void member_end(struct member *member, enum member_fate fate)
 {
     struct space *space = member->space;
@@ -366,7 +391,11 @@ static void member_end(struct member *member, enum member_fate fate)
     else
         commit_with_event(member, fate == FATE_DIED ? SHMSYNC_MEMBER_DIED : SHMSYNC_MEMBER_LEFT);
 
+    if (fate != FATE_NONE)
+        member_announce_end(member);
     member_repair(member);
+
+    /* The waiters come before the log, whose reader may take this thread's core. */
     if (fate == FATE_DIED) {
         shmsync_fault fault;
         catalog_read_blame(store->catalog, blame, &fault);
@@ -421,7 +450,7 @@ void member_disconnected(struct member *member)
     /* It may still be about to arm its word, so its slot too is free only when its lock is. */
     member_end(member, FATE_NONE);
     if (member_watch(member, &failure) < 0)
-        log_line("%s", failure.message);
+        log_line(LOG_ERR, "%s", failure.message);
 }
 
 int member_resume_watch(struct member *member, struct failure *failure)

@@ -14,6 +14,7 @@ struct member {
     struct source *exit_source; /* watches the pidfd of an expected child or of a GPU's user */
     int lock_fd;                /* until the watch takes it */
     int pidfd;
+    bool charged;
     size_t blames; /* objects that name it, and so keep its record */
 };
 
@@ -36,14 +37,14 @@ struct member *member_new(struct space *space, struct member_record *record);
 void member_index(struct member *member);
 
 /* Gives a process a slot and a lock file. */
-int member_reserve(struct space *space, const struct wire_request *request, int32_t host_pid,
-                   struct member **out, struct failure *failure);
+int member_reserve(struct space *space, const struct wire_request *request,
+                   const struct ucred *peer, struct member **out, struct failure *failure);
 
 /* Commits the membership, once the process has armed its life word and holds its lock. */
 int member_join(struct member *member, const struct wire_request *request, struct failure *failure);
 
 /* Fails unless a process with these flags may join. `space` is NULL if it does not exist. */
-int member_check_admission(struct space *space, uint32_t uid, const char *name, uint32_t flags,
+int member_check_admission(struct space *space, uint32_t owner, const char *name, uint32_t flags,
                            struct failure *failure);
 
 /* Takes up an adopted member: watches it again, and finishes a repair that was cut short. */

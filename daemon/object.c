@@ -3,10 +3,13 @@
 #include <search.h>
 #include <string.h>
 
+#include "daemon/buffer.h"
+#include "daemon/events.h"
 #include "daemon/gpu.h"
 #include "daemon/handle.h"
-#include "daemon/loop.h"
+#include "daemon/history.h"
 #include "daemon/member.h"
+#include "daemon/quota.h"
 #include "shm/cell.h"
 #include "shm/gpu.h"
 
@@ -38,6 +41,8 @@ void object_unindex_name(struct object *object)
 {
     tdelete(object, &object->space->names, name_compare);
     object->space->persistent_count -= object_persists(object);
+    if (object->record->record.state == OBJECT_UNLINKED)
+        event_of_object("object_unlinked", object, NULL);
 }
 
 struct object *object_new(struct space *space, struct object_record *record)
@@ -50,11 +55,12 @@ struct object *object_new(struct space *space, struct object_record *record)
         (struct object){.name = record->name, .space = space, .record = record, .buffer_fd = -1};
     store_set_node(&space->store, &record->record, object);
     LIST_INSERT_HEAD(&space->objects, object, link);
+    quota_charge(record->creator, QUOTA_OBJECTS, 1);
     return object;
 }
 
-int object_allocate(struct space *space, const struct wire_request *request, struct object **out,
-                    struct failure *failure)
+int object_allocate(struct space *space, const struct wire_request *request, uint32_t creator,
+                    struct object **out, struct failure *failure)
 {
     struct record *record;
     int result = store_allocate(&space->store, RECORD_OBJECT,
@@ -62,6 +68,7 @@ int object_allocate(struct space *space, const struct wire_request *request, str
     if (result < 0)
         return result;
 
+    ((struct object_record *)record)->creator = creator;
     *out = object_new(space, (struct object_record *)record);
     if (!*out) {
         store_release(&space->store, record);
@@ -76,7 +83,8 @@ int object_allocate(struct space *space, const struct wire_request *request, str
 void object_discard(struct object *object)
 {
     LIST_REMOVE(object, link);
-    fd_close_later(&object->buffer_fd);
+    buffer_let_go(object);
+    quota_refund(object->record->creator, QUOTA_OBJECTS, 1);
     store_release(&object->space->store, &object->record->record);
     free(object);
 }
@@ -90,8 +98,10 @@ void objects_free(struct space *space)
 {
     tdestroy(space->names, keep_node);
     LIST_EACH_SAFE(object, &space->objects, link) {
-        LIST_EACH_SAFE(handle, &object->handles, object_link)
+        LIST_EACH_SAFE(handle, &object->handles, object_link) {
+            quota_refund(handle->member->record->uid, QUOTA_HANDLES, 1);
             free(handle);
+        }
         object_discard(object);
     }
 }
@@ -139,6 +149,18 @@ void object_stage_blame(struct object *object, uint64_t blame)
     STORE_STAGE(&object->space->store, object->record->blamed_at, (uint64_t)clock_wall());
     STORE_STAGE(&object->space->store, object->record->blame, blame);
     member_blame(object->space, blame);
+}
+
+void object_announce_blame(const struct object *object)
+{
+    const struct object_record *record = object->record;
+    shmsync_fault fault;
+
+    catalog_read_break(object->space->store.catalog, record, record->blame, &fault);
+    event_of_object(fault.code == SHMSYNC_ECLOSED ? "object_closed" : "object_broken", object,
+                    &fault);
+    if (fault.code == SHMSYNC_EABORTED)
+        history_add(object->space, HISTORY_OBJECT, object->name, &fault);
 }
 
 void object_freeze(struct object *object)

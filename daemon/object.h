@@ -27,8 +27,8 @@ struct object *object_find(struct space *space, const char *name);
 struct object *object_new(struct space *space, struct object_record *record);
 
 /* Makes a node with a new record, which is still free. */
-int object_allocate(struct space *space, const struct wire_request *request, struct object **out,
-                    struct failure *failure);
+int object_allocate(struct space *space, const struct wire_request *request, uint32_t creator,
+                    struct object **out, struct failure *failure);
 
 /* Undoes object_allocate(). */
 void object_discard(struct object *object);
@@ -53,6 +53,9 @@ void object_collect(struct object *object);
 
 /* Stages the blame that breaks or closes a sound object. */
 void object_stage_blame(struct object *object, uint64_t blame);
+
+/* Call it once that is committed. */
+void object_announce_blame(const struct object *object);
 
 /* Fixes the last count of an object that has a blame. */
 void object_freeze(struct object *object);

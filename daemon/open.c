@@ -1,6 +1,8 @@
 #include "daemon/open.h"
 
+#include "daemon/events.h"
 #include "daemon/handle.h"
+#include "daemon/quota.h"
 
 static bool is_counted_signaler(const struct wire_request *request)
 {
@@ -134,11 +136,12 @@ static int check_join(const struct object *object, const struct wire_request *re
 }
 
 /* Stages a new object under the name, which `predecessor` (may be NULL) gives up. */
-static int stage_create(struct space *space, struct object *predecessor,
+static int stage_create(const struct member *member, struct object *predecessor,
                         const struct wire_request *request, struct object **out,
                         struct failure *failure)
 {
-    int result = object_allocate(space, request, out, failure);
+    struct space *space = member->space;
+    int result = object_allocate(space, request, member->record->uid, out, failure);
     if (result < 0)
         return result;
 
@@ -188,7 +191,7 @@ static int commit_open(const struct receipt *receipt, const struct wire_request 
 
     struct object *object = holder;
     if (create)
-        result = stage_create(space, holder, request, &object, failure);
+        result = stage_create(receipt->member, holder, request, &object, failure);
     else
         stage_join(object, request);
     if (result < 0) {
@@ -212,8 +215,12 @@ static int commit_open(const struct receipt *receipt, const struct wire_request 
 
     handle_index(handle);
     handle = NULL;
-    if (create && holder)
+    if (create && holder) {
+        event_of_object("object_unlinked", holder, NULL);
         object_collect(holder);
+    }
+    if (create)
+        event_of_object("object_created", object, NULL);
     return 0;
 }
 
@@ -235,6 +242,9 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
                            holder->name, kind_name(holder->record->kind), kind_name(request->kind));
 
     bool create = !holder || asks_for_successor(member, holder, request);
-    int result = create ? 0 : check_join(holder, request, failure);
+    int result = create ? quota_check(member->record->uid, QUOTA_OBJECTS, 1, failure)
+                        : check_join(holder, request, failure);
+    if (result == 0)
+        result = quota_check(member->record->uid, QUOTA_HANDLES, 1, failure);
     return result < 0 ? result : commit_open(receipt, request, holder, create, ref, failure);
 }

@@ -6,6 +6,7 @@
 #include "daemon/connection.h"
 #include "daemon/expect.h"
 #include "daemon/open.h"
+#include "daemon/quota.h"
 
 static int out_of_turn(struct call *call)
 {
@@ -19,26 +20,32 @@ static int serve_hello(struct call *call)
 {
     const struct wire_request *request = &call->request;
     struct failure *failure = &call->reply.failure;
-    const struct ucred *peer = &call->connection->peer;
+    const struct caller *caller = &call->connection->caller;
+    const struct ucred *peer = &caller->peer;
+    uint32_t owner = caller_owner_of(caller, request->name);
 
     /* A job that starts right after the last one ended must not meet what that one left. */
-    struct space *space = space_find(peer->uid, request->name);
+    struct space *space = space_find(owner, request->name);
     if (space) {
         space_settle(space);
         space_tidy(space);
-        space = space_find(peer->uid, request->name);
+        space = space_find(owner, request->name);
     }
 
-    int result = member_check_admission(space, peer->uid, request->name, request->flags, failure);
+    int result = caller_check_split(caller, request->name, failure);
+    if (result == 0)
+        result = member_check_admission(space, owner, request->name, request->flags, failure);
+    if (result == 0)
+        result = quota_check(peer->uid, QUOTA_CONNECTIONS, 1, failure);
     if (result < 0)
         return result;
     if (!space)
-        result = space_create(peer->uid, request->name, &space, failure);
+        result = space_create(owner, peer->uid, request->name, &space, failure);
     if (!space)
         return result;
 
     struct member *member;
-    result = member_reserve(space, request, peer->pid, &member, failure);
+    result = member_reserve(space, request, peer, &member, failure);
     if (result < 0) {
         space_tidy(space);
         return result;
@@ -65,11 +72,10 @@ static int serve_resume(struct call *call)
                            "from /dev/shm, or emptied the daemon's directory");
 
     /* A member may have changed its user since it attached. */
-    const struct ucred *peer = &call->connection->peer;
+    const struct ucred *peer = &call->connection->caller.peer;
     struct member *member = member_find(space, request->member);
     if (!member || member_state(member) != MEMBER_LIVE ||
-        (peer->uid != space->store.catalog->uid &&
-         (!peer->pid || peer->pid != member->record->host_pid)))
+        (peer->uid != member->record->uid && (!peer->pid || peer->pid != member->record->host_pid)))
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT,
                            "the daemon no longer counts this process as a member");
 

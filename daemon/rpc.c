@@ -1,102 +1,142 @@
 #include "daemon/rpc.h"
 
-#include <string.h>
-
 #include "daemon/json.h"
-#include "daemon/status.h"
+#include "daemon/json_read.h"
+#include "daemon/methods.h"
 
-#define BATCH_LIMIT 16
-
-enum rpc_code {
-    RPC_PARSE_ERROR = -32700,
-    RPC_INVALID_REQUEST = -32600,
-    RPC_METHOD_NOT_FOUND = -32601,
-    RPC_INVALID_PARAMS = -32602,
-};
-
-static cJSON *response_new(const cJSON *id)
+static void error_write(int code, const char *message, struct output *output)
 {
-    cJSON *response = cJSON_CreateObject();
-    cJSON_AddStringToObject(response, "jsonrpc", "2.0");
-    json_put(response, "id", id ? cJSON_Duplicate(id, false) : cJSON_CreateNull());
-    return response;
-}
-
-static cJSON *response_error(const cJSON *id, enum rpc_code code, const char *message)
-{
-    cJSON *response = response_new(id);
-    cJSON *error = cJSON_AddObjectToObject(response, "error");
+    json_begin();
+    cJSON *error = cJSON_CreateObject();
     cJSON_AddNumberToObject(error, "code", code);
     cJSON_AddStringToObject(error, "message", message);
-    return response;
+    output_add_text(output, ",\"error\":");
+    output_add_json(output, error);
+    output_add_text(output, "}");
 }
 
-/* Returns NULL for a notification. */
-static cJSON *serve_one(const cJSON *request, uid_t caller)
+void rpc_refuse(enum rpc_code code, const char *why, struct output *output)
 {
-    const cJSON *id = cJSON_GetObjectItemCaseSensitive(request, "id");
-    const cJSON *params = cJSON_GetObjectItemCaseSensitive(request, "params");
-    const char *version =
-        cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(request, "jsonrpc"));
-    const char *method = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(request, "method"));
+    output_add_text(output, "{\"jsonrpc\":\"2.0\",\"id\":null");
+    error_write(code, why, output);
+    output_add_text(output, "\n");
+}
+
+static void line_drop(struct rpc *rpc)
+{
+    cJSON_Delete(rpc->root);
+    free(rpc->line);
+    rpc->root = NULL;
+    rpc->line = NULL;
+}
+
+static void flaw_refuse(const struct json_flaw *flaw, struct output *output)
+{
+    char why[MESSAGE_SIZE] = "";
+
+    if (!flaw->what) {
+        rpc_refuse(RPC_INTERNAL_ERROR, "the daemon is out of memory", output);
+        return;
+    }
+    text_append(why, sizeof(why), "at byte %zu: %s", flaw->offset + 1, flaw->what);
+    rpc_refuse(flaw->too_deep ? RPC_INVALID_REQUEST : RPC_PARSE_ERROR, why, output);
+}
+
+void rpc_begin(struct rpc *rpc, const char *line, size_t size, struct output *output)
+{
+    struct json_flaw flaw = {0};
+
+    rpc->line = calloc(1, size + 1);
+    if (rpc->line) {
+        memcpy(rpc->line, line, size);
+        rpc->root = json_read(rpc->line, size, &flaw);
+    }
+    rpc->next = cJSON_IsArray(rpc->root) ? rpc->root->child : rpc->root;
+    rpc->responded = false;
+    if (rpc->next)
+        return;
+
+    if (rpc->root)
+        rpc_refuse(RPC_INVALID_REQUEST, "a batch needs at least one request", output);
+    else if (!rpc->line || strspn(rpc->line, " \t\r") < size)
+        flaw_refuse(&flaw, output);
+    line_drop(rpc);
+}
+
+/* The id is copied as it was written, since a number may not survive being a double. */
+static void response_open(struct rpc *rpc, const cJSON *id, struct output *output)
+{
+    if (cJSON_IsArray(rpc->root))
+        output_add_text(output, rpc->responded ? "," : "[");
+    rpc->responded = true;
+
+    output_add_text(output, "{\"jsonrpc\":\"2.0\",\"id\":");
+    if (id)
+        output_add(output, rpc->line + json_offset(id), json_length(rpc->line, id));
+    else
+        output_add_text(output, "null");
+}
+
+static const cJSON *field(const cJSON *request, const char *key)
+{
+    return cJSON_IsObject(request) ? cJSON_GetObjectItemCaseSensitive(request, key) : NULL;
+}
+
+static void request_answer(struct rpc *rpc, const cJSON *request, struct output *output)
+{
+    const cJSON *id = field(request, "id");
+    const cJSON *params = field(request, "params");
+    const char *version = cJSON_GetStringValue(field(request, "jsonrpc"));
+    const char *method = cJSON_GetStringValue(field(request, "method"));
     bool id_valid = !id || cJSON_IsString(id) || cJSON_IsNumber(id) || cJSON_IsNull(id);
 
     if (!version || strcmp(version, "2.0") != 0 || !method || !id_valid ||
-        (params && !cJSON_IsObject(params) && !cJSON_IsArray(params)))
-        return response_error(id_valid ? id : NULL, RPC_INVALID_REQUEST,
-                              "invalid request; send, for example, "
-                              "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"status\"}");
-    if (!id)
-        return NULL;
-    if (strcmp(method, "status") != 0)
-        return response_error(id, RPC_METHOD_NOT_FOUND, "no such method; there is: status");
-    if (params && params->child)
-        return response_error(id, RPC_INVALID_PARAMS, "status takes no parameters");
+        (params && !cJSON_IsObject(params) && !cJSON_IsArray(params))) {
+        response_open(rpc, id_valid ? id : NULL, output);
+        error_write(RPC_INVALID_REQUEST,
+                    "invalid request; send, for example, "
+                    "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"status\"}",
+                    output);
+        return;
+    }
 
-    cJSON *response = response_new(id);
-    json_put(response, "result", status_build(caller));
-    return response;
+    struct method_call call = {.rpc = rpc, .params = params};
+    int code = method_serve(method, &call);
+    rpc->in_status = id && code == 0 && call.is_status;
+    if (id)
+        response_open(rpc, id, output);
+    if (id && code) {
+        error_write(code, call.failure.message, output);
+    } else if (id) {
+        output_add_text(output, ",\"result\":");
+        output_add(output, call.result.data, call.result.size);
+        output_add_text(output, rpc->in_status ? "" : "}");
+        output->failed |= call.result.failed;
+    }
+    output_clear(&call.result);
 }
 
-static cJSON *serve_batch(const cJSON *batch, uid_t caller)
+void rpc_step(struct rpc *rpc, struct output *output)
 {
-    int count = cJSON_GetArraySize(batch);
-    if (count < 1 || count > BATCH_LIMIT)
-        return response_error(NULL, RPC_INVALID_REQUEST, "a batch holds 1 to 16 requests");
+    if (!rpc->in_status) {
+        const cJSON *request = rpc->next;
+        rpc->next = request->next;
+        request_answer(rpc, request, output);
+    }
+    if (rpc->in_status && status_write(&rpc->status, output)) {
+        output_add_text(output, "}");
+        rpc->in_status = false;
+    }
+    if (rpc->in_status || rpc->next)
+        return;
 
-    cJSON *responses = cJSON_CreateArray();
-    const cJSON *request;
-    cJSON_ArrayForEach(request, batch)
-        json_put(responses, NULL, serve_one(request, caller));
-
-    if (cJSON_GetArraySize(responses))
-        return responses;
-    cJSON_Delete(responses);
-    return NULL;
+    if (rpc->responded)
+        output_add_text(output, cJSON_IsArray(rpc->root) ? "]\n" : "\n");
+    line_drop(rpc);
 }
 
-bool rpc_serve(const char *line, size_t size, uid_t caller, char **reply)
+void rpc_free(struct rpc *rpc)
 {
-    *reply = NULL;
-    if (strspn(line, " \t\r") == size)
-        return true;
-
-    json_begin();
-    cJSON *request = strlen(line) == size ? cJSON_ParseWithOpts(line, NULL, true) : NULL;
-    cJSON *response;
-    if (!request)
-        response = response_error(NULL, RPC_PARSE_ERROR, "not JSON; send one object a line");
-    else if (cJSON_IsArray(request))
-        response = serve_batch(request, caller);
-    else
-        response = serve_one(request, caller);
-
-    cJSON_Delete(request);
-    return json_finish(response, reply);
-}
-
-bool rpc_refuse(const char *why, char **reply)
-{
-    json_begin();
-    return json_finish(response_error(NULL, RPC_INVALID_REQUEST, why), reply);
+    line_drop(rpc);
+    subscription_stop(&rpc->subscription);
 }

@@ -1,12 +1,46 @@
-/* JSON-RPC 2.0. Both calls return false without memory, and the caller frees `*reply`. */
+/* JSON-RPC 2.0, for one connection. A response is written in steps, each of which is short. */
 #pragma once
 
-#include <sys/types.h>
+#include "daemon/events.h"
+#include "daemon/status.h"
 
-#include "shm/base.h"
+enum rpc_code {
+    RPC_PARSE_ERROR = -32700,
+    RPC_INVALID_REQUEST = -32600,
+    RPC_METHOD_NOT_FOUND = -32601,
+    RPC_INVALID_PARAMS = -32602,
+    RPC_INTERNAL_ERROR = -32603,
+    RPC_NOT_FOUND = 1,
+    RPC_NOT_PERMITTED = 2,
+    RPC_BAD_CONFIGURATION = 3,
+    RPC_OVER_QUOTA = 4,
+};
 
-/* Serves one line, which ends in a NUL. `*reply` is NULL if the line calls for none. */
-bool rpc_serve(const char *line, size_t size, uid_t caller, char **reply);
+/* All zeros, with a caller and the subscription's `wake`, is one with nothing to do. */
+struct rpc {
+    struct caller caller;
+    struct subscription subscription;
 
-/* The reply to a request that was not even read. */
-bool rpc_refuse(const char *why, char **reply);
+    char *line; /* NULL unless one is being answered */
+    cJSON *root;
+    const cJSON *next; /* request */
+    bool responded;    /* to some part of this line */
+    bool in_status;
+    struct status status;
+};
+
+/* Takes up a line, which need not end in a NUL. It must not be busy. */
+void rpc_begin(struct rpc *rpc, const char *line, size_t size, struct output *output);
+
+static inline bool rpc_is_busy(const struct rpc *rpc)
+{
+    return rpc->line;
+}
+
+/* Serves the next request of that line, or writes the next part of a response. */
+void rpc_step(struct rpc *rpc, struct output *output);
+
+/* Writes the response to what was not even read. */
+void rpc_refuse(enum rpc_code code, const char *why, struct output *output);
+
+void rpc_free(struct rpc *rpc);

@@ -3,11 +3,13 @@
 #include <string.h>
 #include <uv.h>
 
+#include "daemon/events.h"
 #include "daemon/expect.h"
-#include "daemon/home.h"
+#include "daemon/history.h"
 #include "daemon/log.h"
 #include "daemon/member.h"
 #include "daemon/object.h"
+#include "daemon/quota.h"
 #include "shm/wake.h"
 
 struct space_list spaces;
@@ -50,11 +52,11 @@ void spaces_purge(const char *reason)
     }
 }
 
-struct space *space_find(uint32_t uid, const char *name)
+struct space *space_find(uint32_t owner, const char *name)
 {
     struct space *space;
     LIST_FOREACH(space, &spaces, link) {
-        if (space->store.catalog->uid == uid && strcmp(space_name(space), name) == 0)
+        if (space->store.catalog->owner == owner && strcmp(space_name(space), name) == 0)
             break;
     }
     return space;
@@ -83,22 +85,39 @@ struct space *space_new(void)
     return space;
 }
 
-int space_create(uint32_t uid, const char *name, struct space **out, struct failure *failure)
+void space_charge(struct space *space)
 {
+    quota_charge(space->store.catalog->creator, QUOTA_SPACES, 1);
+    space->charged = true;
+}
+
+int space_create(uint32_t owner, uint32_t creator, const char *name, struct space **out,
+                 struct failure *failure)
+{
+    int result = quota_check(creator, QUOTA_SPACES, 1, failure);
+    if (result < 0)
+        return result;
     struct space *space = space_new();
     if (!space)
         return failure_set_errno(failure, ENOMEM, "cannot create space '%s'", name);
 
-    int result = store_create(&space->store, uid, name, failure);
-    if (result < 0)
+    result = store_create(&space->store, owner, creator, name, failure);
+    if (result < 0) {
         space_free(space, true);
-    else
-        *out = space;
-    return result;
+        return result;
+    }
+    space_charge(space);
+    event_of_space("space_created", space, NULL);
+    *out = space;
+    return 0;
 }
 
 void space_free(struct space *space, bool remove)
 {
+    if (space->charged) {
+        quota_refund(space->store.catalog->creator, QUOTA_SPACES, 1);
+        event_of_space("space_removed", space, NULL);
+    }
     objects_free(space);
     members_free(space, remove);
     store_close(&space->store, remove);
@@ -131,8 +150,11 @@ void space_end(struct space *space, const shmsync_fault *fault, const struct rec
     receipt_stage(receipt, 0);
     store_commit(store);
     space_wake_all(space);
-    if (fault->code != SHMSYNC_ECLOSED)
+    event_of_space("space_ended", space, fault);
+    if (fault->code != SHMSYNC_ECLOSED) {
+        history_add(space, HISTORY_SPACE, NULL, fault);
         log_fault(space_name(space), " ended", fault);
+    }
 }
 
 void space_abort(struct space *space, const char *reason)
@@ -177,7 +199,7 @@ static void space_record_last_fault(struct space *space)
         catalog_read_blame(catalog, catalog->last_death, &death);
         fault = &death;
     }
-    home_set_last_fault(catalog->uid, catalog->name, fault);
+    history_set_last(space, fault);
 }
 
 /* The epoch moves last, so a daemon that is killed in here leaves the next one to do it again. */

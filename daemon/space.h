@@ -21,6 +21,7 @@ struct space {
     void *names; /* a tsearch() tree of the named objects */
     size_t persistent_count;
     bool damage_handled;
+    bool charged;
 };
 
 /* The request on whose behalf a change is made. It is committed together with that change. */
@@ -40,12 +41,16 @@ void spaces_settle(void);
 /* Aborts and removes every space. */
 void spaces_purge(const char *reason);
 
-struct space *space_find(uint32_t uid, const char *name);
+struct space *space_find(uint32_t owner, const char *name);
 struct space *space_find_by_id(uint64_t id);
 
 /* An index with a store that is not open yet, or NULL without memory. */
 struct space *space_new(void);
-int space_create(uint32_t uid, const char *name, struct space **out, struct failure *failure);
+int space_create(uint32_t owner, uint32_t creator, const char *name, struct space **out,
+                 struct failure *failure);
+
+/* Counts an open space against its creator's quota. */
+void space_charge(struct space *space);
 
 /* Frees the index and, with `remove`, deletes the space's files. */
 void space_free(struct space *space, bool remove);

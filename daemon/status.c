@@ -1,238 +1,210 @@
 #include "daemon/status.h"
 
-#include "daemon/handle.h"
+#include "daemon/describe.h"
 #include "daemon/json.h"
-#include "shm/gpu.h"
-#include "shm/lock.h"
-#include "shm/once.h"
 
-static cJSON *entry_add(cJSON *array)
+#define VISITS_PER_PART 8192
+
+struct writer {
+    struct status *status;
+    struct output *output;
+    size_t visits;
+};
+
+static void entry_write(struct writer *writer, cJSON *entry)
 {
-    return json_put(array, NULL, cJSON_CreateObject());
+    if (!writer->status->section_empty)
+        output_add_text(writer->output, ",");
+    writer->status->section_empty = false;
+    output_add_json(writer->output, entry);
 }
 
-static void put_identity(cJSON *entry, const struct member *member)
+/* So that a handle which the caller has just closed is not shown. */
+static void visit_to_review(struct writer *writer, void *handle)
 {
-    cJSON_AddStringToObject(entry, "label", member->record->label);
-    cJSON_AddNumberToObject(entry, "pid", member->record->pid);
+    (void)writer;
+    handle_review(handle);
 }
 
-static void put_fault(cJSON *parent, const shmsync_fault *fault)
+static void visit_member(struct writer *writer, void *node)
 {
-    char message[MESSAGE_SIZE] = "";
-    cJSON *entry = cJSON_AddObjectToObject(parent, "fault");
+    const struct member *member = node;
+    bool dying = member_state(member) == MEMBER_ENDED && member->record->fate == FATE_DIED &&
+                 handles_own_anything(member);
 
-    fault_describe(fault, message, sizeof(message));
-    cJSON_AddStringToObject(entry, "cause",
-                            fault->code == SHMSYNC_EPEERDIED  ? "died"
-                            : fault->code == SHMSYNC_EABORTED ? "aborted"
-                                                              : "closed");
-    cJSON_AddStringToObject(entry, "message", message);
-    cJSON_AddStringToObject(entry, "label", fault->label);
-    cJSON_AddNumberToObject(entry, "pid", fault->pid);
-    json_put_count(entry, "time_ns", (uint64_t)fault->time_ns);
-}
-
-static void put_member(cJSON *members, const struct member *member)
-{
-    cJSON *entry = entry_add(members);
-    put_identity(entry, member);
-    cJSON_AddNumberToObject(entry, "host_pid", member->record->host_pid);
-    cJSON_AddBoolToObject(entry, "vital", (member->record->flags & SHMSYNC_VITAL) != 0);
-    cJSON_AddBoolToObject(entry, "observer", !member_is_keeper(member));
-}
-
-static void put_device(cJSON *entry, const uint8_t device[UUID_SIZE])
-{
-    char text[UUID_TEXT_SIZE];
-    uuid_format(device, text);
-    cJSON_AddStringToObject(entry, "device", text);
-}
-
-/* For a buffer, or a once that shares GPU memory. */
-static void put_memory(cJSON *entry, const struct object *object, uint64_t state)
-{
-    const struct object_record *record = object->record;
-    bool ready = once_phase(state) == ONCE_READY;
-    struct gpu_share share;
-
-    if (kind_is_buffer(record->kind)) {
-        uint64_t device[] = {record->device[0], record->device[1]};
-        json_put_count(entry, "bytes", ready ? record->bytes : 0);
-        if (ready && record->kind == KIND_GPU_BUFFER)
-            put_device(entry, (const uint8_t *)device);
-    } else if (gpu_share_read(object_cell(object), state, &share)) {
-        json_put_count(entry, "bytes", share.size);
-        put_device(entry, share.device);
-    }
-
-    /* This includes those who still map a value that was dropped, and so keep its memory. */
-    cJSON *mappers = NULL;
-    const struct handle *handle;
-    LIST_FOREACH(handle, &object->handles, object_link) {
-        if (!handle_is_open(handle) || !atomic_load(&handle_cell(handle)->mapped))
-            continue;
-        if (!mappers)
-            mappers = cJSON_AddArrayToObject(entry, "mapped_by");
-        put_identity(entry_add(mappers), handle->member);
+    if (member_state(member) == MEMBER_LIVE || dying) {
+        cJSON *entry = cJSON_CreateObject();
+        describe_member(entry, member);
+        entry_write(writer, entry);
     }
 }
 
-static void put_once(cJSON *entry, const struct object *object, uint64_t state)
+static void visit_expected(struct writer *writer, void *member)
 {
-    static const char *const phases[1 << ONCE_PHASE_BITS] = {
-        [ONCE_RUNNING] = "running",
-        [ONCE_READY] = "ready",
-        [ONCE_FAILED] = "failed",
-        [ONCE_CLEANING] = "cleaning",
-    };
-    const char *phase = phases[once_phase(state)];
-
-    cJSON_AddStringToObject(entry, "state", phase ? phase : "empty");
-    json_put_count(entry, "attempt", once_attempt(state));
-    put_memory(entry, object, state);
-}
-
-static void put_lock(cJSON *entry, const struct object *object)
-{
-    struct lock_cell *cell = object_cell(object);
-    uint32_t held = 0;
-
-    for (uint32_t permit = 0; permit < object->record->size; permit++)
-        held += permit_holder(atomic_load(&cell->permits[permit])) != 0;
-    json_put_count(entry, "permits", object->record->size);
-    json_put_count(entry, "held", held);
-}
-
-static void put_contents(cJSON *entry, const struct object *object)
-{
-    struct object_cell *cell = object_cell(object);
-    uint64_t state = atomic_load(&cell->state);
-    uint32_t size = object->record->size;
-
-    switch ((enum object_kind)object->record->kind) {
-    case KIND_SEMAPHORE:
-        json_put_count(entry, "value", semaphore_peek(object_cell(object)));
-        break;
-    case KIND_ATOMIC:
-        json_put_count(entry, "value", state);
-        break;
-    case KIND_ONCE:
-    case KIND_BUFFER:
-    case KIND_GPU_BUFFER:
-        put_once(entry, object, state);
-        break;
-    case KIND_LOCK:
-        put_lock(entry, object);
-        break;
-    case KIND_BARRIER:
-        json_put_count(entry, "ranks", size);
-        json_put_count(entry, "rounds", counter_count(state) / MAX(size, 1));
-        break;
+    if (member_state(member) == MEMBER_EXPECTED) {
+        cJSON *entry = cJSON_CreateObject();
+        describe_identity(entry, NULL, member);
+        entry_write(writer, entry);
     }
 }
 
-static void put_object(cJSON *objects, const struct object *object)
+static void visit_object(struct writer *writer, void *node)
 {
-    const struct object_record *record = object->record;
-    cJSON *entry = entry_add(objects);
+    const struct object *object = node;
+    uint32_t state = object->record->record.state;
 
-    cJSON_AddStringToObject(entry, "name", object->name);
-    cJSON_AddStringToObject(entry, "kind", kind_name(record->kind));
-    cJSON_AddStringToObject(entry, "lifetime",
-                            object_persists(object) ? "persistent"
-                            : record->flags         ? "transient"
-                                                    : "space");
-    json_put_count(entry, "handles", object->open_count);
-    put_contents(entry, object);
-
-    if (record->blame) {
-        shmsync_fault fault;
-        catalog_read_break(object->space->store.catalog, record, record->blame, &fault);
-        put_fault(entry, &fault);
+    if ((state == OBJECT_NAMED || (state == OBJECT_UNLINKED && object->open_count)) &&
+        filter_passes_name(&writer->status->filter, object->name)) {
+        cJSON *entry = cJSON_CreateObject();
+        describe_object(entry, object);
+        entry_write(writer, entry);
+        writer->visits += object->open_count;
     }
 }
 
-static void put_wait(cJSON *waits, const struct handle *handle, const char *goal, uint64_t target,
-                     int64_t since)
+static void visit_waits(struct writer *writer, void *node)
 {
-    int64_t now = clock_now();
-    cJSON *entry = entry_add(waits);
-
-    put_identity(entry, handle->member);
-    cJSON_AddStringToObject(entry, "object", handle->object->name);
-    cJSON_AddStringToObject(entry, "for", goal);
-    json_put_count(entry, "target", target);
-    json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
-    cJSON_AddBoolToObject(entry, "idle", (handle->record->flags & SHMSYNC_IDLE) != 0);
-}
-
-static void put_waits(cJSON *waits, const struct handle *handle)
-{
-    static const char *const goals[] = {
-        [GOAL_COUNT] = "count", [GOAL_BEGIN] = "begin",   [GOAL_VALUE] = "value",
-        [GOAL_DROP] = "drop",   [GOAL_PERMIT] = "permit", [GOAL_ROUND] = "round",
-    };
-    const struct object *object = handle->object;
-    struct handle_cell *note = handle_cell(handle);
-    uint32_t goal = atomic_load(&note->goal);
-    uint64_t parked = atomic_load(&note->parked);
-
-    if (!handle_is_open(handle))
+    const struct handle *handle = node;
+    if (!handle_is_open(handle) ||
+        !filter_passes_name(&writer->status->filter, handle->object->name))
         return;
-    if (atomic_load(&note->waiters) && goal >= GOAL_COUNT && goal < COUNT_OF(goals))
-        put_wait(waits, handle, goals[goal], atomic_load(&note->target), atomic_load(&note->since));
-    if (object->record->kind == KIND_SEMAPHORE && !object->record->blame &&
-        parked > semaphore_peek(object_cell(object)))
-        put_wait(waits, handle, "stream", parked, atomic_load(&note->parked_since));
-}
 
-static void put_space(cJSON *array, struct space *space)
-{
-    cJSON *entry = entry_add(array);
-    cJSON_AddStringToObject(entry, "name", space_name(space));
-    json_put_count(entry, "uid", space->store.catalog->uid);
-    if (space_fault(space))
-        put_fault(entry, space_fault(space));
-
-    cJSON *members = cJSON_AddArrayToObject(entry, "members");
-    cJSON *expected = cJSON_AddArrayToObject(entry, "expected");
-    cJSON *objects = cJSON_AddArrayToObject(entry, "objects");
-    cJSON *waits = cJSON_AddArrayToObject(entry, "waits");
-
-    struct member *member;
-    TAILQ_FOREACH(member, &space->members, link) {
-        handles_review(member); /* so that a handle which the caller has closed is not shown */
-        if (member_state(member) == MEMBER_LIVE)
-            put_member(members, member);
-        const struct handle *handle;
-        LIST_FOREACH(handle, &member->handles, member_link)
-            put_waits(waits, handle);
-    }
-    TAILQ_FOREACH(member, &space->expected, link)
-        put_identity(entry_add(expected), member);
-
-    const struct object *object;
-    LIST_FOREACH(object, &space->objects, link) {
-        if (object_is_named(object))
-            put_object(objects, object);
+    cJSON *waits[] = {describe_thread_wait(handle), describe_stream_wait(handle)};
+    for (size_t i = 0; i < COUNT_OF(waits); i++) {
+        if (waits[i])
+            entry_write(writer, waits[i]);
     }
 }
 
-cJSON *status_build(uid_t caller)
+/* Each passes over the records of its type. Its opening also closes the one before. */
+static const struct section {
+    const char *opening;
+    enum record_type type;
+    void (*visit)(struct writer *writer, void *node);
+} sections[] = {
+    {"", RECORD_HANDLE, visit_to_review},
+    {",\"members\":[", RECORD_MEMBER, visit_member},
+    {"],\"expected\":[", RECORD_MEMBER, visit_expected},
+    {"],\"objects\":[", RECORD_OBJECT, visit_object},
+    {"],\"waits\":[", RECORD_HANDLE, visit_waits},
+    {"]}", 0, NULL},
+};
+
+static bool part_is_full(const struct writer *writer)
 {
-    cJSON *status = cJSON_CreateObject();
-    cJSON *daemon = cJSON_AddObjectToObject(status, "daemon");
-    cJSON *array = cJSON_AddArrayToObject(status, "spaces");
+    return writer->output->size >= STATUS_PART_SIZE || writer->visits >= VISITS_PER_PART;
+}
 
-    cJSON_AddStringToObject(daemon, "version", SHMSYNC_VERSION);
-    cJSON_AddNumberToObject(daemon, "pid", getpid());
+/* Returns false if the part is full before the section is done. */
+static bool section_write(struct writer *writer, struct store *store)
+{
+    struct status *status = writer->status;
+    const struct section *section = &sections[status->section];
+    const struct record *record = status->ref ? catalog_at(store->catalog, status->ref) : NULL;
 
-    spaces_settle();
+    while ((record = store_next(store, record))) {
+        if (part_is_full(writer))
+            return false;
+        status->ref = store_ref(store, record);
+        writer->visits++;
+
+        void *node = store_node(store, status->ref, section->type);
+        if (node)
+            section->visit(writer, node);
+    }
+    return true;
+}
+
+/* A space that has gone since the last part ends with empty sections. */
+static bool space_write(struct writer *writer)
+{
+    struct status *status = writer->status;
+    struct space *space = space_find_by_id(status->space);
+
+    while (sections[status->section].visit) {
+        if (space && !section_write(writer, &space->store))
+            return false;
+        output_add_text(writer->output, sections[++status->section].opening);
+        status->section_empty = true;
+        status->ref = 0;
+    }
+    status->in_space = false;
+    return true;
+}
+
+static struct space *space_after(struct writer *writer)
+{
+    const struct status *status = writer->status;
+    struct space *next = NULL;
     struct space *space;
+
     LIST_FOREACH(space, &spaces, link) {
-        if (caller == 0 || caller == geteuid() || caller == space->store.catalog->uid)
-            put_space(array, space);
+        writer->visits++;
+        if ((!status->any_space || space->store.id > status->space) &&
+            (!next || space->store.id < next->store.id))
+            next = space;
     }
-    return status;
+    return next;
+}
+
+static void space_enter(struct writer *writer, struct space *space)
+{
+    struct status *status = writer->status;
+    const struct catalog_header *catalog = space->store.catalog;
+
+    status->any_space = true;
+    status->space = space->store.id;
+    if (!filter_passes_space(&status->filter, catalog->owner, catalog->name))
+        return;
+
+    cJSON *entry = cJSON_CreateObject();
+    describe_place(entry, "name", catalog->name, catalog->owner, catalog->creator);
+    if (space_fault(space))
+        describe_fault(cJSON_AddObjectToObject(entry, "fault"), space_fault(space));
+    output_add_text(writer->output, status->space_written ? "," : "");
+    output_open_json(writer->output, entry);
+    status->space_written = true;
+    status->in_space = true;
+    status->section = 0;
+    status->ref = 0;
+}
+
+static void faults_write(struct writer *writer)
+{
+    output_add_text(writer->output, "],\"faults\":[");
+    writer->status->section_empty = true;
+    for (const struct history_entry *history = NULL; (history = history_next(history));) {
+        if (filter_passes_space(&writer->status->filter, history->owner, history->space)) {
+            cJSON *entry = cJSON_CreateObject();
+            describe_history(entry, history);
+            entry_write(writer, entry);
+        }
+    }
+    output_add_text(writer->output, "]}");
+}
+
+bool status_write(struct status *status, struct output *output)
+{
+    struct writer writer = {.status = status, .output = output};
+
+    if (!status->begun)
+        spaces_settle();
+    json_begin();
+    if (!status->begun) {
+        cJSON *result = cJSON_CreateObject();
+        describe_daemon(cJSON_AddObjectToObject(result, "daemon"), status->filter.caller);
+        output_open_json(output, result);
+        output_add_text(output, ",\"spaces\":[");
+        status->begun = true;
+    }
+
+    while (!part_is_full(&writer) && (!status->in_space || space_write(&writer))) {
+        struct space *next = space_after(&writer);
+        if (!next) {
+            faults_write(&writer);
+            return true;
+        }
+        space_enter(&writer, next);
+    }
+    return false;
 }

@@ -193,7 +193,8 @@ static int store_open(struct store *store, int flags)
     return store->catalog_for_members < 0 ? errno : 0;
 }
 
-int store_create(struct store *store, uint32_t uid, const char *name, struct failure *failure)
+int store_create(struct store *store, uint32_t owner, uint32_t creator, const char *name,
+                 struct failure *failure)
 {
     *store = (struct store){.catalog_for_members = -1};
     int result = random_id(&store->id, failure);
@@ -210,7 +211,8 @@ int store_create(struct store *store, uint32_t uid, const char *name, struct fai
 
     struct catalog_header *catalog = store->catalog;
     catalog->version = LAYOUT_VERSION;
-    catalog->uid = uid;
+    catalog->owner = owner;
+    catalog->creator = creator;
     catalog->id = store->id;
     catalog->used = sizeof(*catalog);
     catalog->arena_used = sizeof(*store->arena);

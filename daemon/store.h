@@ -32,7 +32,8 @@ struct store {
     } pools[POOLS_MAX];
 };
 
-int store_create(struct store *store, uint32_t uid, const char *name, struct failure *failure);
+int store_create(struct store *store, uint32_t owner, uint32_t creator, const char *name,
+                 struct failure *failure);
 
 /* Opens what an earlier daemon left. Fails with ENOENT if that is unfinished or damaged. */
 int store_adopt(struct store *store, uint64_t id, struct failure *failure);

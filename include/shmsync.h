@@ -61,7 +61,7 @@ enum {
     SHMSYNC_EMISMATCH = -9,  /* the name belongs to an object of another kind or size */
     SHMSYNC_EBUSY = -10,     /* every signaler has come already, or the rank is taken */
     SHMSYNC_ENOENT = -11,    /* no such object, space or process */
-    SHMSYNC_EPERM = -12,     /* the handle lacks the role or the ownership that this needs */
+    SHMSYNC_EPERM = -12,     /* the handle or the user lacks the role that this needs */
     SHMSYNC_EDEADLK = -13,   /* the thread would wait for itself */
     SHMSYNC_EFAILED = -14,   /* an initialiser failed */
     SHMSYNC_EAGAIN = -15,    /* nothing is published yet */
@@ -73,6 +73,7 @@ enum {
     SHMSYNC_ESYSTEM = -21, /* a system call failed for another reason */
     SHMSYNC_ENOGPU = -22,  /* there is no usable CUDA driver, or no GPU */
     SHMSYNC_EGPU = -23,    /* a call to the CUDA driver failed */
+    SHMSYNC_EQUOTA = -24,  /* this user has all that the daemon's configuration allows */
 };
 
 /* Who ended something, and how. Later releases may append fields. */
@@ -156,6 +157,9 @@ SHMSYNC_API void shmsync_abandon(shmsync_space *space, const char *reason);
 /* Ends the space: every wait that would block fails with EABORTED. `reason` may be NULL. */
 SHMSYNC_API int shmsync_abort(shmsync_space *space, const char *reason);
 
+/* Fails with the fault that ended the space, if it has ended. It only reads memory. */
+SHMSYNC_API int shmsync_check(shmsync_space *space);
+
 /* Removes an object's name. Open handles keep working. Fails with ENOENT. */
 SHMSYNC_API int shmsync_unlink(shmsync_space *space, const char *name);
 
@@ -214,7 +218,7 @@ SHMSYNC_API int shmsync_sem_open_signaler(shmsync_space *space, const char *name
                                           uint32_t signalers, uint32_t flags, shmsync_sem **out);
 
 /* Moves the handle of a broken or closed semaphore to its successor, with the cursor at 0. A
- * handle whose semaphore is sound stays as it is. */
+ * handle whose semaphore is sound stays as it is. Once the space has ended this fails likewise. */
 SHMSYNC_API int shmsync_sem_renew(shmsync_sem *sem);
 
 /*

@@ -70,6 +70,8 @@ struct member_record {
     _Atomic uint32_t request;        /* the last request that changed the catalog */
     _Atomic uint32_t request_result; /* the record that it made, if any */
     _Atomic uint64_t ended_at;
+    uint64_t pid_namespace; /* the inode of the one that `pid` is in, or 0 */
+    uint32_t uid;
     _Atomic uint32_t has_reason;
     char label[NAME_SIZE];
     char reason[NAME_SIZE]; /* its own word on why it failed, written before `has_reason` */
@@ -116,7 +118,10 @@ struct object_record {
     _Atomic uint64_t blame;   /* who broke or closed it; 0 while it is sound */
     _Atomic uint64_t blamed_at;
     _Atomic uint64_t bytes;     /* of a buffer */
+    _Atomic uint64_t deposited; /* the generation that has those bytes */
     _Atomic uint64_t device[2]; /* the UUID of a GPU buffer's GPU */
+    uint32_t creator;           /* the uid that is charged for it */
+    _Atomic uint32_t depositor; /* and the one that is charged for a buffer's memory */
     char name[NAME_SIZE];
 };
 
@@ -144,6 +149,8 @@ struct handle_record {
     _Atomic uint64_t generation; /* of the buffer whose descriptor it holds, or 0 */
 };
 
+#define OWNER_SHARED UINT32_MAX /* the configuration says who may come */
+
 #define JOURNAL_CAPACITY 16
 #define EVENT_CAPACITY 4096
 
@@ -160,8 +167,9 @@ struct journal_entry {
 struct catalog_header {
     _Alignas(RECORD_ALIGN) _Atomic uint64_t magic; /* stored last when the region is made */
     uint32_t version;
-    uint32_t uid;
+    uint32_t owner; /* a uid, or OWNER_SHARED */
     uint64_t id;
+    uint32_t creator;      /* the uid that is charged for it */
     _Atomic uint32_t used; /* bytes of header and records */
     _Atomic uint32_t arena_used;
     _Atomic uint32_t first_member;

@@ -135,6 +135,7 @@ const char *result_describe(int code)
         [-SHMSYNC_ESYSTEM] = "a system call failed",
         [-SHMSYNC_ENOGPU] = "no usable GPU",
         [-SHMSYNC_EGPU] = "the CUDA driver failed",
+        [-SHMSYNC_EQUOTA] = "over a quota",
     };
 
     if (code >= 0)

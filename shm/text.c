@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-/* The length of the character at `in`, or 0 if it is not well-formed UTF-8. */
-static size_t utf8_decode(const char *in, uint32_t *point)
+size_t utf8_decode(const char *in, uint32_t *point)
 {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *bytes = (const unsigned char *)in;

@@ -8,6 +8,9 @@
 
 #define NAME_SIZE (SHMSYNC_NAME_MAX + 1)
 
+/* The length of the character at `in`, or 0 if it is not well-formed UTF-8. */
+size_t utf8_decode(const char *in, uint32_t *point);
+
 /* What is wrong with `name`, as the end of a sentence, or NULL if it is a valid name. */
 const char *name_flaw(const char *name);
 

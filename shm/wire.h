@@ -17,7 +17,7 @@
 
 /*
  *            fields used                            descriptor   reply
- * HELLO      name, label, flags, pid                pidfd        ref; catalog, arena, lock file
+ * HELLO      name, label, flags, pid, pid_namespace pidfd        ref; catalog, arena, lock file
  * JOIN       life
  * RESUME     space, member, abandoned               pidfd
  * OPEN       name, kind, flags, size, rank, ref, object          ref
@@ -69,6 +69,7 @@ struct wire_request {
     uint64_t object; /* for OPEN, 0 or the mention of the very object that is meant */
     uint64_t generation;
     uint64_t bytes;
+    uint64_t pid_namespace;
     uint8_t device[UUID_SIZE];
     char name[NAME_SIZE];
     char label[NAME_SIZE];

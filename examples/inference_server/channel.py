@@ -22,17 +22,6 @@ _END = -1
 _WORD_SIZE = 4
 
 
-def _fault_of(semaphore: shmsync.Semaphore) -> str | None:
-    """Unlike `Semaphore.broken`, a wait tells the cause, and also sees the end of the space."""
-    try:
-        semaphore.wait_value(semaphore.value + 1, timeout=0)
-    except shmsync.BrokenError as error:
-        return str(error.fault or error)
-    except shmsync.TimeoutError:
-        pass
-    return None
-
-
 class _Side:
     _requests: shmsync.Semaphore
     _replies: shmsync.Semaphore
@@ -79,7 +68,8 @@ class FrontSide(_Side):
 
     def fault(self) -> str | None:
         """Why no more replies will come, if that is so."""
-        return _fault_of(self._replies)
+        fault = self._replies.fault
+        return None if fault is None else str(fault)
 
 
 class WorkerSide(_Side):
@@ -106,7 +96,7 @@ class WorkerSide(_Side):
 
     def orphaned(self) -> bool:
         """Whether the front end has closed the channel or died, or the space has ended."""
-        return _fault_of(self._requests) is not None
+        return self._requests.broken
 
     def unwanted(self) -> bool:
         """Whether nobody will read the rest of this reply."""

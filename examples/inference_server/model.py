@@ -27,8 +27,9 @@ def load_model(space: shmsync.Space, options: Options) -> Any:
         model = _read(space, options).to(options.device)
     else:
         # One worker runs the function while the others wait. If it dies, one of them takes over.
-        with space.buffer("weights", device=options.device, idle=True) as weights:
-            tensors = weights.tensors(lambda: _tensors_of(_read(space, options)))
+        tensors = space.tensors(
+            "weights", lambda: _tensors_of(_read(space, options)), device=options.device, idle=True
+        )
         gc.collect()  # a cycle may hold the copy that was read
         model = _build_around(tensors, options.model)
 

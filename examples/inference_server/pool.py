@@ -158,8 +158,7 @@ class Pool:
         with ours.open(self._space) as barrier:
             children = [await self._spawn(*pair) for pair in zip(slots, theirs, strict=True)]
             while not await _meet(barrier, children):
-                _check_not_ended(self._space)
-                barrier.renew()
+                barrier.renew()  # raises if the space has ended
                 for index, (slot, seat) in enumerate(zip(slots, theirs, strict=True)):
                     if children[index].exit.done():
                         self._check_failed_start(children[index])
@@ -185,12 +184,6 @@ class Pool:
 
 def _channel_name(slot: _Slot) -> str:
     return f"{slot.label}.{slot.restarts}"
-
-
-def _check_not_ended(space: shmsync.Space) -> None:
-    """In a space that someone has aborted no worker can start, and any wait raises the reason."""
-    with space.semaphore("never", transient=True) as never, contextlib.suppress(TimeoutError):
-        never.wait(timeout=0)
 
 
 async def _meet(barrier: shmsync.Barrier, children: Sequence[Child]) -> bool:

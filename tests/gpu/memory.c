@@ -50,7 +50,8 @@ static void check_status_of(const shmsync_view *view, size_t bytes)
     snprintf(expected, sizeof(expected), "\"bytes\":%zu,\"device\":\"GPU-%02x%02x%02x%02x-", bytes,
              view->device[0], view->device[1], view->device[2], view->device[3]);
     CHECK_TEXT(status_text(), expected);
-    CHECK_TEXT(status_text(), "\"mapped_by\":[{\"label\":\"worker\"");
+    CHECK_TEXT(status_text(), "\"mapped_by\":[{");
+    CHECK_TEXT(strstr(status_text(), "\"mapped_by\""), "\"label\":\"worker\"");
     OK(shell("shmsync status"));
     CHECK_TEXT(shell_output, "mapped by worker");
 }

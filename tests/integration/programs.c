@@ -57,7 +57,7 @@ TEST(status_command_keeps_names_and_counts_exact)
     const cJSON *first = cJSON_GetArrayItem(cJSON_GetObjectItem(status, "spaces"), 0);
     OK(strcmp(cJSON_GetStringValue(cJSON_GetObjectItem(first, "name")), "job \"1\""));
     cJSON_Delete(status);
-    snprintf(member, sizeof(member), "{\"label\":\"r\xc3\xa4nk\\\\0\",\"pid\":%d,", getpid());
+    snprintf(member, sizeof(member), "\"label\":\"r\xc3\xa4nk\\\\0\",\"pid\":%d,", getpid());
     CHECK_TEXT(shell_output, member);
     CHECK_TEXT(shell_output, "{\"name\":\"n 12\",\"kind\":\"atomic\",");
     CHECK_TEXT(shell_output, "\"value\":18446744073709551615}");

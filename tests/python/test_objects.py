@@ -204,7 +204,10 @@ def test_a_space_can_be_cancelled_unlinked_from_and_aborted(space, peer, daemon)
     peer.abort("a\0b\n\udc80")
     with pytest.raises(shmsync.AbortedError) as caught:
         waiter.wait()
-    assert caught.value.fault.reason == r"a b \udc80"
+    assert caught.value.fault.reason == waiter.fault.reason == r"a b \udc80"
+    for call in space.check, waiter.renew:
+        with pytest.raises(shmsync.AbortedError):
+            call()
 
 
 def test_an_expected_child_that_never_attaches_ends_the_space(space):

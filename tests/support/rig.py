@@ -29,22 +29,56 @@ def eventually(condition):
     return value
 
 
-def status(directory):
-    with socket.socket(socket.AF_UNIX) as control, control.makefile() as replies:
-        control.connect(str(directory / "control.sock"))
-        control.sendall(b'{"jsonrpc":"2.0","id":1,"method":"status"}\n')
-        return json.loads(replies.readline())["result"]
+class Control:
+    """A connection to the control socket."""
+
+    def __init__(self, directory):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.lines = self.socket.makefile("rb")
+        try:
+            self.socket.connect(str(directory / "control.sock"))
+        except OSError:
+            self.close()
+            raise
+
+    def send(self, method, **params):
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        self.socket.sendall(json.dumps(request).encode() + b"\n")
+
+    def receive(self):
+        return json.loads(self.lines.readline())
+
+    def call(self, method, **params):
+        """Returns the response."""
+        self.send(method, **params)
+        return self.receive()
+
+    def close(self):
+        self.lines.close()
+        self.socket.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+
+def status(directory, **params):
+    with Control(directory) as control:
+        return control.call("status", **params)["result"]
 
 
 class Daemon:
     def __init__(self, directory):
         self.dir = directory
         self.process = None
+        self.options = []
 
     def start(self):
         self.lifeline, theirs = socket.socketpair()
         with theirs:
-            command = ["--dir", self.dir, "--lifeline", str(theirs.fileno())]
+            command = ["--dir", self.dir, "--lifeline", str(theirs.fileno()), *self.options]
             self.process = subprocess.Popen(
                 [PROGRAMS / "shmsyncd", *command], pass_fds=[theirs.fileno()]
             )
@@ -55,6 +89,24 @@ class Daemon:
         self.process.wait()
         self.lifeline.close()
         self.process = None
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def configure(self, **settings):
+        """Restarts it with a configuration the first time, and reloads that afterwards."""
+        path = self.dir.with_name("shmsyncd.json")
+        path.write_text(json.dumps(settings))
+        if self.options:
+            assert self.call("reload")["result"]
+        else:
+            self.options = ["--config", path]
+            self.restart()
+
+    def call(self, method, **params):
+        with Control(self.dir) as control:
+            return control.call(method, **params)
 
     def finish(self):
         if not self.process:

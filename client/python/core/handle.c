@@ -125,7 +125,8 @@ static int renew_alone(struct resource *resource, int (*renew)(void *pointer))
 /* The caller holds the mutex of _reopen(), where other threads wait while the resource is away. */
 int handle_renew_exclusively(Object *self, int (*renew)(void *pointer))
 {
-    int result = CALL(self, handle_check(pointer) ?: handle_is_frozen(pointer));
+    int result =
+        CALL(self, shmsync_check(((struct handle *)pointer)->space) ?: handle_is_frozen(pointer));
     if (result <= 0)
         return result;
 
@@ -139,10 +140,18 @@ int handle_renew_exclusively(Object *self, int (*renew)(void *pointer))
     return result < 0 ? result : 1;
 }
 
-static PyObject *handle_frozen(Object *self, PyObject *Py_UNUSED(unused))
+/* Returns 1 if a counter or its space has a fault, which is then the thread's last. */
+static int fault_find(struct handle *handle)
 {
-    int result = CALL(self, handle_check(pointer) ?: handle_is_frozen(pointer));
-    return result < 0 ? NULL : PyBool_FromLong(result);
+    if (space_has_ended(handle->space))
+        return space_fail_ended(handle->space) < 0;
+    return handle_is_frozen(handle) && handle_fail_frozen(handle) < 0;
+}
+
+static PyObject *handle_fault(Object *self, PyObject *Py_UNUSED(unused))
+{
+    int result = CALL(self, handle_check(pointer) ?: fault_find(pointer));
+    return result < 0 ? NULL : fault_new(result ? shmsync_last_fault() : NULL);
 }
 
 static PyMethodDef methods[] = {
@@ -152,7 +161,7 @@ static PyMethodDef methods[] = {
     METHOD("_open", handle_open_method, METH_VARARGS, NULL),
     METHOD("_close", handle_close_method, METH_NOARGS, NULL),
     METHOD("_abort", handle_abort_method, METH_VARARGS, NULL),
-    METHOD("_frozen", handle_frozen, METH_NOARGS, NULL),
+    METHOD("_fault", handle_fault, METH_NOARGS, NULL),
     {0},
 };
 

@@ -106,6 +106,11 @@ static PyObject *space_expect(Object *self, PyObject *args)
     return none_unless_failed(CALL_BLOCKING(self, shmsync_expect(pointer, label, pid)));
 }
 
+static PyObject *space_check_method(Object *self, PyObject *Py_UNUSED(unused))
+{
+    return none_unless_failed(CALL(self, shmsync_check(pointer)));
+}
+
 static PyObject *space_cancel(Object *self, PyObject *Py_UNUSED(unused))
 {
     return none_unless_failed(CALL(self, shmsync_cancel(pointer)));
@@ -156,6 +161,8 @@ static PyMethodDef methods[] = {
     METHOD("_unlink", space_unlink, METH_VARARGS, NULL),
     METHOD("_expect", space_expect, METH_VARARGS, NULL),
     METHOD("_members", space_members, METH_NOARGS, NULL),
+    METHOD("check", space_check_method, METH_NOARGS,
+           "check($self)\n--\n\nRaise the fault that ended the space, if it has ended."),
     METHOD("cancel", space_cancel, METH_NOARGS,
            "cancel($self)\n--\n\n"
            "Fail this member's waits, present and future, with CancelledError."),

@@ -29,6 +29,7 @@ from ._errors import (
     NoDaemonError,
     NotFoundError,
     PeerDiedError,
+    QuotaError,
     TimeoutError,
     UsageError,
 )
@@ -76,6 +77,7 @@ __all__ = [
     "Once",
     "PeerDiedError",
     "Permit",
+    "QuotaError",
     "RLock",
     "Semaphore",
     "Space",

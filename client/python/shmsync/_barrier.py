@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _process
-from ._errors import BusyError, encode_reason
+from ._errors import BusyError, Fault, encode_reason
 from ._object import BY_NAME, Closing
 
 if TYPE_CHECKING:
@@ -92,8 +92,13 @@ class Barrier(Closing, _core.Barrier):
 
     @property
     def broken(self) -> bool:
-        """Whether it is broken or closed."""
-        return self._onlooker()._frozen()
+        """Whether it has a `fault`."""
+        return self.fault is not None
+
+    @property
+    def fault(self) -> Fault | None:
+        """What broke or closed it, or ended its space."""
+        return self._onlooker()._fault()
 
     def abort(self, reason: str = "") -> None:
         """Break it for every rank."""
@@ -101,6 +106,7 @@ class Barrier(Closing, _core.Barrier):
 
     def renew(self) -> None:
         """Move to the successor of a broken or closed barrier. Each rank does that for itself."""
+        self._space.check()
         with _process.mutex:
             if self._is_open or self.closed:
                 self._renew()

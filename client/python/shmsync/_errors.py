@@ -80,6 +80,10 @@ class UsageError(Error, ValueError):
     """A bad argument, a role that the object lacks, or an object of another kind or size."""
 
 
+class QuotaError(Error):
+    """This user has all that the daemon's configuration allows. The message names the quota."""
+
+
 class NoDaemonError(Error):
     """No daemon that this package understands answered in time."""
 
@@ -110,6 +114,7 @@ _CLASSES: dict[int, type[Error]] = {
     -18: NoDaemonError,
     -22: GpuError,
     -23: GpuError,
+    -24: QuotaError,
 }
 
 # The library's advice, in this package's words.

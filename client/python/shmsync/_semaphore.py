@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _process
-from ._errors import ClosedError, UsageError, encode_reason
+from ._errors import ClosedError, Fault, UsageError, encode_reason
 from ._gpu import Device, Stream, gpu_of, on_device, stream_handle
 from ._object import BY_NAME, Closing
 from ._time import deadline_of, time_left
@@ -80,8 +80,13 @@ class Semaphore(Closing, _core.Semaphore):
 
     @property
     def broken(self) -> bool:
-        """Whether it is broken or closed, which is for ever."""
-        return self._frozen()
+        """Whether it has a `fault`, which is for ever."""
+        return self.fault is not None
+
+    @property
+    def fault(self) -> Fault | None:
+        """What broke or closed it, or ended its space."""
+        return self._fault()
 
     def renew(self) -> None:
         """Move to the successor of a broken or closed semaphore, with the cursor at 0."""

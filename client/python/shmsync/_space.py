@@ -379,6 +379,7 @@ class Space(_core.Space):
         sticky: bool = False,
         persist: bool = False,
         transient: bool = False,
+        idle: bool = False,
     ) -> dict[str, Any]:
         """Return read-only views of a dict of tensors, which one process loads and all share.
 
@@ -391,8 +392,11 @@ class Space(_core.Space):
             sticky: As for `Once.call`.
             persist: Keep the copy until it is unlinked.
             transient: Free the copy when the last process has deleted its views or left.
+            idle: A long wait for the loader is no sign of a hang.
         """
-        with self.buffer(name, device=device, persist=persist, transient=transient) as buffer:
+        with self.buffer(
+            name, device=device, persist=persist, transient=transient, idle=idle
+        ) as buffer:
             return buffer.tensors(load, framework=framework, timeout=timeout, sticky=sticky)
 
 
