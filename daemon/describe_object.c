@@ -155,13 +155,13 @@ void describe_object(cJSON *entry, const struct object *object)
 {
     const struct object_record *record = object->record;
 
-    json_put_count(entry, "id", record->record.serial);
     cJSON_AddStringToObject(entry, "name", object->name);
     cJSON_AddStringToObject(entry, "kind", kind_name(record->kind));
     cJSON_AddStringToObject(entry, "lifetime",
                             object_persists(object) ? "persistent"
                             : record->flags         ? "transient"
                                                     : "space");
+    json_put_count(entry, "id", record->record.serial);
     cJSON_AddBoolToObject(entry, "unlinked", !object_is_named(object));
     json_put_count(entry, "handles", object->open_count);
     put_contents(entry, object);
