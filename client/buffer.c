@@ -36,14 +36,15 @@ static bool is_writable(shmsync_buffer *buffer)
 int buffer_open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
     int result = open->kind == KIND_GPU_BUFFER ? shmsync_gpu_probe() : 0;
+    shmsync_buffer *buffer = NULL;
+
     if (result == 0)
-        result = handle_open(space, open, sizeof(shmsync_buffer), out);
-    else if (out)
-        *(shmsync_buffer **)out = NULL;
-    if (result < 0)
+        result = handle_open(space, open, sizeof(*buffer), out ? &buffer : NULL);
+    if (out)
+        *(shmsync_buffer **)out = buffer;
+    if (!buffer)
         return result;
 
-    shmsync_buffer *buffer = *(shmsync_buffer **)out;
     struct handle *handle = handle_of(buffer);
     pthread_mutex_init(&buffer->mutex, NULL);
     buffer->memory = open->kind == KIND_BUFFER ? &host_memory : &gpu_memory;

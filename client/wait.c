@@ -139,7 +139,8 @@ static ALWAYS_INLINE void run_note(struct run *run)
 static COLD int run_ask_host(struct run *run)
 {
     const shmsync_space *space = run->waits->handle->space;
-    enum host_answer answer = space->link.host.interrupted();
+    enum host_answer answer =
+        space->link.host.interrupted ? space->link.host.interrupted() : HOST_NEVER_STOPS;
 
     run->ask_at = answer == HOST_NEVER_STOPS ? NEVER : clock_now() + HOST_POLL;
     if (space_is_forked(space)) {

@@ -74,7 +74,7 @@ static char *blanks_write(char *out, const char *ignored, size_t length)
 {
     for (size_t i = 0; i < length; i++) {
         if (!is_continuation(ignored[i]))
-            *out++ = ignored[i] == '\r' || ignored[i] == '\n' ? ignored[i] : ' ';
+            *out++ = (char)(ignored[i] == '\r' || ignored[i] == '\n' ? ignored[i] : ' ');
     }
     return out;
 }

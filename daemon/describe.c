@@ -25,7 +25,7 @@ void describe_init(const char *mode)
 static void put_account(cJSON *entry, const struct account *account)
 {
     json_put_count(entry, "uid", account->uid);
-    for (size_t quota = 0; quota < QUOTA_COUNT; quota++) {
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
         cJSON *usage = cJSON_AddObjectToObject(entry, quota_names[quota]);
         uint64_t limit = quota_limit(account->uid, quota);
         json_put_count(usage, "used", account->used[quota]);

@@ -219,7 +219,7 @@ void exit_init(void);
 
 PyObject *gpu_probe(PyObject *module, PyObject *unused);
 PyObject *gpu_current(PyObject *module, PyObject *unused);
-PyObject *gpu_push(PyObject *module, PyObject *ordinal);
+PyObject *gpu_push(PyObject *module, PyObject *number);
 PyObject *gpu_pop(PyObject *module, PyObject *unused);
 
 /* Copies to or from the current context's GPU, and waits. Returns a library code. */

@@ -66,7 +66,7 @@ int gpu_copy(shmsync_space *space, void *device, void *host, size_t size, bool u
     struct gpu_context *context = NULL;
 
     int result = space_check(space) ?: gpu_context_current(space, &context);
-    if (result < 0 || !size)
+    if (!context || !size)
         return result;
 
     int error = upload ? cu.MemcpyHtoDAsync((uintptr_t)device, host, size, context->stream)

@@ -19,6 +19,6 @@ typedef struct {
 int lock_take(Lock *self, int64_t timeout, bool quiet, uint32_t *permit);
 
 /* Releases that permit, or with NULL the caller's. */
-PyObject *lock_give_back(Lock *self, const uint64_t *permit);
+PyObject *lock_give_back(Lock *self, const uint64_t *wanted);
 
 void lock_dealloc(Lock *self);
