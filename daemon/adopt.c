@@ -121,21 +121,21 @@ static int repair_space(struct space *space, struct failure *failure)
     return 0;
 }
 
-static int check_version(uint64_t id, const char *part, struct failure *failure)
+static int check_version(const struct shm_file *file, struct failure *failure)
 {
-    return strcmp(part, PART_CATALOG) == 0 ? store_check_version(id, failure) : 0;
+    return strcmp(file->part, PART_CATALOG) == 0 ? store_check_version(file->space, failure) : 0;
 }
 
-static int adopt_space(uint64_t id, const char *part, struct failure *failure)
+static int adopt_space(const struct shm_file *file, struct failure *failure)
 {
-    if (strcmp(part, PART_CATALOG) != 0)
+    if (strcmp(file->part, PART_CATALOG) != 0)
         return 0;
 
     struct space *space = space_new();
     if (!space)
         return out_of_memory(failure);
 
-    int result = store_adopt(&space->store, id, failure);
+    int result = store_adopt(&space->store, file->space, failure);
     if (result == 0)
         result = index_space(space, failure);
     if (result == 0) {
@@ -150,21 +150,21 @@ static int adopt_space(uint64_t id, const char *part, struct failure *failure)
     return hopeless ? 0 : result;
 }
 
-static int remove_if_stray(uint64_t id, const char *part, struct failure *failure)
+static int remove_if_stray(const struct shm_file *file, struct failure *failure)
 {
-    const struct space *space = space_find_by_id(id);
-    bool region = strcmp(part, PART_CATALOG) == 0 || strcmp(part, PART_ARENA) == 0;
+    const struct space *space = space_find_by_id(file->space);
+    bool region = strcmp(file->part, PART_CATALOG) == 0 || strcmp(file->part, PART_ARENA) == 0;
 
     (void)failure;
-    if (!space || !(region || member_owns_file(space, part)))
-        shm_file_remove(id, part);
+    if (!space || !(region || member_owns_file(space, file->part)))
+        shm_remove_of(file);
     return 0;
 }
 
 int adopt_spaces(struct failure *failure)
 {
-    int result = shm_files_visit(check_version, failure);
+    int result = shm_files_visit(true, check_version, failure);
     if (result == 0)
-        result = shm_files_visit(adopt_space, failure);
-    return result < 0 ? result : shm_files_visit(remove_if_stray, failure);
+        result = shm_files_visit(true, adopt_space, failure);
+    return result < 0 ? result : shm_files_visit(true, remove_if_stray, failure);
 }

@@ -98,6 +98,14 @@ uint32_t process_ending(int pidfd, int32_t pid)
                                : ENDING_EXITED | (uint32_t)WEXITSTATUS(status);
 }
 
+/* Anything else could block the loop in an ioctl or in its close. */
+int pidfd_take(int *fd)
+{
+    bool is_pidfd = *fd >= 0 && (syscall(SYS_pidfd_send_signal, *fd, 0, NULL, 0) == 0 ||
+                                 errno == ESRCH || errno == EPERM || errno == EINVAL);
+    return is_pidfd ? fd_take(fd) : -1;
+}
+
 int32_t process_pid(int pidfd)
 {
     char path[48];

@@ -26,12 +26,14 @@ int expectation_watch(struct member *child, int *pidfd, struct failure *failure)
 {
     if (child->exit_source)
         return 0;
-    if (*pidfd >= 0)
-        child->exit_source = source_open(*pidfd, on_child_ended, child);
+
+    AUTO_CLOSE int fd = pidfd_take(pidfd);
+    if (fd >= 0)
+        child->exit_source = source_open(fd, on_child_ended, child);
     if (!child->exit_source)
         return failure_set(failure, SHMSYNC_ESYSTEM, "the daemon cannot watch '%s' (pid %d)",
                            child->record->label, child->record->pid);
-    *pidfd = -1;
+    fd_take(&fd);
     return 0;
 }
 

@@ -1,12 +1,13 @@
 #include "daemon/home.h"
 
 #include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
 #include "daemon/service.h"
-#include "shm/catalog.h"
 
 #define STATE_FILE "shmsyncd.state"
 #define LOCK_WAIT SECOND
@@ -16,6 +17,7 @@ static struct {
     int dir_fd;
     int state_fd;
     bool made_sockets;
+    struct home_address address;
     struct state {
         uint64_t magic;
         uint32_t version;
@@ -77,6 +79,53 @@ static int state_load(struct failure *failure)
     return 0;
 }
 
+/* A path means the same only in the same mount namespace, and on the same file system there. */
+static bool address_find(const char *dir, struct home_address *address)
+{
+    char parent[sizeof(address->dir)];
+    struct stat mounts;
+    struct stat status;
+
+    *address = (struct home_address){0};
+    snprintf(parent, sizeof(parent), "%s", dir);
+    memcpy(address->dir, parent, strlen(parent));
+    if (stat("/proc/self/ns/mnt", &mounts) < 0 || stat(dirname(parent), &status) < 0)
+        return false;
+    address->mount_namespace = mounts.st_ino;
+    address->parent_device = status.st_dev;
+    address->parent_inode = status.st_ino;
+    return true;
+}
+
+const struct home_address *home_address(void)
+{
+    return &home.address;
+}
+
+bool home_is_gone(const struct home_address *address, uint64_t id)
+{
+    char path[sizeof(address->dir) + sizeof("/" STATE_FILE)];
+    struct home_address now;
+    struct state state;
+
+    if (address->dir[0] != '/' || !memchr(address->dir, 0, sizeof(address->dir)) ||
+        !address_find(address->dir, &now) || memcmp(&now, address, sizeof(now)) != 0)
+        return false;
+
+    /* Closing a second descriptor of our own state file would drop our lock on it. */
+    struct stat theirs;
+    struct stat ours;
+    snprintf(path, sizeof(path), "%s/" STATE_FILE, address->dir);
+    if (stat(path, &theirs) < 0)
+        return errno == ENOENT;
+    if (fstat(home.state_fd, &ours) < 0 ||
+        (theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino))
+        return id != home_id();
+
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return read(fd, &state, sizeof(state)) == sizeof(state) && state.id != id;
+}
+
 int home_open(const char *given, bool patient, struct failure *failure)
 {
     int result = paths_choose_dir(given, DIR_TO_SERVE, home.dir, failure);
@@ -95,6 +144,7 @@ int home_open(const char *given, bool patient, struct failure *failure)
                            "cannot open %s/" STATE_FILE ": %s; choose another --dir", home.dir,
                            strerror(errno));
 
+    address_find(home.dir, &home.address);
     result = state_lock(patient, failure);
     return result < 0 ? result : state_load(failure);
 }

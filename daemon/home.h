@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "shm/catalog.h"
 #include "shm/paths.h"
 
 /* Creates and locks the directory; see paths_choose_dir(). `patient` outwaits a dying daemon. */
@@ -13,6 +14,10 @@ int home_open(const char *given, bool patient, struct failure *failure);
 
 const char *home_dir(void);
 uint64_t home_id(void);
+const struct home_address *home_address(void);
+
+/* Whether it is certain that no daemon will come back to `address` with that id. */
+bool home_is_gone(const struct home_address *address, uint64_t id);
 
 /* Returns systemd's socket of this type, or listens on one in the directory, replacing a stale one.
  */

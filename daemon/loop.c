@@ -1,5 +1,7 @@
 #include "daemon/loop.h"
 
+#include <fcntl.h>
+
 #include "shm/base.h"
 
 struct source {
@@ -110,4 +112,12 @@ void fd_close_later(int *fd)
     }
     free(request);
     fd_close(fd);
+}
+
+void closer_start(void)
+{
+    int fd = open("/", O_PATH | O_CLOEXEC);
+
+    setenv("UV_THREADPOOL_SIZE", "2", false);
+    fd_close_later(&fd);
 }

@@ -26,3 +26,6 @@ void source_close(struct source *source);
  * memory, which takes about a second for 8 GiB.
  */
 void fd_close_later(int *fd);
+
+/* Starts that thread now: libuv aborts if it cannot have one when it first needs it. */
+void closer_start(void);

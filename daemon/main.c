@@ -1,4 +1,5 @@
 #include <getopt.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -15,6 +16,7 @@
 #include "daemon/service.h"
 #include "daemon/settings.h"
 #include "daemon/space.h"
+#include "daemon/sweep.h"
 
 #define EXIT_USAGE 2
 #define LINGER_LEAST_SECONDS 0.1 /* its starter needs time to attach */
@@ -164,6 +166,8 @@ static int loop_prepare(struct failure *failure)
         uv_signal_start(&handles[i], numbers[i] == SIGHUP ? on_reload_signal : on_stop_signal,
                         numbers[i]);
     }
+    mallopt(M_ARENA_MAX, 1); /* only the loop allocates much, and each thread would get an arena */
+    closer_start();
     spaces_init();
     return 0;
 }
@@ -205,6 +209,7 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
         return result;
 
     history_load();
+    sweep_leftovers();
     result = adopt_spaces(failure);
     if (result == 0)
         result = listener_open(&control, CONTROL_SOCKET, SOCK_STREAM, control_accept, failure);

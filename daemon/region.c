@@ -12,6 +12,7 @@
 #include "daemon/loop.h"
 
 #define SHM_DIR "/dev/shm"
+#define PREFIX "shmsync."
 #define ID_DIGITS 16
 #define GROWTH_MIN ((size_t)16 << 10)
 #define GROWTH_MAX ((size_t)1 << 20)
@@ -25,22 +26,49 @@ struct shm_name {
 static LIST_HEAD(, region) regions;
 static void (*fault_handler)(void);
 
-static struct shm_name shm_name(uint64_t space, const char *part)
+static struct shm_name shm_name(const struct shm_file *file)
 {
     struct shm_name name;
-    snprintf(name.text, sizeof(name.text), "/shmsync.%016" PRIx64 ".%016" PRIx64 ".%s", home_id(),
-             space, part);
+    snprintf(name.text, sizeof(name.text), "/" PREFIX "%016" PRIx64 ".%016" PRIx64 ".%s",
+             file->daemon, file->space, file->part);
     return name;
+}
+
+int shm_open_of(const struct shm_file *file, int flags)
+{
+    return shm_open(shm_name(file).text, flags, 0600);
+}
+
+void shm_remove_of(const struct shm_file *file)
+{
+    shm_unlink(shm_name(file).text);
 }
 
 int shm_file_open(uint64_t space, const char *part, int flags)
 {
-    return shm_open(shm_name(space, part).text, flags, 0600);
+    return shm_open_of(&(struct shm_file){home_id(), space, part}, flags);
 }
 
 void shm_file_remove(uint64_t space, const char *part)
 {
-    shm_unlink(shm_name(space, part).text);
+    shm_remove_of(&(struct shm_file){home_id(), space, part});
+}
+
+static bool id_parse(const char **text, uint64_t *id)
+{
+    if (strspn(*text, "0123456789abcdef") != ID_DIGITS || (*text)[ID_DIGITS] != '.')
+        return false;
+    *id = strtoull(*text, NULL, 16);
+    *text += ID_DIGITS + 1;
+    return true;
+}
+
+static bool name_parse(const char *name, struct shm_file *file)
+{
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+        return false;
+    file->part = name + strlen(PREFIX);
+    return id_parse(&file->part, &file->daemon) && id_parse(&file->part, &file->space);
 }
 
 static bool is_own_file(DIR *dir, const char *name)
@@ -50,24 +78,19 @@ static bool is_own_file(DIR *dir, const char *name)
            S_ISREG(status.st_mode) && status.st_uid == geteuid();
 }
 
-int shm_files_visit(int (*visit)(uint64_t space, const char *part, struct failure *failure),
+int shm_files_visit(bool own, int (*visit)(const struct shm_file *file, struct failure *failure),
                     struct failure *failure)
 {
-    char prefix[32];
-    size_t length = (size_t)snprintf(prefix, sizeof(prefix), "shmsync.%016" PRIx64 ".", home_id());
-
     DIR *dir = opendir(SHM_DIR);
     if (!dir)
         return failure_set_errno(failure, errno, "cannot list " SHM_DIR);
 
     int result = 0;
     for (const struct dirent *entry; result == 0 && (entry = readdir(dir));) {
-        if (strncmp(entry->d_name, prefix, length) != 0 || !is_own_file(dir, entry->d_name))
-            continue;
-        char *end;
-        uint64_t space = strtoull(entry->d_name + length, &end, 16);
-        if (end == entry->d_name + length + ID_DIGITS && *end == '.')
-            result = visit(space, end + 1, failure);
+        struct shm_file file;
+        if (name_parse(entry->d_name, &file) && (file.daemon == home_id()) == own &&
+            is_own_file(dir, entry->d_name))
+            result = visit(&file, failure);
     }
     closedir(dir);
     return result;

@@ -12,12 +12,21 @@
 #define PART_CATALOG "catalog"
 #define PART_ARENA "arena"
 
-/* As shm_open() and shm_unlink(). */
+struct shm_file {
+    uint64_t daemon;
+    uint64_t space;
+    const char *part;
+};
+
+/* As shm_open() and shm_unlink(), for any daemon's files and for this one's. */
+int shm_open_of(const struct shm_file *file, int flags);
+void shm_remove_of(const struct shm_file *file);
 int shm_file_open(uint64_t space, const char *part, int flags);
 void shm_file_remove(uint64_t space, const char *part);
 
-/* Calls `visit` for each of this daemon's files, until it fails. */
-int shm_files_visit(int (*visit)(uint64_t space, const char *part, struct failure *failure),
+/* Calls `visit` for each file of this daemon, or else of this user's other daemons, until it fails.
+ */
+int shm_files_visit(bool own, int (*visit)(const struct shm_file *file, struct failure *failure),
                     struct failure *failure);
 
 struct region {

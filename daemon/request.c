@@ -4,6 +4,7 @@
 
 #include "daemon/buffer.h"
 #include "daemon/connection.h"
+#include "daemon/ending.h"
 #include "daemon/expect.h"
 #include "daemon/open.h"
 #include "daemon/quota.h"
@@ -52,7 +53,7 @@ static int serve_hello(struct call *call)
     }
 
     connection_bind(call->connection, member);
-    member->pidfd = fd_take(&call->fd);
+    member->pidfd = pidfd_take(&call->fd);
     call->reply.ref = member_ref(member);
     call->reply_fds[WIRE_FD_CATALOG] = space->store.catalog_for_members;
     call->reply_fds[WIRE_FD_ARENA] = space->store.arena_region.fd;
@@ -81,7 +82,7 @@ static int serve_resume(struct call *call)
 
     connection_bind(call->connection, member);
     if (member->pidfd < 0)
-        member->pidfd = fd_take(&call->fd);
+        member->pidfd = pidfd_take(&call->fd);
 
     if (request->abandoned && request->abandoned == member->record->request) {
         struct handle *unwanted = handle_find(member, member->record->request_result);

@@ -1,5 +1,6 @@
 #include "daemon/space.h"
 
+#include <malloc.h>
 #include <string.h>
 #include <uv.h>
 
@@ -11,6 +12,8 @@
 #include "daemon/object.h"
 #include "daemon/quota.h"
 #include "shm/wake.h"
+
+#define WORTH_TRIMMING ((size_t)256 << 10) /* a catalog whose index is worth giving back */
 
 struct space_list spaces;
 
@@ -120,9 +123,12 @@ void space_free(struct space *space, bool remove)
     }
     objects_free(space);
     members_free(space, remove);
+    bool large = space->store.catalog_region.size >= WORTH_TRIMMING;
     store_close(&space->store, remove);
     LIST_REMOVE(space, link);
     free(space);
+    if (large)
+        malloc_trim(0);
 }
 
 const shmsync_fault *space_fault(const struct space *space)

@@ -3,8 +3,12 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
 #include "daemon/home.h"
+
+#define CREATE_TRIES 8
 
 union slot {
     void *node;
@@ -179,9 +183,29 @@ int store_allocate(struct store *store, enum record_type type, uint32_t cell_siz
 
 /* ---- Opening and closing ---- */
 
+/* See sweep.h. Until the lock is taken, a daemon that is starting takes a new arena for a leftover.
+ */
+static int arena_open(struct store *store, int flags)
+{
+    struct region *arena = &store->arena_region;
+    struct stat status;
+
+    for (int tries = 1;; tries++) {
+        int error = region_open(arena, store->id, PART_ARENA, flags, ARENA_LIMIT);
+        if (error)
+            return error;
+        bool kept = flock(arena->fd, LOCK_SH | LOCK_NB) == 0 && fstat(arena->fd, &status) == 0 &&
+                    status.st_nlink;
+        if (kept || !(flags & O_CREAT) || tries == CREATE_TRIES)
+            return 0;
+        region_close(arena);
+        shm_file_remove(store->id++, PART_ARENA);
+    }
+}
+
 static int store_open(struct store *store, int flags)
 {
-    int error = region_open(&store->arena_region, store->id, PART_ARENA, flags, ARENA_LIMIT);
+    int error = arena_open(store, flags);
     if (!error)
         error = region_open(&store->catalog_region, store->id, PART_CATALOG, flags, CATALOG_LIMIT);
     if (error)
@@ -217,6 +241,7 @@ int store_create(struct store *store, uint32_t owner, uint32_t creator, const ch
     catalog->used = sizeof(*catalog);
     catalog->arena_used = sizeof(*store->arena);
     catalog->epoch = 1;
+    catalog->home = *home_address();
     text_clean(catalog->name, NAME_SIZE, name);
     atomic_store(&catalog->magic, CATALOG_MAGIC);
     return 0;
@@ -280,6 +305,7 @@ int store_adopt(struct store *store, uint64_t id, struct failure *failure)
         return failure_set(failure, SHMSYNC_ENOENT, "its catalog is damaged");
     if (catalog->arena_used > store->arena_region.size)
         return failure_set(failure, SHMSYNC_ENOENT, "its arena was truncated");
+    catalog->home = *home_address();
     return 0;
 }
 

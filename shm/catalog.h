@@ -160,6 +160,14 @@ struct journal_entry {
     uint64_t value;
 };
 
+/* Where the daemon's directory was, so that another daemon can tell whether it still is. */
+struct home_address {
+    uint64_t mount_namespace;
+    uint64_t parent_device;
+    uint64_t parent_inode;
+    char dir[104];
+};
+
 /*
  * An epoch lasts from the first member's arrival until the last has left. A space has ended for a
  * member if `ended_epoch` has reached the epoch in which that member joined.
@@ -179,6 +187,7 @@ struct catalog_header {
     _Atomic uint64_t last_death; /* a blame; 0 if nobody has died in this epoch */
     char name[NAME_SIZE];
     shmsync_fault ends[2]; /* why it ended, by the epoch's parity */
+    struct home_address home;
 
     _Alignas(RECORD_ALIGN) uint32_t last_serial;
     _Atomic uint32_t journal_length; /* nonzero while a committed change is being applied */

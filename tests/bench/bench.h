@@ -38,6 +38,7 @@ extern const struct row sleeper_rows[];
 extern const struct row daemon_rows[];
 extern const struct row contention_rows[];
 extern const struct row python_rows[];
+extern const struct row scale_rows[];
 
 /* The C library's round trip, which is also a reference for Python's. */
 void shmsync_two_cores(void);
