@@ -49,3 +49,5 @@ if(SHMSYNC_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/install.cmake)

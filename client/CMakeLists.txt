@@ -27,7 +27,7 @@ add_library(shmsync_static STATIC merged.o)
 
 foreach(library shmsync_shared shmsync_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME shmsync LINKER_LANGUAGE C)
-  target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
