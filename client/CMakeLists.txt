@@ -31,5 +31,4 @@ foreach(library shmsync_shared shmsync_static)
   target_link_libraries(${library} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
-add_executable(shmsync cli/main.c cli/private.c cli/query.c cli/run.c cli/status.c cli/table.c)
-target_link_libraries(shmsync PRIVATE shm deps::cjson)
+add_subdirectory(cli)

@@ -1,64 +1,95 @@
-#include <stdio.h>
+#include <locale.h>
 #include <string.h>
 
 #include "client/cli/cli.h"
+#include "client/cli/json.h"
 
-static const char overview[] =
-    "Usage: shmsync COMMAND [OPTIONS]\n"
-    "\n"
-    "  status [--json]   show the spaces, their members, their objects and who waits\n"
-    "  run -- COMMAND    run a command with a private daemon\n"
-    "\n"
-    "Every command takes --help. --version prints the version.\n";
+#define GROUP_MAX 7
 
-void complain(const char *format, ...)
+static const struct {
+    const char *title;
+    const struct command *commands[GROUP_MAX + 1];
+} groups[] = {
+    {"Look", {&command_status}},
+    {"Manage", {&command_run}},
+};
+
+static void overview_print(FILE *file)
 {
-    char line[2 * MESSAGE_SIZE] = "";
-    va_list args;
-
-    va_start(args, format);
-    text_append_list(line, sizeof(line), format, args);
-    va_end(args);
-    fprintf(stderr, "shmsync: %s\n", line);
+    fputs("Usage: shmsync COMMAND [OPTIONS]\n", file);
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        fprintf(file, "\n%s:\n", groups[i].title);
+        for (const struct command *const *command = groups[i].commands; *command; command++)
+            fprintf(file, "  %-9s%s\n", (*command)->name, (*command)->summary);
+    }
+    fputs("\nEvery command takes --help. --version prints the version.\n", file);
 }
 
-int option_next(int argc, char **argv, const struct option *options, const char *usage)
+static const struct command *command_find(const char *name)
 {
-    int option = getopt_long(argc, argv, "+:h", options, NULL);
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        for (const struct command *const *command = groups[i].commands; *command; command++) {
+            if (strcmp((*command)->name, name) == 0)
+                return *command;
+        }
+    }
+    return NULL;
+}
 
-    if (option == 'h') {
-        fputs(usage, stdout);
-        exit(EXIT_SUCCESS);
+int exit_for(int result, const char *message)
+{
+    complain("%s", message);
+    switch (result) {
+    case SHMSYNC_ENODAEMON:
+        return EXIT_NO_DAEMON;
+    case SHMSYNC_ETIMEDOUT:
+        return EXIT_TOO_LONG;
+    case SHMSYNC_EPEERDIED:
+    case SHMSYNC_EABORTED:
+    case SHMSYNC_ECLOSED:
+        return EXIT_FAULT;
+    case SHMSYNC_ENOENT:
+        return EXIT_NO_SUCH;
+    default:
+        return EXIT_FAILURE;
     }
-    if (option == ':' || option == '?') {
-        complain("%s '%s'; see shmsync %s --help",
-                 option == ':' ? "a value must follow" : "unknown option", argv[optind - 1],
-                 argv[0]);
-        exit(EXIT_USAGE);
+}
+
+static int dispatch(char **words)
+{
+    struct arguments arguments = {.command = command_find(words[0])};
+
+    if (arguments.command) {
+        arguments_parse(&arguments, words + 1);
+        int code = arguments.command->run(&arguments);
+        list_clear(&arguments.names);
+        return code;
     }
-    return option;
+
+    if (strcmp(words[0], "--version") == 0) {
+        puts("shmsync " SHMSYNC_VERSION);
+    } else if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0) {
+        overview_print(stdout);
+    } else {
+        complain("%s '%s'; see shmsync --help",
+                 words[0][0] == '-' ? "a command must come before" : "unknown command", words[0]);
+        return EXIT_USAGE;
+    }
+    return EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        fputs(overview, stderr);
+        overview_print(stderr);
         return EXIT_USAGE;
     }
 
-    const char *command = argv[1];
-    if (strcmp(command, "status") == 0)
-        return command_status(argc - 1, argv + 1);
-    if (strcmp(command, "run") == 0)
-        return command_run(argc - 1, argv + 1);
-
-    if (strcmp(command, "--version") == 0) {
-        puts("shmsync " SHMSYNC_VERSION);
-    } else if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0) {
-        fputs(overview, stdout);
-    } else {
-        complain("unknown command '%s'; see shmsync --help", command);
-        return EXIT_USAGE;
-    }
-    return EXIT_SUCCESS;
+    setlocale(LC_CTYPE, "C.UTF-8"); /* for the widths of names, which are UTF-8 in any locale */
+    json_init();
+    int code = dispatch(argv + 1);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    complain("cannot write the output: %s", strerror(errno));
+    return EXIT_FAILURE;
 }

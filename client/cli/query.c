@@ -1,107 +1,184 @@
 #include "client/cli/query.h"
 
-#include <stdio.h>
 #include <string.h>
 
-#include "shm/paths.h"
+#include "client/cli/units.h"
 
-#define PATIENCE_SECONDS 10
+#define ANSWER_TIMEOUT (10 * SECOND)
+#define LEAST_PATIENCE SECOND
+#define RETRY_PAUSE (20 * MILLISECOND)
+#define RPC_NO_SUCH "1"
 
-static int control_connect(const char *given, struct failure *failure)
+int64_t daemon_patience(const struct arguments *arguments, int64_t otherwise)
+{
+    if (!option_given(arguments, OPTION_TIMEOUT))
+        return otherwise;
+    return MAX(option_duration(arguments, OPTION_TIMEOUT, 0), LEAST_PATIENCE);
+}
+
+struct query query_make(const struct arguments *arguments)
+{
+    return (struct query){
+        .dir = arguments->texts[OPTION_DIR],
+        .connect_timeout = daemon_patience(arguments, 0),
+        .answer_timeout = daemon_patience(arguments, ANSWER_TIMEOUT),
+    };
+}
+
+void query_close(struct query *query)
+{
+    if (query->stream)
+        fclose(query->stream);
+    query->stream = NULL;
+}
+
+/* A timeout of 0 is no limit. */
+static void socket_set_timeout(int fd, int64_t timeout)
+{
+    struct timeval limit = {.tv_sec = timeout / SECOND, .tv_usec = timeout % SECOND / MICROSECOND};
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+}
+
+static int connect_once(struct query *query)
 {
     char dir[DIR_SIZE];
-    int result = paths_choose_dir(given, DIR_TO_FIND, dir, failure);
+    int result = paths_choose_dir(query->dir, DIR_TO_FIND, dir, &query->failure);
     if (result < 0)
         return result;
 
     struct sockaddr_un address = paths_socket(dir, CONTROL_SOCKET);
-    struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0)
-        return failure_set_errno(failure, errno, "cannot make a socket");
-
-    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
-        return failure_set(failure, SHMSYNC_ENODAEMON,
-                           "no daemon answers on %s (%s); start shmsyncd, or name its directory "
-                           "with --dir or $SHMSYNC_DIR",
-                           address.sun_path, strerror(errno));
-    return fd_take(&fd);
-}
-
-/* Takes `fd`. Returns the reply's line, or NULL. */
-static char *control_exchange(int fd, const char *method)
-{
-    char request[128];
-    int size = snprintf(request, sizeof(request),
-                        "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"%s\"}\n", method);
-
-    FILE *stream = send(fd, request, (size_t)size, MSG_NOSIGNAL) == size ? fdopen(fd, "r") : NULL;
-    if (!stream) {
-        close(fd);
-        return NULL;
-    }
-
-    char *line = NULL;
-    size_t capacity = 0;
-    ssize_t length = getline(&line, &capacity, stream);
-    fclose(stream);
-    if (length > 0 && line[length - 1] == '\n')
-        return line;
-    free(line);
-    return NULL;
-}
-
-int query_call(const char *dir, const char *method, char **result, struct failure *failure)
-{
-    static const char head[] = "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":";
-    static const char tail[] = "}\n";
-
-    int fd = control_connect(dir, failure);
     if (fd < 0)
-        return fd;
-    AUTO_FREE char *line = control_exchange(fd, method);
-    if (!line)
-        return failure_set(failure, SHMSYNC_ENODAEMON,
-                           "the daemon did not answer; see whether shmsyncd is stopped");
+        return failure_set_errno(&query->failure, errno, "cannot make a socket");
 
-    /* The result is cut out as text, because printing it again would round its counts. */
-    size_t length = strlen(line);
-    if (length <= strlen(head) + strlen(tail) || strncmp(line, head, strlen(head)) != 0)
-        return failure_set(failure, SHMSYNC_EPROTO, "the daemon refused: %s", line);
-    *result = strndup(line + strlen(head), length - strlen(head) - strlen(tail));
-    return *result ? 0 : failure_set_errno(failure, ENOMEM, "cannot read the reply");
+    socket_set_timeout(fd, query->answer_timeout);
+    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+        return failure_set(&query->failure, SHMSYNC_ENODAEMON, "no daemon answers on %s (%s); %s",
+                           address.sun_path, strerror(errno),
+                           errno == EACCES ? "see shmsync doctor"
+                                           : "start shmsyncd, or name its directory with --dir or "
+                                             "$SHMSYNC_DIR (see shmsync daemons)");
+    query->stream = memory_check(fdopen(fd_take(&fd), "r"));
+    return 0;
 }
 
-cJSON *query_parse(const char *json)
+static int query_connect(struct query *query)
 {
-    /* At worst every other byte is a number, which gains two quotes. */
-    AUTO_FREE char *quoted = malloc(2 * strlen(json) + 3);
-    if (!quoted)
-        return NULL;
+    struct timespec pause = timespec_of(RETRY_PAUSE);
+    int64_t deadline = deadline_after(clock_now(), query->connect_timeout);
+    int result;
 
-    char *out = quoted;
-    for (bool in_string = false; *json;) {
-        if (!in_string && strchr("-0123456789", *json)) {
-            size_t length = strspn(json, "+-.0123456789eE");
-            *out++ = '"';
-            out = mempcpy(out, json, length);
-            *out++ = '"';
-            json += length;
-            continue;
-        }
-        if (in_string && json[0] == '\\' && json[1])
-            *out++ = *json++;
-        else if (*json == '"')
-            in_string = !in_string;
-        *out++ = *json++;
-    }
-    *out = '\0';
-    return cJSON_Parse(quoted);
+    while ((result = connect_once(query)) == SHMSYNC_ENODAEMON && clock_now() < deadline)
+        nanosleep(&pause, NULL);
+    return result;
 }
 
-const char *query_text(const cJSON *object, const char *key)
+/* An error is left to the read that follows: a daemon that hangs up may have said why. */
+static void request_send(struct query *query, const char *method, const cJSON *params)
 {
-    const char *text = cJSON_GetStringValue(query_item(object, key));
-    return text ? text : "";
+    AUTO_JSON cJSON *request = cJSON_CreateObject();
+
+    json_add_text(request, "jsonrpc", "2.0");
+    json_add_number(request, "id", 1);
+    json_add_text(request, "method", method);
+    if (params)
+        cJSON_AddItemToObject(request, "params", cJSON_Duplicate(params, true));
+
+    AUTO_FREE char *text = memory_check(cJSON_PrintUnformatted(request));
+    size_t length = strlen(text);
+    text[length] = '\n';
+    send(fileno(query->stream), text, length + 1, MSG_NOSIGNAL);
+}
+
+static int read_fail(struct query *query)
+{
+    bool silent = ferror(query->stream) && errno == EAGAIN;
+
+    query_close(query);
+    if (!silent)
+        return failure_set(&query->failure, SHMSYNC_ENODAEMON, "the daemon has gone away");
+    return failure_set(&query->failure, SHMSYNC_ENODAEMON,
+                       "the daemon did not answer in %s; see whether shmsyncd is stopped",
+                       duration_phrase((uint64_t)query->answer_timeout).text);
+}
+
+/* A read that has a timeout is never restarted, not even after a mere stop and continue. */
+static int line_read(struct query *query, struct page *line)
+{
+    AUTO_FREE char *part = NULL;
+    size_t capacity = 0;
+
+    do {
+        clearerr(query->stream);
+        ssize_t length = getline(&part, &capacity, query->stream);
+        if (length > 0 && fputs(part, line->file) != EOF && part[length - 1] == '\n')
+            return 0;
+    } while (ferror(query->stream) && errno == EINTR);
+    return read_fail(query);
+}
+
+/* Reads a message, and takes its item `key`. */
+static int message_read(struct query *query, const char *key, cJSON **item)
+{
+    struct page page;
+
+    page_open(&page);
+    int result = line_read(query, &page);
+    AUTO_FREE char *line = page_take(&page);
+    if (result < 0)
+        return result;
+
+    AUTO_JSON cJSON *message = json_parse(line);
+    const cJSON *error = json_item(message, "error");
+    if (error)
+        return failure_set(&query->failure,
+                           json_is(error, "code", RPC_NO_SUCH) ? SHMSYNC_ENOENT : SHMSYNC_EPROTO,
+                           "%s", json_text(error, "message"));
+
+    *item = cJSON_DetachItemFromObjectCaseSensitive(message, key);
+    if (!*item)
+        return failure_set(&query->failure, SHMSYNC_EPROTO, "cannot read the daemon's answer: %s",
+                           line);
+    return 0;
+}
+
+int query_call(struct query *query, const char *method, const cJSON *params, cJSON **result)
+{
+    AUTO_JSON cJSON *unwanted = NULL;
+
+    int connected = query->stream ? 0 : query_connect(query);
+    if (connected < 0)
+        return connected;
+
+    int64_t start = clock_now();
+    request_send(query, method, params);
+    int answered = message_read(query, "result", result ? result : &unwanted);
+    query->took = (uint64_t)(clock_now() - start);
+    return answered;
+}
+
+cJSON *query_filters(const struct arguments *arguments)
+{
+    cJSON *params = cJSON_CreateObject();
+
+    if (option_given(arguments, OPTION_SPACE))
+        json_add_text(params, "space", arguments->texts[OPTION_SPACE]);
+    if (option_given(arguments, OPTION_NAME))
+        json_add_text(params, "name", arguments->texts[OPTION_NAME]);
+    if (option_given(arguments, OPTION_UID))
+        json_add_number(params, "uid", arguments->numbers[OPTION_UID]);
+    return params;
+}
+
+int query_status(struct query *query, const struct arguments *arguments, cJSON **status)
+{
+    AUTO_JSON cJSON *filters = query_filters(arguments);
+    return query_call(query, "status", filters, status);
+}
+
+int query_next_event(struct query *query, cJSON **event)
+{
+    socket_set_timeout(fileno(query->stream), 0);
+    return message_read(query, "params", event);
 }

@@ -1,20 +1,38 @@
-/* Calling a method on control.sock. */
+/* Calling methods on control.sock. */
 #pragma once
 
-#include <cJSON.h>
+#include "client/cli/cli.h"
+#include "client/cli/json.h"
+#include "shm/paths.h"
 
-#include "shm/failure.h"
+/* A way to one daemon. It connects at its first call, and again after it has been closed. */
+struct query {
+    const char *dir;         /* NULL: the default */
+    int64_t connect_timeout; /* how long it waits for a daemon to listen */
+    int64_t answer_timeout;  /* how long that daemon may be silent */
+    FILE *stream;
+    uint64_t took;          /* how long the last call's answer took to come */
+    struct failure failure; /* of the last call that failed */
+};
 
-/* Sets `*result` to the result's JSON text, exactly as it was sent. The caller frees it. */
-int query_call(const char *dir, const char *method, char **result, struct failure *failure);
+/* Follows --dir and --timeout. Without the latter it does not wait for a daemon to appear. */
+struct query query_make(const struct arguments *arguments);
 
-/* Parses JSON, turning every number into a string so that 64-bit counts stay exact. */
-cJSON *query_parse(const char *json);
+void query_close(struct query *query);
 
-/* The text of a string or number that query_parse() read, or "" if there is none. */
-const char *query_text(const cJSON *object, const char *key);
+#define AUTO_QUERY __attribute__((cleanup(query_close)))
 
-static inline const cJSON *query_item(const cJSON *object, const char *key)
-{
-    return cJSON_GetObjectItemCaseSensitive(object, key);
-}
+/* The parameters that --space, --name and --uid stand for. */
+cJSON *query_filters(const struct arguments *arguments);
+
+/* `params` and `result` may be NULL. The caller frees the result. */
+int query_call(struct query *query, const char *method, const cJSON *params, cJSON **result);
+
+/* Calls `status` with the filters. */
+int query_status(struct query *query, const struct arguments *arguments, cJSON **status);
+
+/* Waits without a limit for a subscription's next event, which the caller frees. */
+int query_next_event(struct query *query, cJSON **event);
+
+/* How long a daemon is given under --timeout: even --timeout 0 has to let it answer. */
+int64_t daemon_patience(const struct arguments *arguments, int64_t otherwise);

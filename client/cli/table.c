@@ -1,68 +1,106 @@
 #include "client/cli/table.h"
 
-#include <stdio.h>
 #include <string.h>
-#include <wchar.h>
 
 #define GAP 2
+#define WIDEST 48 /* a wider cell pushes only its own row out of line */
 
-static int text_width(const char *text)
+struct row {
+    enum style style;
+    size_t count;
+    char *cells[TABLE_COLUMNS_MAX]; /* as they will be shown */
+};
+
+void table_row(struct table *table, enum style style)
 {
-    wchar_t wide[MESSAGE_SIZE];
-    size_t count = mbstowcs(wide, text, COUNT_OF(wide));
-    int width = count == (size_t)-1 ? -1 : wcswidth(wide, count);
-    return width < 0 ? (int)strlen(text) : width;
+    struct row *row = memory_allocate(sizeof(*row));
+    row->style = style;
+    list_add(&table->rows, row);
 }
 
-static void row_print(const struct row *row, const int widths[TABLE_COLUMNS])
+static struct row *row_last(const struct table *table)
 {
-    int padding = GAP;
+    return table->rows.items[table->rows.count - 1];
+}
 
-    for (size_t column = 0; column < TABLE_COLUMNS; column++) {
-        const char *cell = row->cells[column];
-        if (cell[0]) {
-            printf("%*s%s", padding, "", cell);
+static void cell_append(char **cell, const char *format, va_list args) PRINTF(2, 0);
+
+static void cell_append(char **cell, const char *format, va_list args)
+{
+    char text[2 * MESSAGE_SIZE];
+    struct page page;
+
+    vsnprintf(text, sizeof(text), format, args);
+    page_open(&page);
+    page_print(&page, "%s%s", *cell ? *cell : "", text);
+    free(*cell);
+    *cell = page_take(&page);
+}
+
+void table_cell(struct table *table, const char *format, ...)
+{
+    struct row *row = row_last(table);
+    va_list args;
+
+    va_start(args, format);
+    cell_append(&row->cells[row->count++], format, args);
+    va_end(args);
+}
+
+void table_append(struct table *table, const char *format, ...)
+{
+    struct row *row = row_last(table);
+    va_list args;
+
+    va_start(args, format);
+    cell_append(&row->cells[row->count - 1], format, args);
+    va_end(args);
+}
+
+/* A column in which no row has anything keeps the width 0. */
+static void widths_measure(const struct table *table, size_t widths[TABLE_COLUMNS_MAX])
+{
+    for (size_t i = 0; i < table->rows.count; i++) {
+        const struct row *row = table->rows.items[i];
+        for (size_t column = 0; column < row->count; column++) {
+            size_t width = text_width(row->cells[column]);
+            size_t least = strlen(table->headings[column]);
+            if (width)
+                widths[column] = MAX(widths[column], width > WIDEST ? least : MAX(width, least));
+        }
+    }
+}
+
+static void line_print(const struct table *table, const char *const cells[TABLE_COLUMNS_MAX],
+                       const size_t widths[TABLE_COLUMNS_MAX], enum style style, struct page *page)
+{
+    size_t padding = 0; /* owed, so that no line ends in spaces */
+
+    fputs(table->indent ? table->indent : "", page->file);
+    for (size_t column = 0; column < TABLE_COLUMNS_MAX && cells[column]; column++) {
+        if (!widths[column])
+            continue;
+        if (cells[column][0]) {
+            page_styled(page, style, "%*s%s", (int)padding, "", cells[column]);
             padding = 0;
         }
-        padding += widths[column] - text_width(cell) + GAP;
+        size_t width = text_width(cells[column]);
+        padding += widths[column] - MIN(width, widths[column]) + GAP;
     }
-    putchar('\n');
+    page_break(page);
 }
 
-static void row_fill(struct row *row, const cJSON *item,
-                     void (*describe)(const cJSON *item, struct row *row))
+void table_print(struct table *table, struct page *page)
 {
-    for (size_t column = 0; column < TABLE_COLUMNS; column++)
-        row->cells[column][0] = '\0';
-    describe(item, row);
-}
+    size_t widths[TABLE_COLUMNS_MAX] = {0};
 
-void table_print(const char *const headings[TABLE_COLUMNS], const cJSON *items,
-                 void (*describe)(const cJSON *item, struct row *row))
-{
-    int widths[TABLE_COLUMNS];
-    struct row heading;
-    struct row row;
-    const cJSON *item;
-
-    if (!items || !items->child)
-        return;
-    for (size_t column = 0; column < TABLE_COLUMNS; column++) {
-        text_clean(heading.cells[column], MESSAGE_SIZE, headings[column]);
-        widths[column] = text_width(headings[column]);
+    widths_measure(table, widths);
+    line_print(table, table->headings, widths, STYLE_FAINT, page);
+    for (size_t i = 0; i < table->rows.count; i++) {
+        struct row *row = table->rows.items[i];
+        line_print(table, (const char *const *)row->cells, widths, row->style, page);
+        for (size_t column = 0; column < row->count; column++)
+            free(row->cells[column]);
     }
-    cJSON_ArrayForEach(item, items) {
-        row_fill(&row, item, describe);
-        for (size_t column = 0; column < TABLE_COLUMNS; column++) {
-            int width = text_width(row.cells[column]);
-            widths[column] = MAX(widths[column], width);
-        }
-    }
-
-    putchar('\n');
-    row_print(&heading, widths);
-    cJSON_ArrayForEach(item, items) {
-        row_fill(&row, item, describe);
-        row_print(&row, widths);
-    }
+    list_free_items(&table->rows);
 }

@@ -1,18 +1,26 @@
-/* Printing a JSON array as a table with aligned columns. */
+/* A table with aligned columns. */
 #pragma once
 
-#include <cJSON.h>
+#include "client/cli/list.h"
+#include "client/cli/page.h"
 
-#include "shm/failure.h"
+#define TABLE_COLUMNS_MAX 6
 
-#define TABLE_COLUMNS 4
-
-struct row {
-    char cells[TABLE_COLUMNS][MESSAGE_SIZE];
+/* Set the headings, and leave the rest zero. */
+struct table {
+    const char *headings[TABLE_COLUMNS_MAX];
+    const char *indent;
+    struct list rows;
 };
 
-/* `describe` appends to the empty cells of one item's row. An empty array prints nothing. */
-void table_print(const char *const headings[TABLE_COLUMNS], const cJSON *items,
-                 void (*describe)(const cJSON *item, struct row *row));
+/* Starts a row. */
+void table_row(struct table *table, enum style style);
 
-#define CELL_APPEND(row, column, ...) text_append((row)->cells[column], MESSAGE_SIZE, __VA_ARGS__)
+/* Fills the row's next cell. */
+void table_cell(struct table *table, const char *format, ...) PRINTF(2, 3);
+
+/* Appends to the cell that was filled last. */
+void table_append(struct table *table, const char *format, ...) PRINTF(2, 3);
+
+/* Prints the table without its empty columns, and frees the rows. */
+void table_print(struct table *table, struct page *page);
