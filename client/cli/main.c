@@ -11,7 +11,9 @@ static const struct {
     const struct command *commands[GROUP_MAX + 1];
 } groups[] = {
     {"Look", {&command_status}},
-    {"Manage", {&command_run}},
+    {"Synchronise scripts",
+     {&command_once, &command_lock, &command_signal, &command_wait, &command_barrier}},
+    {"Manage", {&command_run, &command_abort, &command_rm, &command_reload}},
 };
 
 static void overview_print(FILE *file)
