@@ -1,0 +1,145 @@
+"""Running the shmsync command as a user does."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from rig import PATIENCE, PROGRAMS, Child, children, eventually
+
+ROOT = Path(__file__).parents[2]
+NOBODY = 65534
+PTRACE_ATTACH, PTRACE_DETACH = 16, 17
+
+# Each is a valid name that looks like syntax to something that the command prints for.
+HOSTILE = [
+    'a"b\\',
+    'x"} 1 # \\n',
+    '"]; evil [label="\\N &lt;b&gt;',
+    "$(touch owned) %s%n",
+    "\u202egnp.exe\U000e0041",
+    "\u6f22\u5b57 e\u0301",
+]
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+def call(*words, code=0, **options):
+    result = subprocess.run(
+        ["shmsync", *map(str, words)], capture_output=True, text=True, timeout=PATIENCE, **options
+    )
+    assert result.returncode == code, result.stderr
+    return result
+
+
+def output(*words, **options):
+    return call(*words, **options).stdout
+
+
+def complaint(*words, code):
+    return call(*words, code=code).stderr
+
+
+def data(*words, **options):
+    return json.loads(output(*words, "--json", **options))
+
+
+class Running:
+    """The command in the background, in a process group that is killed after the test."""
+
+    def __init__(self, *words, **options):
+        self.process = subprocess.Popen(
+            ["shmsync", *map(str, words)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            **options,
+        )
+        self.pid = self.process.pid
+        children.append(self)
+
+    line = Child.line
+    proceed = Child.proceed
+    wait = Child.wait
+    kill = Child.kill
+
+    def finish(self, code):
+        """Returns what it complained of."""
+        errors = self.process.communicate()[1]
+        assert self.process.returncode == code, errors
+        return errors
+
+    def close(self):
+        with self.process:
+            if self.process.returncode is None:
+                os.killpg(self.pid, signal.SIGKILL)
+
+
+def member(label, code, attach=""):
+    """Returns a child that has run `code` up to its first print()."""
+    child = Child(f"space = shmsync.attach(label={label!r}, {attach})\n{code}", attach=None)
+    child.line()
+    return child
+
+
+def state_of(pid):
+    """The letter that /proc gives, or None once the process has been reaped."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: state_of(pid) == "T")
+
+
+@contextlib.contextmanager
+def traced(pid):
+    """Holds a process as a debugger does."""
+    attach = f"import ctypes; print(ctypes.CDLL(None).ptrace({PTRACE_ATTACH}, {pid}, 0, 0))\n"
+    detach = f"input(); ctypes.CDLL(None).ptrace({PTRACE_DETACH}, {pid}, 0, 0)"
+    tracer = Child(attach + detach, attach=None)
+    if tracer.line() != "0":
+        pytest.skip("needs the right to trace")
+    try:
+        eventually(lambda: state_of(pid) == "t")
+        yield
+    finally:
+        tracer.proceed()
+        tracer.wait()
+
+
+def isolated(script):
+    """Runs a script as root, with processes, /run, /tmp and /dev/shm of its own."""
+    unshare = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if os.geteuid() or subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("needs root, and the right to make namespaces")
+    prelude = f"""
+        mount -t tmpfs -o mode=755 none /run
+        mkdir /run/bin
+        cp -L '{PROGRAMS}/shmsync' '{PROGRAMS}/shmsyncd' /run/bin
+        mount -t tmpfs none /tmp
+        mount -t tmpfs none /dev/shm
+        cd /tmp
+        nobody() {{ setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups "$@"; }}
+    """
+    result = subprocess.run(
+        [*unshare, "sh", "-ec", prelude + script],
+        env={"PATH": "/run/bin:/usr/bin:/bin:/usr/sbin:/sbin"},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
