@@ -1,7 +1,7 @@
 add_executable(shmsync
-  arguments.c child.c explain_dot.c explain_json.c explain_words.c
+  arguments.c child.c events.c explain_dot.c explain_json.c explain_words.c
   graph.c guard.c index.c json.c list.c main.c manage.c meet.c page.c private.c
-  process.c query.c report.c run.c script.c sentence.c solve.c status.c table.c
+  process.c query.c report.c run.c screen.c script.c sentence.c solve.c status.c table.c top.c
   units.c warden.c why.c)
 # It holds the library's objects, so that it runs wherever it is copied.
 target_link_libraries(shmsync PRIVATE client shm deps::cjson Threads::Threads ${CMAKE_DL_LIBS})
