@@ -1,0 +1,97 @@
+"""daemons and doctor. They look at the whole machine, so most tests make one of their own."""
+
+import json
+
+import pytest
+from command import NOBODY, data, isolated, output
+
+
+def listings(script):
+    return [json.loads(line)["daemons"] for line in isolated(script).splitlines()]
+
+
+def checks_of(report):
+    return {check["name"]: check for check in report["checks"]}
+
+
+def test_daemons_finds_each_kind_and_a_user_only_their_own():
+    nothing, of_root, of_nobody = listings("""
+        shmsync daemons --json
+        mkfifo -m 666 ready
+        shmsyncd &
+        shmsync status --timeout 100 >/dev/null
+        nobody shmsyncd --dir relative --on-demand 100
+        shmsync run -- sh -c 'shmsync signal a --space job; echo >ready; sleep 1000' &
+        read -r line <ready
+        shmsync daemons --json
+        nobody shmsync daemons --json --dir /run/../run/shmsync
+    """)
+    assert nothing == []
+    service, spawned, private = of_root
+    assert (service["dir"], service["mode"], service["error"]) == ("/run/shmsync", "service", None)
+    assert (spawned["dir"], spawned["mode"]) == ("/tmp/relative", "on_demand")
+    assert (private["mode"], private["spaces"]) == ("private", ["job"])
+    assert private["dir"].startswith("/tmp/shmsync-run.")
+    assert private["command"].startswith("sh -c shmsync signal a")
+    assert [each["uid"] for each in of_nobody] == [0, NOBODY]
+
+
+def test_daemons_reaches_into_other_mounts_and_lists_one_that_is_stopped():
+    [boxed], [stopped] = listings("""
+        mkdir box
+        unshare --mount sh -c 'mount -t tmpfs none box; shmsyncd --dir box --on-demand 100'
+        shmsync daemons --json
+        kill -STOP "$(shmsync daemons | awk 'NR == 2 { print $2 }')"
+        shmsync daemons --json --timeout 0
+    """)
+    assert (boxed["dir"], boxed["mode"]) == (f"/proc/{boxed['pid']}/root/tmp/box", "on_demand")
+    assert stopped["pid"] == boxed["pid"]
+    assert "did not answer" in stopped["error"]
+
+
+def test_doctor_passes_a_sound_daemon_and_fails_a_missing_one(daemon, tmp_path):
+    checks = checks_of(data("doctor"))
+    assert [checks[name]["result"] for name in ("directory", "permissions", "daemon")] == ["ok"] * 3
+    assert str(daemon.process.pid) in checks["daemon"]["message"]
+    assert checks["cuda"]["result"] == "ok" or checks["cuda"]["remedy"]
+
+    assert checks_of(data("doctor", "--dir", tmp_path, code=1))["daemon"]["result"] == "failure"
+    lines = output("doctor", "--dir", tmp_path / "missing", code=1).splitlines()
+    assert lines[0].split()[:2] == ["failure", "directory"]
+    assert "To mend: start shmsyncd" in lines[1]
+
+
+START = "shmsyncd --on-demand 100"
+SYSTEMD = f"""
+    mkdir -p /run/systemd/system /run/systemd/logind.conf.d
+    for dir in /etc/systemd /usr/lib/systemd; do [ ! -d $dir ] || mount -t tmpfs none $dir; done
+    nobody {START}
+"""
+KEEP = "echo 'RemoveIPC = no' > /run/systemd/logind.conf.d/a.conf"
+REMOVE = "echo RemoveIPC=yes > /run/systemd/logind.conf.d/b.conf"
+
+
+@pytest.mark.parametrize(
+    ("harm", "name", "result", "remedy"),
+    [
+        (f"{START}; chmod 700 d", "permissions", "failure", "chmod a+x"),
+        (f"{START}; chmod 777 d", "permissions", "warning", "chmod o-w"),
+        (f"{START}; mount -o remount,size=1M /dev/shm", "shm", "warning", "--shm-size"),
+        (f"nobody {START}; mount -o remount,size=4k /dev/shm", "shm", "failure", "--shm-size"),
+        (f"(ulimit -n 500; {START})", "descriptors", "warning", "LimitNOFILE"),
+        (f"{START}; ulimit -n 100", "descriptors", "warning", "ulimit -n"),
+        (SYSTEMD, "remove_ipc", "warning", "enable-linger"),
+        (f"{SYSTEMD}{KEEP}", "remove_ipc", "ok", None),
+        (f"{SYSTEMD}{REMOVE}; {KEEP}", "remove_ipc", "warning", "RemoveIPC=no"),
+    ],
+    ids=["closed", "open", "small", "full", "daemon", "shell", "logind", "kept", "overridden"],
+)
+def test_doctor_finds_each_flaw_and_its_remedy(harm, name, result, remedy):
+    report, code = isolated(f"""
+        export SHMSYNC_DIR=/tmp/d
+        {harm}
+        nobody shmsync doctor --json && echo 0 || echo $?
+    """).splitlines()
+    check = checks_of(json.loads(report))[name]
+    assert (check["result"], int(code)) == (result, result == "failure")
+    assert remedy in check["remedy"] if remedy else check["remedy"] is None
