@@ -86,8 +86,8 @@ struct command {
 #define EXITS_OF_QUERY "Exits with 0, 1 on an error, 2 on bad usage, or 3 if no daemon answers.\n"
 
 extern const struct command command_abort, command_barrier, command_daemons, command_doctor,
-    command_events, command_lock, command_once, command_reload, command_rm, command_run,
-    command_signal, command_status, command_top, command_wait, command_why;
+    command_events, command_lock, command_metrics, command_once, command_reload, command_rm,
+    command_run, command_signal, command_status, command_top, command_wait, command_why;
 
 /* Reads what follows the command's name. It deals with --help and bad usage itself, by exiting. */
 void arguments_parse(struct arguments *arguments, char **words);

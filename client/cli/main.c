@@ -11,8 +11,8 @@ static const struct {
     const struct command *commands[GROUP_MAX + 1];
 } groups[] = {
     {"Look",
-     {&command_status, &command_top, &command_why, &command_events, &command_daemons,
-      &command_doctor}},
+     {&command_status, &command_top, &command_why, &command_events, &command_metrics,
+      &command_daemons, &command_doctor}},
     {"Synchronise scripts",
      {&command_once, &command_lock, &command_signal, &command_wait, &command_barrier}},
     {"Manage", {&command_run, &command_abort, &command_rm, &command_reload}},
