@@ -1,0 +1,120 @@
+"""Help, bad usage, and that the manuals and the completion know every command and option."""
+
+import re
+import subprocess
+
+import pytest
+from command import HOSTILE, ROOT, complaint, needs, output, stop
+
+MAN_PAGE = ROOT / "client/cli/shmsync.1"
+
+
+def commands():
+    return re.findall(r"^  (\w+) ", output("--help"), re.MULTILINE)
+
+
+def options_of(command):
+    return re.findall(r"^  (--\S+)", output(command, "--help"), re.MULTILINE)
+
+
+def test_the_manuals_name_every_command_and_option():
+    man = MAN_PAGE.read_text().replace("\\-", "-")
+    manual = (ROOT / "docs/command.md").read_text()
+    assert len(commands()) == 16
+    for command in commands():
+        text = output(command, "--help")
+        assert text.startswith(f"Usage: shmsync {command}")
+        assert max(map(len, text.splitlines())) <= 100
+        assert re.search(rf'^\.B[IR]? "?{command}\b', man, re.MULTILINE)
+        assert f"`{command}`" in manual
+        for option in options_of(command):
+            assert re.search(rf"{option}\b", man), option
+            assert re.search(rf"{option}\b", manual), option
+
+
+@needs("groff")
+def test_the_man_page_has_no_warnings():
+    result = subprocess.run(["groff", "-ww", "-man", "-z", MAN_PAGE], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("stats", "unknown command 'stats'"),
+        ("--json status", "a command must come before '--json'"),
+        ("status --js", "unknown option '--js'"),
+        ("status --json=1", "--json takes no value"),
+        ("status --dir", "a value must follow '--dir'"),
+        ("status job", "unexpected argument 'job'"),
+        ("status --space=", "the value of --space is empty"),
+        ("abort job", "unexpected argument 'job'"),
+        ("why --json --dot", "--json and --dot do not go together"),
+        ("why --older-than -1", "needs a duration"),
+        ("why --older-than nan", "needs a duration"),
+        ("why --older-than 5x", "needs a duration"),
+        ("top --interval 0", "10ms or more"),
+        ("wait", "wait needs NAME"),
+        ("wait a b", "unexpected argument 'b'"),
+        ("wait a\x1bb", "the name contains a control character"),
+        ("wait a --count 4611686018427387904", "from 0 to 4611686018427387903"),
+        ("signal a --add 99999999999999999999", "needs a number"),
+        ("signal a --add 1 --to 2", "do not go together"),
+        ("lock a true", "'--' must come between the name 'a' and the command 'true'"),
+        ("lock a --permits 0 -- true", "from 1 to 1024"),
+        ("lock a --timeout -- true", "a value must follow"),
+        ("once a --", "once needs NAME -- COMMAND"),
+        ("once -- true", "once needs NAME -- COMMAND"),
+        ("barrier a", "needs --ranks"),
+        ("barrier a --ranks 2 --rank 2", "at most 1"),
+        ("rm a --uid 1 --shared", "do not go together"),
+    ],
+)
+def test_bad_usage_names_its_cause(line, cause):
+    assert cause in complaint(*line.split(" "), code=2)
+
+
+def test_a_complaint_never_repeats_an_escape_sequence():
+    assert "'a [2J\\u202e'" in complaint("a\x1b[2J\u202e", code=2)
+
+
+def test_without_a_daemon_each_says_so(tmp_path):
+    for command in ("status", "top", "why", "events", "metrics"):
+        assert "no daemon answers" in complaint(command, "--dir", tmp_path, code=3)
+    for words, code in ((["reload"], 3), (["wait", "a"], 3), (["lock", "a", "--", "true"], 125)):
+        assert "daemon" in complaint(
+            words[0], "--dir", tmp_path, "--timeout", 0, *words[1:], code=code
+        )
+
+
+def test_a_stopped_daemon_fails_a_probe(daemon):
+    stop(daemon.process.pid)
+    try:
+        assert "is stopped" in complaint("why", "--timeout", 0, code=3)
+    finally:
+        daemon.restart()
+
+
+def complete(directory, *words):
+    script = """
+        source "$1"; shift
+        COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+        _shmsync shmsync "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+        for reply in "${COMPREPLY[@]}"; do eval "printf '%s\\n' $reply"; done
+    """
+    command = ["bash", "-c", script, "-", ROOT / "client/cli/shmsync.bash", "shmsync", *words]
+    return set(subprocess.check_output(command, text=True, cwd=directory).splitlines())
+
+
+@needs("bash")
+def test_completion_offers_commands_options_and_names(space, tmp_path):
+    assert complete(tmp_path, "") == {*commands(), "--help", "--version"}
+    assert complete(tmp_path, "lock", "--") == {*options_of("lock"), "--help"}
+    assert complete(tmp_path, "lock", "a", "--", "shmsync") >= {"shmsyncd"}
+    assert complete(tmp_path, "why", "--space", "d") == {"default"}
+    assert complete(tmp_path, "wait", "--timeout", "") == set()
+
+    objects = [space.atomic(name) for name in HOSTILE]
+    assert complete(tmp_path, "rm", "") == {each.name for each in objects}
+    assert complete(tmp_path, "rm", "--space", "other", "") == set()
+    assert not list(tmp_path.iterdir())
