@@ -1,6 +1,6 @@
 /*
- * What a language's runtime needs of the library beyond the public interface. The Python package
- * links the library's objects, and is the only user.
+ * What a language's runtime needs of the library beyond the public interface. Only programs in
+ * this tree, which link the library's objects, can use it.
  */
 #pragma once
 

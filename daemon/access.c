@@ -63,7 +63,7 @@ uint32_t caller_owner_of(const struct caller *caller, const char *space)
     struct space *own = space_find(caller->peer.uid, space);
     if (own)
         space_settle(own);
-    return own && own->attached_count ? caller->peer.uid : OWNER_SHARED;
+    return own && own->keeper_count ? caller->peer.uid : OWNER_SHARED;
 }
 
 int caller_check_split(const struct caller *caller, const char *space, struct failure *failure)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/buffer.h"
+#include "daemon/history.h"
 #include "daemon/log.h"
 #include "shm/cell.h"
 
@@ -108,6 +109,8 @@ static int repair_space(struct space *space, struct failure *failure)
         if (result < 0)
             return result;
     }
+    if (space_fault(space) && space_fault(space)->code != SHMSYNC_ECLOSED)
+        history_add(space, HISTORY_SPACE, NULL, space_fault(space));
     space_settle(space);
     TAILQ_FOREACH(member, &space->members, link)
         handles_review(member);
@@ -167,4 +170,16 @@ int adopt_spaces(struct failure *failure)
     if (result == 0)
         result = shm_files_visit(true, adopt_space, failure);
     return result < 0 ? result : shm_files_visit(true, remove_if_stray, failure);
+}
+
+static int stop_at_once(const struct shm_file *file, struct failure *failure)
+{
+    (void)file, (void)failure;
+    return 1;
+}
+
+bool adopt_has_work(void)
+{
+    struct failure failure;
+    return shm_files_visit(true, stop_at_once, &failure) > 0;
 }

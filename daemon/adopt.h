@@ -5,3 +5,6 @@
 
 /* On failure nothing that a member needs has been removed. */
 int adopt_spaces(struct failure *failure);
+
+/* Whether an earlier daemon has left any space. */
+bool adopt_has_work(void);

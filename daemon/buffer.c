@@ -17,7 +17,7 @@ struct store_name {
 static struct store_name store_name(const struct object *object, uint64_t generation)
 {
     struct store_name name;
-    snprintf(name.text, sizeof(name.text), "%lx-%x-%lx", object->space->store.id,
+    snprintf(name.text, sizeof(name.text), STORED_PREFIX "%lx-%x-%lx", object->space->store.id,
              object->record->record.serial, generation);
     return name;
 }
@@ -102,7 +102,7 @@ static int buffer_measure(const struct object *object, const struct wire_request
     struct stat status;
 
     *bytes = MIN(request->bytes, INT64_MAX);
-    if (object->record->kind != KIND_BUFFER)
+    if (object->record->kind != KIND_BUFFER && fstat(fd, &status) == 0 && !S_ISSOCK(status.st_mode))
         return 0;
 
     /* Memory that could shrink would raise SIGBUS, and memory that could grow outgrow its quota. */
@@ -153,7 +153,7 @@ int buffer_deposit(struct handle *handle, const struct wire_request *request, in
     struct once_cell *cell = object_cell(object);
     uint64_t generation = request->generation;
 
-    if (*fd < 0 || !is_current(atomic_load(&cell->object.state), generation)) {
+    if (*fd < 0 || !generation || !is_current(atomic_load(&cell->object.state), generation)) {
         handle_set_generation(handle, 0);
         buffer_review(object);
         return 0;

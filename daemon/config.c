@@ -121,7 +121,7 @@ static bool parse_limits(const struct parser *parser, const cJSON *node, uint64_
         return false;
     for (const cJSON *member = node->child; member; member = member->next) {
         size_t quota = word_find(member->string, quota_names);
-        if (!parse_limit(parser, member, quota == QUOTA_BUFFER_BYTES, &limits[quota]))
+        if (!parse_limit(parser, member, quota >= QUOTA_BUFFER_BYTES, &limits[quota]))
             return false;
     }
     return true;

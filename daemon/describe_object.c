@@ -6,6 +6,8 @@
 #include "shm/gpu.h"
 #include "shm/lock.h"
 
+#define LISTED_MAX 1024 /* an object is written in one step, however many handles it has */
+
 static const struct handle *holder_find(const struct object *object, uint32_t ref)
 {
     const struct handle *handle = store_node(&object->space->store, ref, RECORD_HANDLE);
@@ -45,6 +47,7 @@ static void put_memory(cJSON *entry, const struct object *object, uint64_t state
 
     /* This includes those who still map a value that was dropped, and so keep its memory. */
     cJSON *mappers = NULL;
+    size_t listed = 0;
     const struct handle *handle;
     LIST_FOREACH(handle, &object->handles, object_link) {
         if (!handle_is_open(handle) || !atomic_load(&handle_cell(handle)->mapped))
@@ -52,6 +55,8 @@ static void put_memory(cJSON *entry, const struct object *object, uint64_t state
         if (!mappers)
             mappers = cJSON_AddArrayToObject(entry, "mapped_by");
         holder_add(mappers, handle);
+        if (++listed == LISTED_MAX)
+            break;
     }
 }
 
@@ -80,11 +85,16 @@ static void put_semaphore(cJSON *entry, const struct object *object)
 
     json_put_count(entry, "value", semaphore_peek(object_cell(object)));
     json_put_count_or_null(entry, "declared", declared != SHMSYNC_ANYONE, declared);
-    json_put_count(entry, "come", object->record->arrived);
+    json_put_count(entry, "opened", object->record->arrived);
     cJSON *signalers = cJSON_AddArrayToObject(entry, "signalers");
+    size_t unlisted = MIN(object->signaler_count, LISTED_MAX);
     LIST_FOREACH(handle, &object->handles, object_link) {
-        if (handle_is_open(handle) && (handle->record->flags & HANDLE_SIGNALER))
+        if (!unlisted)
+            break;
+        if (handle_is_open(handle) && (handle->record->flags & HANDLE_SIGNALER)) {
             holder_add(signalers, handle);
+            unlisted--;
+        }
     }
 }
 
@@ -111,7 +121,7 @@ static void put_barrier(cJSON *entry, const struct object *object, uint64_t stat
     uint64_t rounds = counter_count(state) / MAX(object->record->size, 1);
     const struct handle *handle;
 
-    json_put_count(entry, "ranks", object->record->size);
+    json_put_count(entry, "parties", object->record->size);
     json_put_count(entry, "rounds", rounds);
     cJSON *holders = cJSON_AddArrayToObject(entry, "holders");
     LIST_FOREACH(handle, &object->handles, object_link) {

@@ -78,7 +78,8 @@ static void event_send(const char *event, const struct space *space, const struc
     if (member)
         describe_identity(params, "member", member);
     if (object) {
-        cJSON_AddStringToObject(params, "name", object->name);
+        cJSON_AddStringToObject(params, "object", object->name);
+        json_put_count(params, "object_id", object->record->record.serial);
         cJSON_AddStringToObject(params, "kind", kind_name(object->record->kind));
     }
     if (fault)

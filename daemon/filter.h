@@ -9,15 +9,23 @@ struct filter {
     const struct caller *caller;
     char space[NAME_SIZE]; /* empty for any */
     char name[NAME_SIZE];
-    bool by_owner;
-    uint32_t owner;
+    enum {
+        SHARED_OR_NOT,
+        ONLY_SHARED,
+        ONLY_PRIVATE
+    } sharing;
+    bool by_uid; /* of the private spaces */
+    uint32_t uid;
 };
 
 static inline bool filter_passes_space(const struct filter *filter, uint32_t owner,
                                        const char *space)
 {
-    return (!filter->space[0] || strcmp(filter->space, space) == 0) &&
-           (!filter->by_owner || filter->owner == owner) &&
+    bool owner_fits =
+        owner == OWNER_SHARED
+            ? filter->sharing == ONLY_SHARED || (!filter->sharing && !filter->by_uid)
+            : filter->sharing != ONLY_SHARED && (!filter->by_uid || filter->uid == owner);
+    return owner_fits && (!filter->space[0] || strcmp(filter->space, space) == 0) &&
            caller_may_see(filter->caller, owner, space);
 }
 

@@ -85,6 +85,11 @@ static void entry_set(struct history_entry *entry, const struct space *space, ui
 void history_add(const struct space *space, enum history_subject subject, const char *object,
                  const shmsync_fault *fault)
 {
+    for (const struct history_entry *entry = recent; entry < recent + HISTORY_RECENT; entry++) {
+        if (entry->fault.time_ns == fault->time_ns && entry->fault.pid == fault->pid &&
+            entry->subject == subject && strcmp(entry->space, space_name(space)) == 0)
+            return;
+    }
     entry_set(entry_to_reuse(recent, HISTORY_RECENT), space, subject, object, fault);
 }
 

@@ -25,7 +25,7 @@ struct history_entry {
 
 void history_load(void);
 
-/* Adds to the recent faults. `object` may be NULL. */
+/* Adds to the recent faults. `object` may be NULL. It is safe to repeat. */
 void history_add(const struct space *space, enum history_subject subject, const char *object,
                  const shmsync_fault *fault);
 

@@ -10,6 +10,7 @@
 #include "daemon/service.h"
 
 #define STATE_FILE "shmsyncd.state"
+#define SETTINGS_COPY "shmsyncd.settings"
 #define LOCK_WAIT SECOND
 
 static struct {
@@ -154,6 +155,13 @@ const char *home_dir(void)
     return home.dir;
 }
 
+const char *home_settings_copy(void)
+{
+    static char path[DIR_SIZE + sizeof("/" SETTINGS_COPY)];
+    snprintf(path, sizeof(path), "%s/" SETTINGS_COPY, home.dir);
+    return path;
+}
+
 uint64_t home_id(void)
 {
     return home.state.id;
@@ -184,6 +192,7 @@ void home_close(bool wholly)
         unlinkat(home.dir_fd, CONTROL_SOCKET, 0);
     }
     if (wholly) {
+        unlinkat(home.dir_fd, SETTINGS_COPY, 0);
         unlinkat(home.dir_fd, STATE_FILE, 0);
         rmdir(home.dir);
     }

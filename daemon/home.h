@@ -13,6 +13,8 @@
 int home_open(const char *given, bool patient, struct failure *failure);
 
 const char *home_dir(void);
+/* Where the last configuration that was accepted is kept. */
+const char *home_settings_copy(void);
 uint64_t home_id(void);
 const struct home_address *home_address(void);
 

@@ -13,6 +13,8 @@ static void on_pending(void *context, int listening)
     socklen_t size = sizeof(peer);
 
     AUTO_CLOSE int fd = accept4(listening, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd < 0 && errno == EMFILE && spare_fd_release())
+        return; /* the next turn takes the connection, if only to say what is wrong */
     if (fd >= 0 && getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) {
         listener->accepted(fd_take(&fd), &peer);
     } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {

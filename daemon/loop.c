@@ -13,6 +13,21 @@ struct source {
     void *context;
 };
 
+static int spare_fd = -1;
+
+static void spare_fd_restore(void)
+{
+    if (spare_fd < 0)
+        spare_fd = open("/", O_PATH | O_CLOEXEC);
+}
+
+bool spare_fd_release(void)
+{
+    bool held = spare_fd >= 0;
+    fd_close(&spare_fd);
+    return held;
+}
+
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
     struct source *source = poll->data;
@@ -92,6 +107,7 @@ void source_close(struct source *source)
     uv_timer_stop(&source->timer);
     uv_close((uv_handle_t *)&source->poll, on_poll_closed);
     fd_close(&source->fd);
+    spare_fd_restore();
 }
 
 static void on_fd_closed(uv_fs_t *request)
@@ -114,10 +130,10 @@ void fd_close_later(int *fd)
     fd_close(fd);
 }
 
-void closer_start(void)
+void loop_reserve(void)
 {
-    int fd = open("/", O_PATH | O_CLOEXEC);
-
     setenv("UV_THREADPOOL_SIZE", "2", false);
-    fd_close_later(&fd);
+    spare_fd_restore();
+    fd_close_later(&spare_fd);
+    spare_fd_restore();
 }

@@ -1,6 +1,7 @@
 /* The daemon's use of libuv's default loop for plain descriptors. */
 #pragma once
 
+#include <stdbool.h>
 #include <uv.h>
 
 /* A descriptor that the loop watches. */
@@ -27,5 +28,9 @@ void source_close(struct source *source);
  */
 void fd_close_later(int *fd);
 
-/* Starts that thread now: libuv aborts if it cannot have one when it first needs it. */
-void closer_start(void);
+/* Closes a descriptor that is held in reserve, if it is. The next source to close restores it. */
+bool spare_fd_release(void);
+
+/* Takes that reserve, and starts the closing threads now: libuv aborts if it cannot have them
+ * later. */
+void loop_reserve(void);

@@ -167,7 +167,7 @@ static int loop_prepare(struct failure *failure)
                         numbers[i]);
     }
     mallopt(M_ARENA_MAX, 1); /* only the loop allocates much, and each thread would get an arena */
-    closer_start();
+    loop_reserve();
     spaces_init();
     return 0;
 }
@@ -187,6 +187,18 @@ static int announce(const struct arguments *arguments, struct failure *failure)
     return 0;
 }
 
+/* A mistake in the file must not keep a daemon from coming back to jobs that are running. */
+static int settings_start(const char *path, bool look, struct failure *failure)
+{
+    int result = settings_load(path, look, failure);
+    if (result < 0 && !adopt_has_work())
+        return result;
+    if (result < 0)
+        log_line(LOG_ERR, "starting with the last good settings: %s", failure->message);
+    settings_keep_copy(home_settings_copy());
+    return 0;
+}
+
 static int daemon_start(const struct arguments *arguments, struct failure *failure)
 {
     static struct listener attach;
@@ -198,13 +210,13 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
         service_init();
     describe_init(is_service ? "service" : arguments->linger ? "on_demand" : "private");
 
-    int result = settings_load(arguments->config, is_service, failure);
-    if (result == 0 && arguments->linger)
-        result = demand_detach(failure);
+    int result = arguments->linger ? demand_detach(failure) : 0;
     if (result == 0)
         result = loop_prepare(failure);
     if (result == 0)
         result = home_open(arguments->dir, !arguments->linger, failure);
+    if (result == 0)
+        result = settings_start(arguments->config, is_service, failure);
     if (result < 0)
         return result;
 

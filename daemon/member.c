@@ -9,6 +9,7 @@
 #include "daemon/expect.h"
 #include "daemon/handle.h"
 #include "daemon/history.h"
+#include "daemon/home.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/quota.h"
@@ -23,13 +24,14 @@
 #define GPU_EXIT_MILLISECONDS 5000
 
 struct lock_part {
-    char text[32];
+    char text[48];
 };
 
 static struct lock_part lock_part(const struct member *member)
 {
     struct lock_part part;
-    snprintf(part.text, sizeof(part.text), "member%lu", member_id(member));
+    snprintf(part.text, sizeof(part.text), "member%lu-%lx", member_id(member),
+             member->record->nonce);
     return part;
 }
 
@@ -251,8 +253,9 @@ int member_reserve(struct space *space, const struct wire_request *request,
     if (result < 0)
         return result;
 
-    member->lock_fd =
-        shm_file_open(space->store.id, lock_part(member).text, O_RDWR | O_CREAT | O_EXCL);
+    if (random_id(&member->record->nonce, failure) == 0)
+        member->lock_fd =
+            shm_file_open(space->store.id, lock_part(member).text, O_RDWR | O_CREAT | O_EXCL);
     if (member->lock_fd < 0) {
         result = failure_set_errno(failure, errno, "the daemon cannot add '%s'", request->label);
         member_discard(member);
@@ -463,6 +466,8 @@ int member_resume_watch(struct member *member, struct failure *failure)
         member_end(member, FATE_NONE);
     else if (member_state(member) == MEMBER_ENDED)
         member_repair(member);
+    if (member->record->fate == FATE_DIED)
+        member_announce_end(member);
     return member_watch(member, failure);
 }
 

@@ -24,21 +24,14 @@ static int name_read(struct method_call *call, const cJSON *param, char name[NAM
     return 0;
 }
 
-static int owner_read(struct method_call *call, const cJSON *param, struct filter *filter)
+static int uid_read(struct method_call *call, const cJSON *param, struct filter *filter)
 {
-    bool is_uid = strcmp(param->string, "uid") == 0;
-    uint64_t owner = OWNER_SHARED;
+    uint64_t uid;
 
-    if (is_uid ? !json_read_count(call->rpc->line, param, OWNER_SHARED - 1, &owner)
-               : !cJSON_IsBool(param))
-        return REFUSE(call, RPC_INVALID_PARAMS, "\"%s\" must be %s", param->string,
-                      is_uid ? "a user's number" : "true or false");
-    if (cJSON_IsFalse(param))
-        return 0;
-    if (filter->by_owner)
-        return REFUSE(call, RPC_INVALID_PARAMS, "give \"uid\" or \"shared\", not both");
-    filter->by_owner = true;
-    filter->owner = (uint32_t)owner;
+    if (!json_read_count(call->rpc->line, param, OWNER_SHARED - 1, &uid))
+        return REFUSE(call, RPC_INVALID_PARAMS, "\"uid\" must be a user's number");
+    filter->by_uid = true;
+    filter->uid = (uint32_t)uid;
     return 0;
 }
 
@@ -48,8 +41,14 @@ static int param_read(struct method_call *call, const cJSON *param, struct param
         return name_read(call, param, params->filter.space);
     if (strcmp(param->string, "name") == 0)
         return name_read(call, param, params->filter.name);
-    if (strcmp(param->string, "reason") != 0)
-        return owner_read(call, param, &params->filter);
+    if (strcmp(param->string, "uid") == 0)
+        return uid_read(call, param, &params->filter);
+    if (strcmp(param->string, "shared") == 0) {
+        params->filter.sharing = cJSON_IsTrue(param) ? ONLY_SHARED : ONLY_PRIVATE;
+        return cJSON_IsBool(param)
+                   ? 0
+                   : REFUSE(call, RPC_INVALID_PARAMS, "\"shared\" must be true or false");
+    }
 
     params->reason = cJSON_GetStringValue(param);
     return params->reason ? 0 : REFUSE(call, RPC_INVALID_PARAMS, "\"reason\" is not a string");
@@ -97,8 +96,11 @@ static int space_choose(struct method_call *call, const struct filter *filter, s
         return REFUSE(call, RPC_INVALID_PARAMS, "\"space\" is needed");
 
     spaces_settle();
-    uint32_t owner =
-        filter->by_owner ? filter->owner : caller_owner_of(filter->caller, filter->space);
+    uint32_t owner = filter->sharing == ONLY_SHARED ? OWNER_SHARED
+                     : filter->by_uid               ? filter->uid
+                     : filter->sharing == ONLY_PRIVATE
+                         ? filter->caller->peer.uid
+                         : caller_owner_of(filter->caller, filter->space);
     if (caller_may_see(filter->caller, owner, filter->space))
         *space = space_find(owner, filter->space);
     if (*space)

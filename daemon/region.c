@@ -20,7 +20,7 @@
 #define SLOW_TO_FREE ((size_t)4 << 20)
 
 struct shm_name {
-    char text[80];
+    char text[NAME_MAX + 2];
 };
 
 static LIST_HEAD(, region) regions;

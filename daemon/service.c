@@ -44,7 +44,7 @@ int service_take_listener(int type)
     for (int i = 0; i < service.passed; i++) {
         int found;
         socklen_t size = sizeof(found);
-        if (service.names[i] &&
+        if (service.names[i] && service.names[i][0] != STORED_PREFIX[0] &&
             getsockopt(SD_LISTEN_FDS_START + i, SOL_SOCKET, SO_TYPE, &found, &size) == 0 &&
             found == type)
             return passed_take(i);

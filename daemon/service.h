@@ -16,6 +16,8 @@ void service_notify(const char *state);
  */
 void service_ready(void);
 
+#define STORED_PREFIX "+" /* of every name in the store, which tells it from a listener */
+
 /* The descriptor store, which keeps a copy of `fd` through a crash or a restart. */
 void service_store(const char *name, int fd);
 void service_unstore(const char *name);

@@ -22,6 +22,7 @@
             [QUOTA_HANDLES] = 4000000,                 \
             [QUOTA_BUFFERS] = 65536,                   \
             [QUOTA_BUFFER_BYTES] = UINT64_C(16) << 40, \
+            [QUOTA_SHM_BYTES] = UINT64_C(4) << 30,     \
         }                                              \
     }
 
@@ -36,12 +37,16 @@ const char *const quota_names[QUOTA_COUNT + 1] = {
     [QUOTA_HANDLES] = "handles",
     [QUOTA_BUFFERS] = "buffers",
     [QUOTA_BUFFER_BYTES] = "buffer_bytes",
+    [QUOTA_SHM_BYTES] = "shm_bytes",
 };
 
 static struct {
     char path[PATH_MAX]; /* empty if no file is ever read */
     bool optional;
-    bool found;
+    bool loaded;
+    char *text; /* of the settings in force, or NULL */
+    size_t size;
+    char copy[PATH_MAX];
 } source;
 
 void settings_free(struct settings *unwanted)
@@ -74,32 +79,75 @@ static int file_read(int fd, char *text, size_t *size, struct failure *failure)
     return 0;
 }
 
-static int file_parse(int fd, struct settings *out, struct failure *failure)
+static void copy_save(void)
 {
-    AUTO_FREE char *text = malloc(FILE_LIMIT + 1);
-    size_t size = 0;
+    char draft[PATH_MAX + sizeof(".new")];
 
-    if (!text)
-        return failure_set_errno(failure, ENOMEM, "cannot read %s", source.path);
-    int result = file_read(fd, text, &size, failure);
-    return result < 0 ? result : config_parse(source.path, text, size, out, failure);
+    if (!source.copy[0])
+        return;
+    snprintf(draft, sizeof(draft), "%s.new", source.copy);
+    AUTO_CLOSE int fd =
+        source.text ? open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600) : -1;
+    if (fd < 0 || write(fd, source.text, source.size) != (ssize_t)source.size ||
+        rename(draft, source.copy) < 0) {
+        unlink(draft);
+        unlink(source.copy);
+    }
 }
 
-int settings_reload(struct failure *failure)
+/* With -1 for `fd`, the defaults. An editor may have only just emptied the file, to write it anew.
+ */
+static int settings_take(int fd, struct failure *failure)
 {
+    AUTO_FREE char *text = fd < 0 ? NULL : malloc(FILE_LIMIT + 1);
     struct settings fresh = default_settings;
-    AUTO_CLOSE int fd = open(source.path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    size_t size = 0;
 
-    if (fd < 0 && !(source.optional && errno == ENOENT))
-        return failure_set_errno(failure, errno, "cannot open %s", source.path);
-    int result = fd < 0 ? 0 : file_parse(fd, &fresh, failure);
+    if (fd >= 0 && !text)
+        return failure_set_errno(failure, ENOMEM, "cannot read %s", source.path);
+    int result = text ? file_read(fd, text, &size, failure) : 0;
+    if (result == 0 && !size && source.size)
+        return failure_set(failure, SHMSYNC_EINVAL,
+                           "%s is empty or gone; for the defaults, write {}", source.path);
+    if (result == 0 && text)
+        result = config_parse(source.path, text, size, &fresh, failure);
     if (result < 0)
         return result;
 
     settings_free(&settings);
     settings = fresh;
-    source.found = fd >= 0;
+    free(source.text);
+    source.text = text;
+    source.size = size;
+    text = NULL;
     return 0;
+}
+
+int settings_reload(struct failure *failure)
+{
+    AUTO_CLOSE int fd = open(source.path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 && !(source.optional && errno == ENOENT))
+        return failure_set_errno(failure, errno, "cannot open %s", source.path);
+
+    int result = settings_take(fd, failure);
+    if (result == 0) {
+        source.loaded = true;
+        copy_save();
+    }
+    return result;
+}
+
+void settings_keep_copy(const char *path)
+{
+    struct failure ignored;
+
+    snprintf(source.copy, sizeof(source.copy), "%s", path);
+    if (source.loaded) {
+        copy_save();
+        return;
+    }
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    settings_take(fd, &ignored);
 }
 
 int settings_load(const char *given, bool look, struct failure *failure)
@@ -124,5 +172,5 @@ int settings_load(const char *given, bool look, struct failure *failure)
 
 const char *settings_path(void)
 {
-    return source.found ? source.path : NULL;
+    return source.text ? source.path : NULL;
 }

@@ -12,7 +12,8 @@ enum quota {
     QUOTA_OBJECTS,
     QUOTA_HANDLES,
     QUOTA_BUFFERS,
-    QUOTA_BUFFER_BYTES,
+    QUOTA_BUFFER_BYTES, /* from here on they are sizes */
+    QUOTA_SHM_BYTES,
     QUOTA_COUNT,
 };
 
@@ -56,7 +57,13 @@ void settings_free(struct settings *unwanted);
 /* Reads `given`, or if that is NULL the default file, unless `look` is false or there is none. */
 int settings_load(const char *given, bool look, struct failure *failure);
 
-/* Does that again. After a failure the old settings stay. */
+/*
+ * From now on keeps a copy of the file that is in force at `path`. After a load that failed it
+ * falls back on that copy instead, or on the defaults.
+ */
+void settings_keep_copy(const char *path);
+
+/* Loads again. After a failure the old settings stay. */
 int settings_reload(struct failure *failure);
 
 /* The file that they came from, or NULL. */

@@ -91,6 +91,7 @@ struct space *space_new(void)
 void space_charge(struct space *space)
 {
     quota_charge(space->store.catalog->creator, QUOTA_SPACES, 1);
+    quota_charge(space->store.catalog->creator, QUOTA_SHM_BYTES, store_bytes(&space->store));
     space->charged = true;
 }
 
@@ -119,6 +120,7 @@ void space_free(struct space *space, bool remove)
 {
     if (space->charged) {
         quota_refund(space->store.catalog->creator, QUOTA_SPACES, 1);
+        quota_refund(space->store.catalog->creator, QUOTA_SHM_BYTES, store_bytes(&space->store));
         event_of_space("space_removed", space, NULL);
     }
     objects_free(space);

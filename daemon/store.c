@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "daemon/home.h"
+#include "daemon/quota.h"
 
 #define CREATE_TRIES 8
 
@@ -134,6 +135,11 @@ static int record_append(struct store *store, enum record_type type, uint32_t ce
         return failure_set(failure, SHMSYNC_ENOSPC,
                            "space '%s' has reached its size limit; unlink objects or close handles",
                            catalog->name);
+    int result =
+        quota_check(catalog->creator, QUOTA_SHM_BYTES, record_size(type) + cell_size, failure);
+    if (result < 0)
+        return result;
+
     int error = region_reserve(&store->catalog_region, used);
     if (!error)
         error = region_reserve(&store->arena_region, arena_used);
@@ -151,6 +157,7 @@ static int record_append(struct store *store, enum record_type type, uint32_t ce
         STORE_STAGE(store, catalog->first_member, store_ref(store, record));
     }
     store_commit(store);
+    quota_charge(catalog->creator, QUOTA_SHM_BYTES, record_size(type) + cell_size);
     *out = record;
     return 0;
 }

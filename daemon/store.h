@@ -51,6 +51,11 @@ int store_allocate(struct store *store, enum record_type type, uint32_t cell_siz
 /* Makes a record whose state is RECORD_FREE available again. */
 void store_release(struct store *store, const struct record *record);
 
+static inline uint64_t store_bytes(const struct store *store)
+{
+    return (uint64_t)store->catalog->used + store->catalog->arena_used;
+}
+
 static inline struct record *store_next(const struct store *store, const struct record *record)
 {
     return (struct record *)catalog_next(store->catalog, record);

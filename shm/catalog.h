@@ -71,6 +71,7 @@ struct member_record {
     _Atomic uint32_t request_result; /* the record that it made, if any */
     _Atomic uint64_t ended_at;
     uint64_t pid_namespace; /* the inode of the one that `pid` is in, or 0 */
+    uint64_t nonce; /* in the name of its lock file, which others could otherwise take first */
     uint32_t uid;
     _Atomic uint32_t has_reason;
     char label[NAME_SIZE];

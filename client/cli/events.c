@@ -36,8 +36,8 @@ static void event_describe(struct page *page, const cJSON *event)
     else if (json_has(event, "space"))
         page_print(page, "%s (uid %s)", json_text(event, "space"), json_text(event, "uid"));
 
-    if (json_has(event, "name"))
-        page_print(page, ": %s %s", kind_phrase(event), json_text(event, "name"));
+    if (json_has(event, "object"))
+        page_print(page, ": %s %s", kind_phrase(event), json_text(event, "object"));
     if (fault)
         page_print(page, ": %s", json_text(fault, "message"));
     else if (json_has(event, "label"))

@@ -183,9 +183,9 @@ static void blockers_add(struct stall *stall, const struct index *parties)
     }
     list_sort(&stall->node.needs, node_compare);
 
-    uint64_t wanted = json_number(object, stall->cause == CAUSE_RANKS ? "ranks" : "declared");
-    uint64_t there =
-        stall->cause == CAUSE_RANKS ? json_length(object, "holders") : json_number(object, "come");
+    uint64_t wanted = json_number(object, stall->cause == CAUSE_RANKS ? "parties" : "declared");
+    uint64_t there = stall->cause == CAUSE_RANKS ? json_length(object, "holders")
+                                                 : json_number(object, "opened");
     stall->absent = wanted - MIN(wanted, there);
     if (stall->cause == CAUSE_SIGNALERS)
         stall->open_to_all |= stall->absent || !json_has(object, "declared");
@@ -194,7 +194,7 @@ static void blockers_add(struct stall *stall, const struct index *parties)
 size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX])
 {
     const cJSON *holders = json_item(barrier, "holders");
-    uint64_t ranks = json_number(barrier, "ranks");
+    uint64_t ranks = json_number(barrier, "parties");
     const cJSON *holder;
 
     memset(opened, false, SHMSYNC_GROUP_MAX);

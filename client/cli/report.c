@@ -95,7 +95,7 @@ static void barrier_append(struct table *table, const cJSON *barrier)
         arrived += json_flag(holder, "arrived");
     table_append(table, "%lu round%s done", rounds, plural(rounds));
     if (!json_has(barrier, "fault"))
-        table_append(table, ", %zu of %s arrived", arrived, json_text(barrier, "ranks"));
+        table_append(table, ", %zu of %s arrived", arrived, json_text(barrier, "parties"));
 }
 
 static void once_append(struct table *table, const cJSON *once)

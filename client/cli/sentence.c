@@ -272,7 +272,7 @@ static void absence_describe(struct page *page, const struct stall *stall)
         unopened_describe(page, stall);
         page_print(page, " of ");
     } else if (stall->absent) {
-        page_print(page, "only %s of %s signalers opened ", json_text(stall->object, "come"),
+        page_print(page, "only %s of %s signalers opened ", json_text(stall->object, "opened"),
                    json_text(stall->object, "declared"));
     } else if (stall->cause == CAUSE_NO_SIGNALER) {
         page_print(page, "nobody signals ");

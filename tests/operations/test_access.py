@@ -101,6 +101,7 @@ def test_a_shared_space_admits_its_users_and_groups(as_user, daemon):
     assert carol(ATTACH) == 1
     assert "is not shared with this process" in bob("shmsync.attach('job')")
     assert bob("space.atomic('a').add()") == 2
+    assert alice("call('abort', space='job', shared=False)")["error"]["code"] == 1
     assert alice("call('abort', space='job')")["result"]
     assert bob("space.check()").startswith("AbortedError")
 
@@ -144,6 +145,15 @@ def test_a_refusal_names_the_quota_which_survives_a_restart_and_frees_up(space, 
     for thing in taken:
         thing.close()
     eventually(lambda: used(daemon, quota) == before)
+
+
+def test_a_space_stops_growing_at_its_users_share_of_dev_shm(space, daemon):
+    daemon.configure(quotas={"shm_bytes": used(daemon, "shm_bytes") + 6000})
+    space.once("first")
+    with pytest.raises(shmsync.QuotaError, match='raise "shm_bytes"'):
+        space.once("second")
+    space.detach()
+    eventually(lambda: used(daemon, "shm_bytes") == 0)
 
 
 def test_a_lowered_quota_takes_nothing_away(space, peer, daemon):

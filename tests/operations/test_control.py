@@ -114,7 +114,7 @@ def test_status_says_who_holds_what_and_who_waits(space, peer, daemon):
 
     objects = {entry["name"]: entry for entry in daemon.entries("objects")}
     assert (objects["l"]["holders"], objects["l"]["unlinked"]) == ([{**me, "permit": 1}], True)
-    assert [objects["s"][key] for key in ("value", "declared", "come", "signalers")] == [
+    assert [objects["s"][key] for key in ("value", "declared", "opened", "signalers")] == [
         2**62 - 1,
         2,
         1,
@@ -189,7 +189,7 @@ def test_events_tell_the_story_of_a_space(daemon):
         child.kill()
 
         events = [everything.receive()["params"] for _ in range(10)]
-        assert [(event["event"], event.get("name")) for event in events] == [
+        assert [(event["event"], event.get("object")) for event in events] == [
             ("space_created", None),
             ("member_joined", None),
             ("object_created", "s"),
@@ -233,4 +233,4 @@ def test_readers_that_never_read_lose_events_and_cost_little(space, daemon):
         assert seen < 5000
         assert seen + event["count"] == 40000
         space.atomic("next")
-        assert deaf.receive()["params"]["name"] == "next"
+        assert deaf.receive()["params"]["object"] == "next"

@@ -37,8 +37,7 @@ def until_it_fails(take):
     """Returns what was taken, and the error."""
     taken = []
     with pytest.raises(shmsync.Error) as caught:
-        for number in range(10**6):
-            taken.append(take(number))
+        taken.extend(map(take, range(10**6)))
     return taken, str(caught.value)
 
 
@@ -48,8 +47,8 @@ class Witness:
     def __init__(self, space):
         self.waiter, self.lock = space.semaphore("watched"), space.lock("held")
         self.child = Child(
-            "space.signaler('watched'); space.lock('held').acquire(); space.buffer('b', 8, transient=True)\n"
-            "print(); input()",
+            "space.signaler('watched'); space.lock('held').acquire()\n"
+            "space.buffer('b', 8, transient=True); print(); input()",
             f"dir={space.dir!r}",
         )
         self.child.line()
@@ -143,7 +142,7 @@ def test_a_client_that_runs_out_fails_cleanly_at_every_step(space, daemon, limit
                     space.buffer("b", 2**23)
                 break
             except shmsync.Error as error:
-                assert "ulimit" in str(error) or "memory" in str(error) or "thread" in str(error), error
+                assert any(word in str(error) for word in ("ulimit", "memory", "thread")), error
             finally:
                 resource.setrlimit(which, before)
         print(failures > 3, len(os.listdir("/proc/self/fd")) - descriptors)

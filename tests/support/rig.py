@@ -15,7 +15,7 @@ from pathlib import Path
 import shmsync
 
 PROGRAMS = Path(shmsync.__file__).parent / "bin"
-PATIENCE = 120
+PATIENCE = 60
 
 children = []
 
