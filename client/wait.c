@@ -48,9 +48,11 @@ void wait_finish(struct wait *wait, bool completed)
     if (!wait->since)
         return;
 
-    if (wait->type->goal == GOAL_BEGIN)
+    /* An heir that has found a value is counted until here, and that value may be lost by now. */
+    bool heir = wait->type->goal == GOAL_BEGIN;
+    if (heir)
         atomic_fetch_sub(&wait->handle->note->heirs, 1);
-    if (!completed && wait->type->give_up)
+    if ((heir || !completed) && wait->type->give_up)
         wait->type->give_up(wait);
     RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
     atomic_fetch_sub(&wait->handle->note->waiters, 1);

@@ -20,7 +20,7 @@ struct wait_type {
     enum wait_goal goal;
     /* Returns the call's result, having taken what it waited for, or else WAIT_PENDING. */
     int (*step)(struct wait *wait);
-    /* Optional: undoes what the steps left behind, when the wait ends without a result. */
+    /* Optional: undoes what a wait leaves behind if it has no result, or was a once's heir. */
     void (*give_up)(struct wait *wait);
     /* Optional: appends to the message of a timeout what is missing. */
     void (*explain)(struct wait *wait, char *message);
