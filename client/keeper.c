@@ -85,6 +85,7 @@ void keeper_stop(shmsync_space *space, uint32_t end)
 {
     if (!space->keeper.started)
         return;
+    atomic_store(&space->link.leaving, true);
     life_end(space->cell, atomic_load(&space->keeper.life), end);
     link_stop(&space->link);
     pthread_join(space->keeper.thread, NULL);

@@ -195,6 +195,8 @@ static int link_resume(struct link *link)
     int result = link_exchange(link, &resume);
     if (result == 0)
         link->abandoned = 0;
+    if (result == SHMSYNC_ENOENT && atomic_load(&link->leaving))
+        return SHMSYNC_ENODAEMON;
     if (result == SHMSYNC_ENOENT) {
         text_clean(link->rejection, NAME_SIZE, last_failure()->message);
         atomic_store(&link->rejected, true);

@@ -24,6 +24,7 @@ struct link {
     bool connected;
     _Atomic uint32_t connections; /* how many there have been */
     _Atomic uint32_t stopped;     /* a futex */
+    _Atomic bool leaving;         /* the daemon may forget this member, and the stop will follow */
     _Atomic bool rejected;        /* a daemon did not know this member, and none ever will */
     char rejection[NAME_SIZE];
     uint64_t space;
