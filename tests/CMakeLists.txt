@@ -51,4 +51,5 @@ target_link_libraries(shmsync-bench PRIVATE rig PkgConfig::XSHMFENCE)
 target_compile_definitions(shmsync-bench PRIVATE
   CONTENDERS="${CMAKE_CURRENT_SOURCE_DIR}/bench/contenders.py")
 
+add_subdirectory(model)
 add_subdirectory(gpu)
