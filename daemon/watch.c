@@ -2,13 +2,14 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/queue.h>
 #include <uv.h>
 
 #include "daemon/ending.h"
 #include "shm/life.h"
 
-#define STACK_SIZE ((size_t)128 << 10)
+#define STACK_SIZE ((size_t)256 << 10) /* with its guard page; aarch64 asks for 128 KiB */
 
 struct report {
     struct watch *watch;
@@ -23,6 +24,9 @@ struct watch {
     void *context; /* the loop's alone */
     struct report marked;
     struct report unlocked;
+    pthread_t thread;
+    void *stack; /* its own: the C library would keep megabytes of them after their threads */
+    uv_work_t burial;
 };
 
 static struct {
@@ -93,8 +97,28 @@ static void *watch_run(void *argument)
 
     while (watch->lock_fd >= 0 && life_lock(watch->lock_fd, F_SETLKW) < 0 && errno == EINTR)
         continue;
-    report_post(&watch->unlocked); /* the loop may free the watch from here on */
+    report_post(&watch->unlocked);
     return NULL;
+}
+
+static void watch_free(struct watch *watch)
+{
+    if (watch->stack != MAP_FAILED)
+        munmap(watch->stack, STACK_SIZE);
+    free(watch);
+}
+
+/* The thread has made its last report, but may not have a core to end on. */
+static void bury(uv_work_t *work)
+{
+    struct watch *watch = work->data;
+    pthread_join(watch->thread, NULL);
+}
+
+static void on_buried(uv_work_t *work, int status)
+{
+    (void)status;
+    watch_free(work->data);
 }
 
 static void on_reports(uv_async_t *async)
@@ -108,7 +132,8 @@ static void on_reports(uv_async_t *async)
             (last ? watches.unlocked : watches.marked)(watch->context);
         if (last) {
             fd_close(&watch->lock_fd);
-            free(watch);
+            watch->burial.data = watch;
+            uv_queue_work(uv_default_loop(), &watch->burial, bury, on_buried);
         }
     }
 }
@@ -119,6 +144,23 @@ void watches_init(void (*marked)(void *context), void (*unlocked)(void *context)
     watches.marked = marked;
     watches.unlocked = unlocked;
     uv_async_init(uv_default_loop(), &watches.async, on_reports);
+}
+
+static int thread_start(struct watch *watch)
+{
+    pthread_attr_t attributes;
+
+    watch->stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    if (watch->stack == MAP_FAILED || mprotect(watch->stack, (size_t)getpagesize(), PROT_NONE) < 0)
+        return errno;
+
+    pthread_attr_init(&attributes);
+    int error = pthread_attr_setstack(&attributes, watch->stack, STACK_SIZE);
+    if (!error)
+        error = pthread_create(&watch->thread, &attributes, watch_run, watch);
+    pthread_attr_destroy(&attributes);
+    return error;
 }
 
 int watch_start(_Atomic uint32_t *life, uint32_t armed, int32_t pid, int *lock_fd, void *context,
@@ -137,15 +179,9 @@ int watch_start(_Atomic uint32_t *life, uint32_t armed, int32_t pid, int *lock_f
         .unlocked.watch = watch,
     };
 
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    int error = pthread_create(&thread, &attributes, watch_run, watch);
-    pthread_attr_destroy(&attributes);
+    int error = thread_start(watch);
     if (error) {
-        free(watch);
+        watch_free(watch);
         return error;
     }
 

@@ -91,7 +91,7 @@ static void death_time(uint32_t number, bool until_repaired)
     steps_reset();
     CHILD(victim) {
         shmsync_space *space = member();
-        OK(shmsync_lock_acquire(open_lock(space, "permit", 1), FOREVER, NULL));
+        CHECK(shmsync_lock_acquire(open_lock(space, "permit", 1), FOREVER, NULL) >= 0);
         semaphores_open(space, "victim", number, OBJECTS_EACH);
         step_post();
         child_park();
