@@ -80,21 +80,28 @@ static int state_load(struct failure *failure)
     return 0;
 }
 
-/* A path means the same only in the same mount namespace, and on the same file system there. */
+/*
+ * A path means the same only in the same mount namespace, whose number is reused, and on the same
+ * file system there. The inode is left 0 if the directory is missing. Fails for a mounted one.
+ */
 static bool address_find(const char *dir, struct home_address *address)
 {
     char parent[sizeof(address->dir)];
     struct stat mounts;
-    struct stat status;
+    struct stat above;
+    struct stat own = {0};
 
     *address = (struct home_address){0};
     snprintf(parent, sizeof(parent), "%s", dir);
-    memcpy(address->dir, parent, strlen(parent));
-    if (stat("/proc/self/ns/mnt", &mounts) < 0 || stat(dirname(parent), &status) < 0)
+    if (stat("/proc/self/ns/mnt", &mounts) < 0 || stat(dirname(parent), &above) < 0 ||
+        (stat(dir, &own) < 0 ? errno != ENOENT : own.st_dev != above.st_dev))
         return false;
+
+    snprintf(address->dir, sizeof(address->dir), "%s", dir);
     address->mount_namespace = mounts.st_ino;
-    address->parent_device = status.st_dev;
-    address->parent_inode = status.st_ino;
+    address->parent_device = above.st_dev;
+    address->parent_inode = above.st_ino;
+    address->inode = own.st_ino;
     return true;
 }
 
@@ -110,8 +117,11 @@ bool home_is_gone(const struct home_address *address, uint64_t id)
     struct state state;
 
     if (address->dir[0] != '/' || !memchr(address->dir, 0, sizeof(address->dir)) ||
-        !address_find(address->dir, &now) || memcmp(&now, address, sizeof(now)) != 0)
+        !address_find(address->dir, &now) ||
+        memcmp(&now, address, offsetof(struct home_address, inode)) != 0)
         return false;
+    if (now.inode != address->inode)
+        return !now.inode; /* another directory may merely be mounted in its place */
 
     /* Closing a second descriptor of our own state file would drop our lock on it. */
     struct stat theirs;

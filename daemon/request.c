@@ -46,6 +46,7 @@ static int serve_hello(struct call *call)
         return result;
 
     struct member *member;
+    store_claim(&space->store);
     result = member_reserve(space, request, peer, &member, failure);
     if (result < 0) {
         space_tidy(space);

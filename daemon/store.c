@@ -10,6 +10,7 @@
 #include "daemon/quota.h"
 
 #define CREATE_TRIES 8
+#define CLAIM_TRIES 100
 
 union slot {
     void *node;
@@ -190,29 +191,37 @@ int store_allocate(struct store *store, enum record_type type, uint32_t cell_siz
 
 /* ---- Opening and closing ---- */
 
-/* See sweep.h. Until the lock is taken, a daemon that is starting takes a new arena for a leftover.
+bool store_claim(struct store *store)
+{
+    return flock(store->arena_region.fd, LOCK_SH | LOCK_NB) == 0;
+}
+
+/*
+ * Until it is claimed, another daemon's sweep may lock the arena, and may remove it. A member can
+ * hold that lock for ever, and must not keep the daemon from starting: each attach claims it again.
  */
 static int arena_open(struct store *store, int flags)
 {
-    struct region *arena = &store->arena_region;
+    struct timespec pause = timespec_of(MILLISECOND);
     struct stat status;
 
-    for (int tries = 1;; tries++) {
-        int error = region_open(arena, store->id, PART_ARENA, flags, ARENA_LIMIT);
-        if (error)
-            return error;
-        bool kept = flock(arena->fd, LOCK_SH | LOCK_NB) == 0 && fstat(arena->fd, &status) == 0 &&
-                    status.st_nlink;
-        if (kept || !(flags & O_CREAT) || tries == CREATE_TRIES)
-            return 0;
-        region_close(arena);
-        shm_file_remove(store->id++, PART_ARENA);
+    int error = region_open(&store->arena_region, store->id, PART_ARENA, flags, ARENA_LIMIT);
+    for (int tries = 0; !error && !store_claim(store) && tries < CLAIM_TRIES; tries++)
+        nanosleep(&pause, NULL);
+    if (!error && fstat(store->arena_region.fd, &status) == 0 && !status.st_nlink) {
+        region_close(&store->arena_region);
+        return ENOENT;
     }
+    return error;
 }
 
 static int store_open(struct store *store, int flags)
 {
     int error = arena_open(store, flags);
+    for (int tries = 1; error == ENOENT && (flags & O_CREAT) && tries < CREATE_TRIES; tries++) {
+        store->id++;
+        error = arena_open(store, flags);
+    }
     if (!error)
         error = region_open(&store->catalog_region, store->id, PART_CATALOG, flags, CATALOG_LIMIT);
     if (error)

@@ -50,6 +50,7 @@ static int remove_space_if_unneeded(const struct shm_file *arena, struct failure
     (void)failure;
     AUTO_CLOSE int fd = strcmp(arena->part, PART_ARENA) == 0 ? shm_open_of(arena, O_RDONLY) : -1;
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 && !is_needed(&catalog)) {
+        log_line(LOG_INFO, "removing a space that a dead daemon left in /dev/shm");
         shm_remove_of(&catalog);
         shm_remove_of(arena);
     }

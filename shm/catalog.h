@@ -166,7 +166,8 @@ struct home_address {
     uint64_t mount_namespace;
     uint64_t parent_device;
     uint64_t parent_inode;
-    char dir[104];
+    char dir[96];
+    uint64_t inode;
 };
 
 /*

@@ -1,6 +1,7 @@
 /* What becomes of /dev/shm when it is emptied, and when a daemon never comes back. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 
 #include "tests/support/test.h"
 
@@ -96,10 +97,31 @@ TEST(persistent_objects_go_only_when_their_state_file_is_certainly_gone)
              "XDG_RUNTIME_DIR=$SHMSYNC_DIR shmsync run -- true'"));
     OK(access(arena_path, F_OK));
 
+    OK(shell("mv $SHMSYNC_DIR $SHMSYNC_DIR.away && mkdir $SHMSYNC_DIR && "
+             "XDG_RUNTIME_DIR=$SHMSYNC_DIR shmsync run -- true && mv -T $SHMSYNC_DIR.away "
+             "$SHMSYNC_DIR"));
+    OK(access(arena_path, F_OK));
+
     OK(shell("rm $SHMSYNC_DIR/shmsyncd.state"));
     daemon_start();
     CHECK(access(arena_path, F_OK) < 0);
     CHECK_EQ(shell("shmsyncd"), 1 << 8); /* its look at the old address has not cost it its lock */
+}
+
+TEST(daemon_that_met_a_sweep_as_it_started_still_protects_its_space)
+{
+    child_kill(member_start(NULL, SHMSYNC_PERSIST));
+    CHECK_EQ(rig_regions("arena", note_path), 1);
+    daemon_stop(SIGKILL);
+
+    AUTO_CLOSE int sweep = open(arena_path, O_RDONLY | O_CLOEXEC);
+    OK(flock(sweep, LOCK_EX));
+    daemon_start();
+    fd_close(&sweep);
+
+    OK(shmsync_unlink(attach("a", 0), "n"));
+    another_daemon_starts();
+    OK(access(arena_path, F_OK));
 }
 
 static void set_other_version(const char *path)

@@ -38,7 +38,7 @@ static const struct pin layout[] = {
 
     SIZE(home_address, 128), AT(home_address, mount_namespace, 0),
     AT(home_address, parent_device, 8), AT(home_address, parent_inode, 16),
-    AT(home_address, dir, 24),
+    AT(home_address, dir, 24), AT(home_address, inode, 120),
 
     SIZE(journal_entry, 16), AT(journal_entry, offset, 0), AT(journal_entry, width, 4),
     AT(journal_entry, value, 8),
