@@ -1,0 +1,36 @@
+#include "tests/crash/sweep.h"
+
+#include <stdio.h>
+
+void sweep_prepare(void)
+{
+    pid_t probe;
+
+    daemon_is_quiet = true;
+
+    /* A start looks at every file in /dev/shm, so other tests' files would add to its points. */
+    CHILD(probe)
+        _exit(unshare(CLONE_NEWNS) < 0);
+    if (child_reap(probe) == 0)
+        use_private_shm("16m");
+    else
+        daemon_restart();
+}
+
+void sweep_run(const struct sweep *sweep)
+{
+    int64_t start = clock_now();
+    size_t points = 0;
+    size_t marked = 0;
+
+    fprintf(stderr, "%s, %s: ", sweep->name, sweep->fate);
+    for (bool last = false; !last; points++) {
+        bool outcome = sweep->trial(points, &last);
+        marked += outcome;
+        fputc(outcome ? '#' : '.', stderr);
+    }
+    fprintf(stderr, " %zu points in %ld ms\n", points, (clock_now() - start) / MILLISECOND);
+
+    CHECK(points >= sweep->least);
+    CHECK(sweep->one_outcome || (marked > 0 && marked < points));
+}
