@@ -1,0 +1,411 @@
+/*
+ * The daemon is killed at every point of each request, of a repair and of its start. Each request
+ * is one whose loss, or whose repetition, the actor would notice.
+ */
+#include "tests/crash/outage.h"
+
+#define REASON "it gave up"
+#define BUFFER_SIZE 4096
+
+/* The actor is two members, so that one can watch what the other does. */
+static shmsync_space *actor;
+static shmsync_space *peer;
+
+static shmsync_poller *changes;
+static shmsync_sem *in;
+static shmsync_sem *out;
+static pid_t child;
+
+static void enter(void)
+{
+    peer = attach("peer", 0);
+    actor = attach("actor", 0);
+}
+
+static void watch_members(void)
+{
+    changes = open_poller(peer);
+    OK(shmsync_poller_watch_members(changes, 0));
+}
+
+static void check_change(uint32_t change, const char *label)
+{
+    shmsync_event event = await_event(changes);
+    OK(event.result);
+    CHECK_EQ(event.change, change);
+    CHECK_TEXT(event.member.label, label);
+}
+
+static void check_no_change(void)
+{
+    shmsync_event event;
+    CHECK_EQ(shmsync_poller_next(changes, &event), 0);
+}
+
+/* How often `status` says this. */
+static int status_mentions(const char *text)
+{
+    int count = 0;
+    for (const char *rest = status_text(); (rest = strstr(rest, text)); rest++)
+        count++;
+    return count;
+}
+
+/* ---- HELLO and JOIN ---- */
+
+static void attach_vital(void)
+{
+    actor = attach("actor", SHMSYNC_VITAL);
+}
+
+/* A first try that was taken for a member would have ended the space by leaving. */
+static void attach_check(void)
+{
+    OK(shmsync_check(actor));
+    CHECK_EQ(status_mentions("\"name\":\"default\""), 1);
+    CHECK_EQ(status_mentions("\"vital\":true"), 1);
+}
+
+static void join_enter(void)
+{
+    peer = attach("peer", 0);
+    watch_members();
+}
+
+static void join_check(void)
+{
+    attach_check();
+    check_change(SHMSYNC_MEMBER_JOINED, "actor");
+    check_no_change();
+}
+
+TEST(step_daemon_through_attaching)
+{
+    static const struct outage outages[] = {
+        {"attach to a new space", NULL, attach_vital, attach_check, 40, 15, WHILE_SERVING},
+        {"attach beside a member", join_enter, attach_vital, join_check, 24, 15, WHILE_SERVING},
+    };
+    SWEEP(outages);
+}
+
+/* ---- OPEN, REVIEW and UNLINK ---- */
+
+/* Done twice, this would fail with EBUSY. */
+static void open_only_signaler(void)
+{
+    out = open_signaler(actor, "s", 1, 0);
+}
+
+static void open_check(void)
+{
+    in = open_waiter(peer, "s", 0);
+    OK(shmsync_sem_signal(out));
+    CLOSE(out);
+    CHECK_EQ(shmsync_sem_poll(in), 1);
+    CHECK_EQ(shmsync_sem_poll(in), SHMSYNC_ECLOSED);
+}
+
+static void pair_enter(void)
+{
+    enter();
+    open_only_signaler();
+    in = open_waiter(peer, "s", 0);
+}
+
+static void renew_enter(void)
+{
+    pair_enter();
+    OK(shmsync_sem_abort(out, NULL));
+}
+
+static void renew(void)
+{
+    OK(shmsync_sem_renew(out));
+}
+
+static void renew_check(void)
+{
+    CHECK_EQ(shmsync_sem_poll(in), SHMSYNC_EABORTED);
+    open_check();
+}
+
+static void close_enter(void)
+{
+    enter();
+    out = open_signaler(actor, "s", 1, SHMSYNC_TRANSIENT);
+}
+
+/* A close has no answer, but the daemon takes a member's messages in order. */
+static void close_last(void)
+{
+    CLOSE(out);
+    CHECK_EQ(shmsync_unlink(actor, "nothing"), SHMSYNC_ENOENT);
+}
+
+static void close_check(void)
+{
+    CHECK_EQ(status_mentions("\"name\":\"s\""), 0);
+}
+
+/* Done twice, this would fail with ENOENT. */
+static void unlink_name(void)
+{
+    OK(shmsync_unlink(actor, "s"));
+}
+
+static void unlink_check(void)
+{
+    CHECK_EQ(shmsync_unlink(peer, "s"), SHMSYNC_ENOENT);
+    OK(shmsync_sem_signal(out));
+    CHECK_EQ(shmsync_sem_poll(in), 1);
+}
+
+TEST(step_daemon_through_opening_and_closing)
+{
+    static const struct outage outages[] = {
+        {"open", enter, open_only_signaler, open_check, 8, 12, WHILE_SERVING},
+        {"renew", renew_enter, renew, renew_check, 8, 12, WHILE_SERVING},
+        {"close", close_enter, close_last, close_check, 10, 8, WHILE_SERVING},
+        {"unlink", pair_enter, unlink_name, unlink_check, 8, 4, WHILE_SERVING},
+    };
+    SWEEP(outages);
+}
+
+/* ---- ABORT, BREAK, FAIL and EXPECT ---- */
+
+static void check_reason(int code)
+{
+    CHECK_EQ(shmsync_sem_wait(in, PATIENCE), code);
+    CHECK_FAULT(code, "actor", getpid());
+    CHECK_TEXT(shmsync_last_fault()->reason, REASON);
+}
+
+static void abort_space(void)
+{
+    OK(shmsync_abort(actor, REASON));
+    check_reason(SHMSYNC_EABORTED);
+}
+
+static void abort_sem(void)
+{
+    OK(shmsync_sem_abort(out, REASON));
+    check_reason(SHMSYNC_EABORTED);
+}
+
+static void abandon_enter(void)
+{
+    peer = attach("peer", 0);
+    in = open_waiter(peer, "s", 0);
+    OK(shmsync_attach(NULL, &(shmsync_options){.label = "actor", .connect_timeout_ns = PATIENCE},
+                      &actor));
+    open_only_signaler();
+}
+
+static void abandon(void)
+{
+    shmsync_abandon(actor, REASON);
+    check_reason(SHMSYNC_EPEERDIED);
+}
+
+static void expect_enter(void)
+{
+    CHILD(child)
+        child_park();
+    pair_enter();
+}
+
+static void expect(void)
+{
+    OK(shmsync_expect(actor, "child", child));
+}
+
+static void expect_check(void)
+{
+    CHECK_EQ(status_count("expected"), 1);
+    child_kill(child);
+    CHECK_EQ(shmsync_sem_wait(in, PATIENCE), SHMSYNC_EPEERDIED);
+    CHECK_FAULT(SHMSYNC_EPEERDIED, "child", child);
+}
+
+TEST(step_daemon_through_aborting_and_expecting)
+{
+    static const struct outage outages[] = {
+        {"abort the space", pair_enter, abort_space, NULL, 10, 4, WHILE_SERVING},
+        {"abort a semaphore", pair_enter, abort_sem, NULL, 8, 10, WHILE_SERVING},
+        {"abandon", abandon_enter, abandon, NULL, 16, 10, WHILE_SERVING},
+        {"expect", expect_enter, expect, expect_check, 12, 8, WHILE_SERVING},
+    };
+    SWEEP(outages);
+}
+
+/* ---- DEPOSIT, FETCH and RESUME ---- */
+
+static shmsync_buffer *made;
+static shmsync_buffer *wanted;
+
+static void publish_enter(void)
+{
+    void *data;
+
+    enter();
+    made = open_buffer(actor, "b", 0);
+    wanted = open_buffer(peer, "b", 0);
+    CHECK_EQ(shmsync_buffer_begin(made, 0), SHMSYNC_CHOSEN);
+    OK(shmsync_buffer_allocate(made, BUFFER_SIZE, &data));
+    memcpy(data, REASON, sizeof(REASON));
+}
+
+static void publish(void)
+{
+    OK(shmsync_buffer_publish(made, NULL, 0));
+}
+
+static void fetch_enter(void)
+{
+    publish_enter();
+    publish();
+}
+
+/* It would be chosen if the daemon had given the buffer up for lost. */
+static void fetch(void)
+{
+    const shmsync_view *view;
+
+    OK(shmsync_buffer_begin(wanted, PATIENCE));
+    OK(shmsync_buffer_view(wanted, &view));
+    CHECK(view->size == BUFFER_SIZE && view->generation == 1);
+    CHECK_TEXT(view->data, REASON);
+}
+
+/* Now only the member that fetched it can bring it back. */
+static void fetch_check(void)
+{
+    CLOSE(made);
+    wanted = open_buffer(actor, "b", 0);
+    fetch();
+}
+
+TEST(step_daemon_through_buffers)
+{
+    static const struct outage outages[] = {
+        {"publish", publish_enter, publish, fetch, 10, 5, WHILE_SERVING},
+        {"fetch", fetch_enter, fetch, fetch_check, 8, 2, WHILE_SERVING},
+        {"resume", fetch_enter, fetch, fetch_check, 24, 4, WHILE_RECONNECTING},
+    };
+    SWEEP(outages);
+}
+
+/* ---- The repair after a death, and after the last member ---- */
+
+static shmsync_lock *lock;
+static shmsync_once *begun;
+static shmsync_once *bound;
+static shmsync_barrier *barrier;
+
+static void open_one_of_each(shmsync_space *space, uint32_t rank)
+{
+    lock = open_lock(space, "l", 1);
+    begun = open_once(space, "begun");
+    bound = open_once(space, "bound");
+    barrier = open_barrier(space, "b", 2, rank, 0);
+}
+
+static void death_enter(void)
+{
+    CHILD(child) {
+        shmsync_space *space = attach("victim", 0);
+        open_one_of_each(space, 0);
+        OK(shmsync_lock_acquire(lock, 0, NULL));
+        CHECK_EQ(shmsync_once_begin(begun, 0), SHMSYNC_CHOSEN);
+        CHECK_EQ(shmsync_once_begin(bound, 0), SHMSYNC_CHOSEN);
+        OK(shmsync_once_publish_bound(bound, NULL, 0));
+        OK(shmsync_sem_signal(open_signaler(space, "s", 1, 0)));
+        child_park();
+    }
+    peer = attach("peer", 0);
+    open_one_of_each(peer, 1);
+    in = open_waiter(peer, "s", 0);
+    OK(shmsync_sem_wait(in, PATIENCE));
+    watch_members();
+}
+
+#define CHECK_BLAMES_CHILD(call, result) \
+    (CHECK_EQ(call, result), CHECK_FAULT(SHMSYNC_EPEERDIED, "victim", child))
+
+/* The permit is taken as soon as it is free, so that a second repair would have one to spoil. */
+static void death(void)
+{
+    child_kill(child);
+    CHECK_BLAMES_CHILD(shmsync_lock_acquire(lock, PATIENCE, NULL), SHMSYNC_OWNER_DIED);
+    CHECK_BLAMES_CHILD(shmsync_once_begin(begun, PATIENCE), SHMSYNC_OWNER_DIED);
+    CHECK_BLAMES_CHILD(shmsync_once_begin(bound, PATIENCE), SHMSYNC_OWNER_DIED);
+    check_change(SHMSYNC_MEMBER_DIED, "victim");
+    check_change(SHMSYNC_MEMBER_GONE, "victim");
+}
+
+static void death_check(void)
+{
+    CHECK_BLAMES_CHILD(shmsync_sem_poll(in), SHMSYNC_EPEERDIED);
+    CHECK_BLAMES_CHILD(shmsync_barrier_wait(barrier, 0), SHMSYNC_EPEERDIED);
+    OK(shmsync_once_publish(begun, NULL, 0));
+    OK(shmsync_once_publish(bound, NULL, 0));
+    OK(shmsync_lock_release(lock, 0));
+    OK(shmsync_lock_acquire(lock, 0, NULL));
+    check_no_change();
+}
+
+static void vital_death_enter(void)
+{
+    peer = attach("peer", 0);
+    in = open_waiter(peer, "s", 0);
+    watch_members();
+    CHILD(child) {
+        attach("victim", SHMSYNC_VITAL);
+        child_park();
+    }
+    check_change(SHMSYNC_MEMBER_JOINED, "victim");
+}
+
+static void vital_death(void)
+{
+    child_kill(child);
+    CHECK_BLAMES_CHILD(shmsync_sem_wait(in, PATIENCE), SHMSYNC_EPEERDIED);
+    check_change(SHMSYNC_MEMBER_DIED, "victim");
+    check_change(SHMSYNC_MEMBER_GONE, "victim");
+}
+
+static void last_enter(void)
+{
+    actor = attach("actor", 0);
+    OK(shmsync_atomic_store(open_atomic(actor, "a", 0), 1));
+}
+
+static void last_detach(void)
+{
+    rig_close_all();
+    SOON(rig_regions("arena", NULL) == 1);
+}
+
+static void last_check(void)
+{
+    CHECK_EQ(load(open_atomic(attach("next", 0), "a", 0)), 0);
+}
+
+TEST(step_daemon_through_repairs)
+{
+    static const struct outage outages[] = {
+        {"death", death_enter, death, death_check, 24, 30, WHILE_SERVING},
+        {"death of a vital member", vital_death_enter, vital_death, check_no_change, 20, 15,
+         WHILE_SERVING},
+        {"last detach", last_enter, last_detach, last_check, 24, 10, WHILE_SERVING},
+    };
+    SWEEP(outages);
+}
+
+TEST(step_daemon_through_its_start)
+{
+    static const struct outage outages[] = {
+        {"start", death_enter, death, death_check, 200, 30, WHILE_STARTING},
+    };
+    SWEEP(outages);
+}
