@@ -40,7 +40,7 @@ int sleeper_join(struct sleeper *sleeper)
     struct timespec deadline = timespec_of(clock_wall() + PATIENCE);
 
     if (sleeper->wait && pthread_timedjoin_np(sleeper->thread, NULL, &deadline) != 0)
-        rig_failf(__FILE__, __LINE__, "a sleeper was never woken: %s", status_text());
+        rig_failf(__FILE__, __LINE__, "a sleeper was never woken: %.2000s", status_text());
     sleeper->wait = NULL;
     return sleeper->result;
 }
