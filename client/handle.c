@@ -259,9 +259,9 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
         result = request_set_name(exchange.request.name, "the object's name", open->name);
     if (result < 0)
         return result;
-    if (open->flags & (HANDLE_SIGNALER | HANDLE_ONLOOKER))
+    if (open->flags & HANDLE_ROLES)
         return FAIL(SHMSYNC_EINVAL, "flags %u are unknown; see shmsync.h",
-                    open->flags & (HANDLE_SIGNALER | HANDLE_ONLOOKER));
+                    open->flags & HANDLE_ROLES);
 
     /* Lines of its own, so that one thread's cursor does not slow another's handle. */
     handle = aligned_alloc(CACHE_LINE, ROUND_UP(struct_size, CACHE_LINE));

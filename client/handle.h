@@ -28,11 +28,13 @@ struct handle {
     pthread_mutex_t ownership; /* keeps a detach from giving away a once that is being written */
 };
 
+#define HANDLE_ROLES (HANDLE_SIGNALER | HANDLE_ONLOOKER | HANDLE_KEEP_NEW)
+
 struct open_request {
     enum object_kind kind;
     const char *name;
     uint32_t flags; /* the caller's */
-    uint32_t role;  /* HANDLE_SIGNALER, HANDLE_ONLOOKER or 0 */
+    uint32_t role;  /* any of HANDLE_ROLES */
     uint32_t size;
     uint32_t rank;
     uint64_t object; /* 0, or what handle_mention() gave in this space: that object or none */

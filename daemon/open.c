@@ -124,7 +124,7 @@ static int check_join(const struct object *object, const struct wire_request *re
                                  kind_name(record->kind), object->name,
                                  fault.code == SHMSYNC_ECLOSED ? "closed" : "broken");
     }
-    if (((record->flags | request->flags) & LIFETIME_FLAGS) == LIFETIME_FLAGS)
+    if (!record->tentative && ((record->flags | request->flags) & LIFETIME_FLAGS) == LIFETIME_FLAGS)
         return failure_set(failure, SHMSYNC_EMISMATCH,
                            "%s '%s' is %s, not %s; use the same flag everywhere, or unlink it",
                            kind_name(record->kind), object->name,
@@ -133,6 +133,42 @@ static int check_join(const struct object *object, const struct wire_request *re
 
     int result = check_size(object, request, failure);
     return result < 0 ? result : check_vacancy(object, request, failure);
+}
+
+struct lifetime {
+    uint32_t flags;
+    bool tentative;
+};
+
+/*
+ * The first opener to state a lifetime sets it. A waiter that made a semaphore persistent could not
+ * know who would signal: a script, whose count must stay, or a server, whose count must not reach
+ * its next run. So that lasts only until the first signaler shows which it is.
+ */
+static struct lifetime lifetime_joined(const struct object_record *record,
+                                       const struct wire_request *request)
+{
+    uint32_t stated = request->flags & LIFETIME_FLAGS;
+
+    if (stated && (!record->flags || record->tentative))
+        return (struct lifetime){.flags = stated};
+    if (record->tentative && (request->flags & HANDLE_SIGNALER))
+        return (struct lifetime){.flags = request->flags & HANDLE_KEEP_NEW ? SHMSYNC_PERSIST : 0};
+    return (struct lifetime){record->flags, record->tentative};
+}
+
+static struct lifetime lifetime_created(const struct object *predecessor,
+                                        const struct wire_request *request)
+{
+    if (request->flags & LIFETIME_FLAGS)
+        return (struct lifetime){.flags = request->flags & LIFETIME_FLAGS};
+    if (predecessor && predecessor->record->flags)
+        return lifetime_joined(predecessor->record, request);
+    if (!(request->flags & HANDLE_KEEP_NEW))
+        return (struct lifetime){0};
+
+    bool waiter = request->kind == KIND_SEMAPHORE && !(request->flags & HANDLE_SIGNALER);
+    return (struct lifetime){SHMSYNC_PERSIST, waiter};
 }
 
 /* Stages a new object under the name, which `predecessor` (may be NULL) gives up. */
@@ -146,9 +182,9 @@ static int stage_create(const struct member *member, struct object *predecessor,
         return result;
 
     struct object_record *record = (*out)->record;
-    record->flags = request->flags & LIFETIME_FLAGS;
-    if (predecessor && !record->flags)
-        record->flags = predecessor->record->flags;
+    struct lifetime lifetime = lifetime_created(predecessor, request);
+    record->flags = lifetime.flags;
+    record->tentative = lifetime.tentative;
     if (!object_index_name(*out)) {
         object_discard(*out);
         return failure_set_errno(failure, ENOMEM, "the daemon cannot add '%s'", request->name);
@@ -160,15 +196,21 @@ static int stage_create(const struct member *member, struct object *predecessor,
     return 0;
 }
 
-/* The first opener to state a lifetime, or a number of signalers, sets it. */
+/* The first opener to state a number of signalers sets it. */
 static void stage_join(struct object *object, const struct wire_request *request)
 {
     struct space *space = object->space;
+    struct lifetime lifetime = lifetime_joined(object->record, request);
 
-    if (!object->record->flags && (request->flags & LIFETIME_FLAGS)) {
-        STORE_STAGE(&space->store, object->record->flags, request->flags & LIFETIME_FLAGS);
-        space->persistent_count += (request->flags & SHMSYNC_PERSIST) && object_is_named(object);
+    if (lifetime.flags != object->record->flags) {
+        STORE_STAGE(&space->store, object->record->flags, lifetime.flags);
+        if (object_is_named(object)) {
+            space->persistent_count -= object_persists(object);
+            space->persistent_count += lifetime.flags == SHMSYNC_PERSIST;
+        }
     }
+    if (lifetime.tentative != object->record->tentative)
+        STORE_STAGE(&space->store, object->record->tentative, lifetime.tentative);
     if (!object->record->size && request->size)
         STORE_STAGE(&space->store, object->record->size, request->size);
 }

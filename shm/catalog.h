@@ -124,6 +124,7 @@ struct object_record {
     uint32_t creator;           /* the uid that is charged for it */
     _Atomic uint32_t depositor; /* and the one that is charged for a buffer's memory */
     char name[NAME_SIZE];
+    _Atomic uint32_t tentative; /* it persists only because a waiter made it with HANDLE_KEEP_NEW */
 };
 
 enum handle_state {
@@ -135,6 +136,7 @@ enum handle_state {
 #define HANDLE_SIGNALER 0x10000U
 #define HANDLE_CREATOR 0x20000U  /* its open made the object */
 #define HANDLE_ONLOOKER 0x40000U /* at a barrier, without a rank: it can only look and abort */
+#define HANDLE_KEEP_NEW 0x80000U /* the object is persistent if this open creates it */
 
 static inline bool handle_has_rank(uint32_t kind, uint32_t flags)
 {

@@ -19,7 +19,8 @@ static int check_attach(const struct wire_request *request, struct failure *fail
 static int check_open_flags(const struct wire_request *request, struct failure *failure)
 {
     uint32_t flags = request->flags;
-    uint32_t allowed = SHMSYNC_PERSIST | SHMSYNC_TRANSIENT | SHMSYNC_IDLE | SHMSYNC_INTERRUPTIBLE;
+    uint32_t allowed = SHMSYNC_PERSIST | SHMSYNC_TRANSIENT | SHMSYNC_IDLE | SHMSYNC_INTERRUPTIBLE |
+                       HANDLE_KEEP_NEW;
 
     if (request->kind == KIND_SEMAPHORE)
         allowed |= SHMSYNC_RENEW | (flags & HANDLE_SIGNALER ? HANDLE_SIGNALER : SHMSYNC_BOUND);

@@ -43,10 +43,9 @@ static int once_run(const struct arguments *arguments)
 {
     AUTO_SCRIPT struct script script;
     int result = script_attach(&script, arguments);
+    struct open_request open = script_request(&script, KIND_ONCE);
     if (result == 0)
-        result = shmsync_once_open(script.space, script.name, script_flags(&script), &script.once);
-    if (result == 0)
-        result = script_persist(&script);
+        result = once_open_as(script.space, &open, &script.once);
     if (result == 0)
         result = shmsync_once_begin(script.once, script_timeout(&script));
     if (result <= 0)
@@ -67,16 +66,14 @@ static int once_run(const struct arguments *arguments)
 
 static int lock_run(const struct arguments *arguments)
 {
-    uint32_t permits = (uint32_t)option_number(arguments, OPTION_PERMITS, 1);
     uint32_t permit = 0;
 
     AUTO_SCRIPT struct script script;
     int result = script_attach(&script, arguments);
+    struct open_request open = script_request(&script, KIND_LOCK);
+    open.size = (uint32_t)option_number(arguments, OPTION_PERMITS, 1);
     if (result == 0)
-        result = shmsync_lock_open(script.space, script.name, permits, script_flags(&script),
-                                   &script.lock);
-    if (result == 0)
-        result = script_persist(&script);
+        result = lock_open_as(script.space, &open, &script.lock);
     if (result == 0)
         result = shmsync_lock_acquire(script.lock, script_timeout(&script), &permit);
     if (result < 0)

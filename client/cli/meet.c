@@ -17,11 +17,11 @@ static int signal_run(const struct arguments *arguments)
 
     AUTO_SCRIPT struct script script;
     int result = script_attach(&script, arguments);
+    struct open_request open = script_request(&script, KIND_SEMAPHORE);
+    open.role |= HANDLE_SIGNALER;
+    open.size = SHMSYNC_ANYONE;
     if (result == 0)
-        result =
-            shmsync_sem_open_signaler(script.space, script.name, SHMSYNC_ANYONE, 0, &script.sem);
-    if (result == 0)
-        result = script_persist(&script);
+        result = sem_open_as(script.space, &open, &script.sem);
     if (result == 0 && option_given(arguments, OPTION_TO))
         result = shmsync_sem_advance(script.sem, arguments->numbers[OPTION_TO]);
     else if (result == 0)
@@ -33,10 +33,9 @@ static int wait_for_count(const struct arguments *arguments)
 {
     AUTO_SCRIPT struct script script;
     int result = script_attach(&script, arguments);
+    struct open_request open = script_request(&script, KIND_SEMAPHORE);
     if (result == 0)
-        result = shmsync_sem_open(script.space, script.name, script_flags(&script), &script.sem);
-    if (result == 0)
-        result = script_persist(&script);
+        result = sem_open_as(script.space, &open, &script.sem);
     if (result == 0)
         result = shmsync_sem_wait_value(script.sem, option_number(arguments, OPTION_COUNT, 1),
                                         script_timeout(&script));
@@ -46,14 +45,16 @@ static int wait_for_count(const struct arguments *arguments)
 /* The first rank to leave closes the barrier, so the next round of invocations renews it. */
 static int rank_open(struct script *script, uint32_t ranks)
 {
-    uint32_t rank = (uint32_t)option_number(script->arguments, OPTION_RANK, 0);
+    struct open_request open = script_request(script, KIND_BARRIER);
     uint32_t last = (uint32_t)option_number(script->arguments, OPTION_RANK, ranks - 1);
     int result;
 
+    open.flags |= SHMSYNC_RENEW;
+    open.size = ranks;
+    open.rank = (uint32_t)option_number(script->arguments, OPTION_RANK, 0);
     do
-        result = shmsync_barrier_open(script->space, script->name, ranks, rank,
-                                      script_flags(script) | SHMSYNC_RENEW, &script->barrier);
-    while (result == SHMSYNC_EBUSY && rank++ < last);
+        result = barrier_open_as(script->space, &open, &script->barrier);
+    while (result == SHMSYNC_EBUSY && open.rank++ < last);
     return result;
 }
 
@@ -70,8 +71,6 @@ static int barrier_run(const struct arguments *arguments)
     int result = script_attach(&script, arguments);
     if (result == 0)
         result = rank_open(&script, ranks);
-    if (result == 0)
-        result = script_persist(&script);
     if (result == 0)
         result = shmsync_barrier_wait(script.barrier, script_timeout(&script));
     return exit_code_of(result);

@@ -1,7 +1,6 @@
 #include "client/cli/script.h"
 
 #include "client/cli/query.h"
-#include "client/handle.h"
 
 int script_attach(struct script *script, const struct arguments *arguments)
 {
@@ -25,36 +24,18 @@ int script_attach(struct script *script, const struct arguments *arguments)
     return shmsync_attach(arguments->texts[OPTION_SPACE], &options, &script->space);
 }
 
-uint32_t script_flags(const struct script *script)
-{
-    return option_given(script->arguments, OPTION_IDLE) ? SHMSYNC_IDLE : 0;
-}
-
 /*
- * SHMSYNC_PERSIST on the first open would also change an object that exists. A script that merely
- * waited for a server's semaphore would then leave its count to the server's next run.
+ * SHMSYNC_PERSIST would also change an object that exists. A script that merely waited for a
+ * server's semaphore would then leave its count to the server's next run.
  */
-int script_persist(struct script *script)
+struct open_request script_request(const struct script *script, enum object_kind kind)
 {
-    const struct handle *handle = script->handle;
-    const struct handle_record *record = catalog_at(script->space->catalog, handle->ref);
-
-    bool creator = record->flags & HANDLE_CREATOR;
-    bool inherited = handle->object->flags; /* a successor has its predecessor's lifetime */
-    if (!creator || inherited || option_given(script->arguments, OPTION_NO_PERSIST))
-        return 0;
-
-    struct open_request request = {
-        .kind = handle->object->kind,
+    return (struct open_request){
+        .kind = kind,
         .name = script->name,
-        .flags = SHMSYNC_PERSIST,
-        .role = handle->object->kind == KIND_BARRIER ? HANDLE_ONLOOKER : 0,
-        .size = handle->object->kind == KIND_SEMAPHORE ? 0 : handle->size,
+        .flags = option_given(script->arguments, OPTION_IDLE) ? SHMSYNC_IDLE : 0,
+        .role = option_given(script->arguments, OPTION_NO_PERSIST) ? 0 : HANDLE_KEEP_NEW,
     };
-    struct handle *second = NULL;
-    int result = handle_open(script->space, &request, sizeof(*second), &second);
-    handle_close(second);
-    return result;
 }
 
 int64_t script_timeout(const struct script *script)

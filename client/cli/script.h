@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/cli.h"
-#include "shm/catalog.h"
+#include "client/handle.h"
 
 #define OFFERS_OF_SCRIPT                                                                 \
     {OFFER_SPACE}, {OPTION_LABEL, "what faults and status call this process"},           \
@@ -27,14 +27,11 @@ struct script {
     };
 };
 
-/* These fail as the library does, and leave the message in shmsync_last_error(). */
+/* It fails as the library does, and leaves the message in shmsync_last_error(). */
 int script_attach(struct script *script, const struct arguments *arguments);
 
-/* The flags to open the object with. */
-uint32_t script_flags(const struct script *script);
-
-/* Makes the open object persistent, if it was this invocation that created it. */
-int script_persist(struct script *script);
+/* How to open the object, as far as the options that all script commands share decide it. */
+struct open_request script_request(const struct script *script, enum object_kind kind);
 
 /* What is left of --timeout. */
 int64_t script_timeout(const struct script *script);

@@ -188,6 +188,45 @@ def test_only_what_a_script_creates_persists(daemon, space):
     }
 
 
+def test_a_wait_before_a_server_leaves_nothing_to_its_next_run(daemon):
+    for _ in range(2):
+        waiter = Running("wait", "ready")
+        daemon.await_waits(1)
+        daemon.restart()
+        with shmsync.attach() as server:
+            server.signaler("ready").signal()
+            waiter.finish(0)
+        eventually(lambda: data("status")["spaces"] == [])
+
+
+@pytest.mark.parametrize(
+    ("options", "lifetime"),
+    [({}, "space"), ({"transient": True}, "transient"), ({"persist": True}, "persistent")],
+)
+def test_the_first_signaler_decides_the_lifetime(daemon, space, options, lifetime):
+    call("wait", "a", "--timeout", 0, code=4)
+    opened = [space.semaphore("a")]
+    assert daemon.object("a")["lifetime"] == "persistent"
+    opened += [space.signaler("a", None, **options), space.signaler("a", None)]
+    call("signal", "a")
+    assert daemon.object("a")["lifetime"] == lifetime
+
+
+def test_a_signal_confirms_what_a_wait_created():
+    call("wait", "a", "--timeout", 0, code=4)
+    call("signal", "a")
+    with shmsync.attach() as space:
+        space.signaler("a", None).signal()
+    call("wait", "a", "--count", 2, "--timeout", 0)
+
+
+def test_one_open_makes_an_object_persistent(daemon):
+    """Between two, a kill could lose a signal that had succeeded."""
+    daemon.configure(quotas={"handles": 1})
+    call("signal", "a")
+    assert daemon.object("a")["lifetime"] == "persistent"
+
+
 def test_wait_reports_the_death_of_a_signaler(daemon, peer):
     signaler = peer.signaler("a")
     waiter = Running("wait", signaler.name)

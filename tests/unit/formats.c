@@ -58,7 +58,7 @@ static const struct pin layout[] = {
     AT(object_record, flags, 28), AT(object_record, size, 32), AT(object_record, arrived, 36),
     AT(object_record, blame, 40), AT(object_record, blamed_at, 48), AT(object_record, bytes, 56),
     AT(object_record, deposited, 64), AT(object_record, device, 72), AT(object_record, creator, 88),
-    AT(object_record, depositor, 92), AT(object_record, name, 96),
+    AT(object_record, depositor, 92), AT(object_record, name, 96), AT(object_record, tentative, 352),
 
     SIZE(handle_record, 64), AT(handle_record, record, 0), AT(handle_record, member, 24),
     AT(handle_record, object, 28), AT(handle_record, flags, 32), AT(handle_record, rank, 36),
@@ -104,6 +104,7 @@ static const struct pin layout[] = {
     IS(ARENA_LIMIT, 0x40000000), IS(RECORD_ALIGN, 64), IS(REF_BITS, 24), IS(CELL_ALIGN, 128),
     IS(BELL_CHANNELS, 31), IS(ENDING_EXITED, 256), IS(ENDING_KILLED, 512),
     IS(HANDLE_SIGNALER, 0x10000), IS(HANDLE_CREATOR, 0x20000), IS(HANDLE_ONLOOKER, 0x40000),
+    IS(HANDLE_KEEP_NEW, 0x80000),
     IS(OWNER_SHARED, 0xffffffff), IS(COUNTER_FROZEN, 0x4000000000000000), IS(SLEEP_ARMED, 1),
     IS(WATCH_MIRROR, 0x80000000), IS(LIFE_LEFT, 0x80000000), IS(LIFE_DIED, 0x40000000),
     IS(RANK_OPENED, 1), IS(GRACE_MISSED, 0x8000000000000000), IS(CLAIM_DOUBLINGS, 7),
