@@ -11,8 +11,10 @@
 
 #include "client/cli/child.h"
 #include "client/cli/cli.h"
+#include "client/cli/process.h"
 
 #define SWEEP_PAUSE (100 * MILLISECOND)
+#define INNER_WARDEN_GRACE (30 * SECOND) /* limited, since any process can take the name */
 
 /* In memory that all three share. */
 struct charge {
@@ -59,8 +61,16 @@ static bool children_reap(struct charge *charge, pid_t *program)
     return pid == 0;
 }
 
+static bool is_warden(pid_t pid)
+{
+    AUTO_CLOSE int fd = open(process_path(pid, "comm").text, O_RDONLY | O_CLOEXEC);
+    char name[sizeof(WARDEN_NAME "\n")] = "";
+
+    return read(fd, name, sizeof(name) - 1) > 0 && strcmp(name, WARDEN_NAME "\n") == 0;
+}
+
 /* Their pids cannot be reused, since only this process reaps them. */
-static void children_kill(void)
+static void children_kill(bool spare_wardens)
 {
     AUTO_CLOSE int fd = open("/proc/thread-self/children", O_RDONLY | O_CLOEXEC);
     pid_t pid = 0;
@@ -72,21 +82,28 @@ static void children_kill(void)
         }
         /* A /proc of another PID namespace lists numbers that are strangers here. */
         siginfo_t info;
-        if (waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0)
+        if (waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
+            !(spare_wardens && is_warden(pid)))
             kill(pid, SIGKILL);
         pid = 0;
     }
 }
 
-/* Each round's orphans are the next round's children. One that cannot be killed is waited for. */
+/*
+ * Each round's orphans are the next round's children. One that cannot be killed is waited for.
+ *
+ * An orphaned warden is ending its own descendants, and killing it would pass on its wrapper's
+ * permit while they still run.
+ */
 static void descendants_end(struct charge *charge, pid_t program)
 {
     struct timespec pause = timespec_of(SWEEP_PAUSE);
+    int64_t grace_end = clock_now() + INNER_WARDEN_GRACE;
 
     if (program)
         kill(program, SIGKILL);
     while (children_reap(charge, &program)) {
-        children_kill();
+        children_kill(clock_now() < grace_end);
         sigtimedwait(&charge->signals, NULL, &pause);
     }
 }

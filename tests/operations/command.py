@@ -99,6 +99,10 @@ def state_of(pid):
         return None
 
 
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
 def stop(pid):
     os.kill(pid, signal.SIGSTOP)
     eventually(lambda: state_of(pid) == "T")

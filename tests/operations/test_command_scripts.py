@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from command import Running, call, complaint, data, output, state_of, traced
+from command import Running, call, complaint, data, output, parent_of, state_of, traced
 from rig import eventually
 
 import shmsync
@@ -104,6 +104,25 @@ def test_nothing_passes_on_until_the_command_has_been_killed(daemon):
         assert state_of(command)
     assert successor.line() == "0 1"
     assert not state_of(command)
+
+
+def test_an_outer_warden_lets_an_inner_one_finish(daemon):
+    script = 'sleep 1000 & echo $!; shmsync lock inner -- sh -c "$0" & wait'
+    outer = Running("lock", "outer", "--", "sh", "-c", script, "echo $PPID $$; exec sleep 1000")
+    bystander = int(outer.line())
+    warden, command = map(int, outer.line().split())
+    wrapper = parent_of(warden)
+    successor = Running("lock", "inner", "--", "sh", "-c", f"test ! -e /proc/{command} && {TELL}")
+    daemon.await_waits(1)
+
+    with traced(warden):
+        os.kill(wrapper, signal.SIGKILL)
+        eventually(lambda: parent_of(warden) != wrapper)
+        outer.kill()
+        eventually(lambda: not state_of(bystander))  # so the sweep has come to the warden too
+        assert state_of(warden) == "t"
+    assert successor.line() == "0 1"
+    call("lock", "outer", "--", "true")
 
 
 def test_a_killed_warden_takes_the_command_with_it():
