@@ -136,7 +136,14 @@ _Noreturn static void warden_main(struct charge *charge)
     _exit(EXIT_SUCCESS);
 }
 
-static void warden_await(const struct charge *charge, pid_t warden)
+static bool has_children(void)
+{
+    siginfo_t info;
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+/* `may_sweep` says that every child of this process comes from the program. */
+static void warden_await(struct charge *charge, pid_t warden, bool may_sweep)
 {
     int status = 0;
 
@@ -145,7 +152,11 @@ static void warden_await(const struct charge *charge, pid_t warden)
         if (sigwaitinfo(&charge->signals, &info) > 0 && child_needs_signal(&info))
             kill(warden, info.si_signo);
     }
-    if (WIFSIGNALED(status) && charge->program)
+    if (!WIFSIGNALED(status) || !WIFSIGNALED(charge->status))
+        return;
+    if (may_sweep)
+        descendants_end(charge, 0);
+    else if (charge->program)
         waitpid(charge->program, NULL, 0);
 }
 
@@ -162,13 +173,14 @@ int warden_run(char **program, bool *started)
     charge->signals = child_block_signals(&charge->mask);
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* to inherit the program from a warden that is killed */
 
+    bool may_sweep = !has_children(); /* a shell that execs leaves its jobs to this process */
     pid_t warden = process_clone(CLONE_FILES);
     if (warden == 0)
         warden_main(charge);
     if (warden < 0)
         charge->error = errno;
     else
-        warden_await(charge, warden);
+        warden_await(charge, warden, may_sweep);
 
     *started = !charge->error;
     int status = *started ? charge->status : child_fail_start(program[0], charge->error);

@@ -13,7 +13,7 @@
  *   killed first   what happens before the hand-over
  *   the wrapper    the warden kills the program and its descendants
  *   the program    the warden kills its descendants
- *   the warden     the kernel kills the program, and the wrapper waits for that
+ *   the warden     the kernel kills the program, and the wrapper its descendants
  */
 #pragma once
 

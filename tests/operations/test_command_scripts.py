@@ -79,14 +79,15 @@ def test_lock_hands_out_each_permit_once(daemon):
 
 
 @pytest.mark.parametrize(("kind", "told"), [("once", "2 1"), ("lock", "0 1")])
-@pytest.mark.parametrize("victim", ["wrapper", "group", "command"])
+@pytest.mark.parametrize("victim", ["wrapper", "group", "warden", "command"])
 def test_after_a_kill_no_descendant_meets_the_successor(daemon, kind, told, victim):
-    wrapper, _, command, grandchild = start_family(kind)
+    wrapper, warden, command, grandchild = start_family(kind)
     check = f"test ! -e /proc/{command} && test ! -e /proc/{grandchild} && {TELL}"
     successor = Running(kind, "a", "--", "sh", "-c", check)
     daemon.await_waits(1)
 
-    os.kill({"wrapper": wrapper.pid, "group": -wrapper.pid, "command": command}[victim], 9)
+    pids = {"wrapper": wrapper.pid, "group": -wrapper.pid, "warden": warden, "command": command}
+    os.kill(pids[victim], signal.SIGKILL)
     assert wrapper.wait() == -signal.SIGKILL
     assert successor.line() == told
 
@@ -131,6 +132,24 @@ def test_a_killed_warden_takes_the_command_with_it():
     os.kill(warden, signal.SIGKILL)
     assert wrapper.wait() == -signal.SIGKILL
     assert not state_of(command)
+    assert output("lock", "a", "--", "sh", "-c", TELL) == "0 1\n"
+
+
+def test_a_wrapper_spares_the_children_that_it_began_with():
+    script = "sleep 1000 >&- 2>&- & echo $!; exec shmsync lock a -- sh -c 'kill -9 $PPID; exec cat'"
+    with subprocess.Popen(
+        ["sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as wrapper:
+        job = int(wrapper.stdout.readline())
+        assert wrapper.wait() == -signal.SIGKILL
+    assert state_of(job) in ("S", "R", "D")
+    os.kill(job, signal.SIGKILL)
+
+
+def test_a_broken_pipe_is_a_death():
+    wrapper = Running("lock", "a", "--", "yes")
+    wrapper.process.stdout.close()
+    assert wrapper.wait() == -signal.SIGPIPE
     assert output("lock", "a", "--", "sh", "-c", TELL) == "0 1\n"
 
 
