@@ -5,6 +5,7 @@
 #include "client/cli/script.h"
 #include "client/cli/warden.h"
 #include "client/host.h"
+#include "shm/cell.h"
 
 #define EXITS_OF_GUARD                                                                            \
     "Ends as COMMAND did, or exits with 124 on a timeout, 125 on another error of its own, 126\n" \
@@ -39,6 +40,19 @@ static int guard_leave(struct script *script, int status)
     return child_exit_as(status);
 }
 
+/* Only success shows that a repair is done. A program that was killed is news of its own. */
+static bool is_unrepaired(int taken, int status)
+{
+    return taken == SHMSYNC_OWNER_DIED && WIFEXITED(status) && WEXITSTATUS(status) != 0;
+}
+
+/* Gives up an attempt with the blame that it came with, for the next one to be told. */
+static void attempt_return(const struct handle *once)
+{
+    struct object_cell *cell = once->cell;
+    cell_release(once->arena, once->object, once->ref, atomic_load(&cell->blame));
+}
+
 static int once_run(const struct arguments *arguments)
 {
     AUTO_SCRIPT struct script script;
@@ -57,8 +71,9 @@ static int once_run(const struct arguments *arguments)
     environment_set("SHMSYNC_OWNER_DIED", result == SHMSYNC_OWNER_DIED);
 
     /* Leaving without publishing fails the attempt. */
-    bool started;
-    int status = warden_run(arguments->program, &started);
+    int status = warden_run(arguments->program);
+    if (is_unrepaired(result, status))
+        attempt_return(script.handle);
     if (status == 0 && (result = shmsync_once_publish(script.once, NULL, 0)) < 0)
         return guard_fail(result);
     return guard_leave(&script, status);
@@ -82,24 +97,24 @@ static int lock_run(const struct arguments *arguments)
     environment_set("SHMSYNC_PERMIT", permit);
     environment_set("SHMSYNC_OWNER_DIED", result == SHMSYNC_OWNER_DIED);
 
-    bool started;
-    int status = warden_run(arguments->program, &started);
-    if (!started && result == SHMSYNC_OWNER_DIED)
-        host_return_permit(script.lock, permit); /* the repair is still to be done */
+    int status = warden_run(arguments->program);
+    if (is_unrepaired(result, status))
+        host_return_permit(script.lock, permit);
     return guard_leave(&script, status);
 }
 
 const struct command command_once = {
     .name = "once",
     .summary = "run a command, unless it has succeeded already",
-    .about = "Of all who ask, one runs COMMAND while the rest wait. If it succeeds, they and all "
-             "who come\n"
-             "later exit with 0, until NAME is removed with shmsync rm. If it fails, the next one "
-             "tries.\n"
-             "\n"
-             "COMMAND gets $SHMSYNC_ATTEMPT, which counts from 1, and $SHMSYNC_OWNER_DIED, which "
-             "is 1 if\n"
-             "the last attempt was killed and else 0. If this process is killed, so is COMMAND.\n",
+    .about =
+        "Of all who ask, one runs COMMAND while the rest wait. If it succeeds, they and all "
+        "who come\n"
+        "later exit with 0, until NAME is removed with shmsync rm. If it fails, the next one "
+        "tries.\n"
+        "\n"
+        "COMMAND gets $SHMSYNC_ATTEMPT, which counts from 1, and $SHMSYNC_OWNER_DIED, which "
+        "is 1 if\n"
+        "an earlier attempt was killed and else 0. If this process is killed, so is COMMAND.\n",
     .operands = OPERANDS_NAME_AND_PROGRAM,
     .offers = {{OFFER_TIMEOUT}, {OFFER_IDLE}, OFFERS_OF_SCRIPT},
     .exits = EXITS_OF_GUARD,
@@ -113,8 +128,9 @@ const struct command command_lock = {
              "\n"
              "COMMAND gets $SHMSYNC_PERMIT, which counts from 0, and $SHMSYNC_OWNER_DIED, which is "
              "1 if\n"
-             "the permit's last holder was killed and else 0. If this process is killed, so is "
-             "COMMAND.\n",
+             "a holder of the permit was killed and none has succeeded since, and else 0. If this "
+             "process\n"
+             "is killed, so is COMMAND.\n",
     .operands = OPERANDS_NAME_AND_PROGRAM,
     .offers = {{OPTION_PERMITS, "how many may hold the lock at a time (default: 1)"},
                {OFFER_TIMEOUT},

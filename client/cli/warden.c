@@ -160,12 +160,11 @@ static void warden_await(struct charge *charge, pid_t warden, bool may_sweep)
         waitpid(charge->program, NULL, 0);
 }
 
-int warden_run(char **program, bool *started)
+int warden_run(char **program)
 {
     struct charge *charge =
         mmap(NULL, sizeof(*charge), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
-    *started = false;
     if (charge == MAP_FAILED)
         return child_fail_start(program[0], errno);
     *charge =
@@ -182,8 +181,7 @@ int warden_run(char **program, bool *started)
     else
         warden_await(charge, warden, may_sweep);
 
-    *started = !charge->error;
-    int status = *started ? charge->status : child_fail_start(program[0], charge->error);
+    int status = charge->error ? child_fail_start(program[0], charge->error) : charge->status;
     munmap(charge, sizeof(*charge));
     return status;
 }

@@ -17,9 +17,7 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 #define WARDEN_NAME "shmsync-warden"
 
 /* Runs the program to its end, passing signals on. Returns its wait status. */
-int warden_run(char **program, bool *started);
+int warden_run(char **program);

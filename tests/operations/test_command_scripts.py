@@ -173,12 +173,27 @@ def test_signals_reach_the_command():
     assert output("lock", "a", "--", "sh", "-c", TELL) == "0 0\n"
 
 
-def test_a_command_that_cannot_start_leaves_the_news_of_a_death():
-    call("lock", "a", "--", "sh", "-c", "kill -9 $$", code=-signal.SIGKILL)
+@pytest.mark.parametrize(("kind", "told"), [("once", "5 1\n"), ("lock", "0 1\n")])
+def test_the_news_of_a_death_stays_until_a_command_succeeds(kind, told):
+    call(kind, "a", "--", "sh", "-c", "kill -9 $$", code=-signal.SIGKILL)
     assert "its command was killed by signal 9" in output("status")
-    assert "cannot run '/no/such'" in complaint("lock", "a", "--", "/no/such", code=127)
-    call("lock", "a", "--", "/dev/null", code=126)
-    assert output("lock", "a", "--", "sh", "-c", TELL) == "0 1\n"
+    assert "cannot run '/no/such'" in complaint(kind, "a", "--", "/no/such", code=127)
+    call(kind, "a", "--", "/dev/null", code=126)
+    call(kind, "a", "--", "false", code=1)
+    assert output(kind, "a", "--", "sh", "-c", TELL) == told
+    call(kind, "a", "--", "sh", "-c", "exit $SHMSYNC_OWNER_DIED")
+    assert output("status").count("its command") == 1
+
+
+def test_a_failed_repair_wakes_the_next_attempt(daemon):
+    call("once", "a", "--", "sh", "-c", "kill -9 $$", code=-signal.SIGKILL)
+    repair = Running("once", "a", *HOLD)
+    assert repair.line() == "2 1"
+    successor = Running("once", "a", "--", "sh", "-c", TELL)
+    daemon.await_waits(1)
+    repair.process.stdin.write("1\n")
+    repair.finish(1)
+    assert successor.line() == "3 1"
 
 
 def test_a_command_inherits_nothing_of_the_wrapper():
