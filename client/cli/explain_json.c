@@ -8,6 +8,12 @@ static cJSON *party_append(cJSON *array, const struct party *party)
     json_add_copy(json, party->member, "label");
     json_add_copy(json, party->member, "pid");
     json_add_text(json, "state", condition_name(party->process.condition));
+    if (party->halted_pid) {
+        cJSON *command = cJSON_AddObjectToObject(json, "command");
+        json_add_text(command, "name", party->halted.name);
+        json_add_number(command, "pid", (uint64_t)party->halted_pid);
+        json_add_text(command, "state", condition_name(party->halted.condition));
+    }
     return json;
 }
 

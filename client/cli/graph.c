@@ -7,6 +7,7 @@
 #include "client/cli/warden.h"
 
 #define ANCESTORS_MAX 64 /* pids that are reused during the walk could make it a loop */
+#define DESCENDANTS_MAX 256
 
 /* A wait, with all that it is grouped by. */
 struct entry {
@@ -311,6 +312,28 @@ static void commands_add(struct graph *graph)
     }
 }
 
+/* A wrapper sleeps whatever becomes of its command, so its own state explains nothing. */
+static void halted_find(struct party *party)
+{
+    pid_t pids[DESCENDANTS_MAX];
+    size_t children = process_children(party->local_pid, pids, DESCENDANTS_MAX);
+    size_t count = 0;
+    struct process process;
+
+    for (size_t i = 0; i < children && !count; i++) {
+        if (process_read(pids[i], &process) && strcmp(process.name, WARDEN_NAME) == 0)
+            pids[count++] = pids[i];
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (process_read(pids[i], &process) && process_cannot_run(&process)) {
+            party->halted_pid = pids[i];
+            party->halted = process;
+            return;
+        }
+        count += process_children(pids[i], pids + count, DESCENDANTS_MAX - count);
+    }
+}
+
 void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space)
 {
     *graph = (struct graph){.space = space};
@@ -321,6 +344,11 @@ void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space)
     AUTO_INDEX struct index objects = objects_add(graph, &parties);
     stalls_add(graph, &parties, &objects);
     commands_add(graph);
+    for (size_t i = 0; i < graph->parties.count; i++) {
+        struct party *party = graph->parties.items[i];
+        if (party->holdings.count && party->node.needed_by.count && !party->node.needs.count)
+            halted_find(party);
+    }
 }
 
 static void node_free(struct node *node)

@@ -46,6 +46,8 @@ struct party {
     pid_t local_pid; /* 0 if the process cannot be seen from here */
     struct process process;
     struct list holdings;
+    pid_t halted_pid; /* of `once` or `lock`: a process in its command that cannot run, or 0 */
+    struct process halted;
 };
 
 /* A permit of a lock, or the attempt at a once. */
@@ -92,7 +94,7 @@ void graph_free(struct graph *graph);
 
 static inline bool party_cannot_run(const struct party *party)
 {
-    return party->process.condition >= CONDITION_UNINTERRUPTIBLE;
+    return process_cannot_run(&party->process);
 }
 
 /* The first stall that it waits at, idle or not as asked, or NULL. */

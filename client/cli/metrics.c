@@ -198,7 +198,8 @@ static void waits_gather(struct list *samples, const struct labels *labels,
     const cJSON *waits = json_item(graph->space, "waits");
     uint64_t idle = 0;
     uint64_t longest = 0;
-    uint64_t deadlocks = 0;
+    uint64_t certain = 0;
+    uint64_t likely = 0;
     const cJSON *wait;
 
     cJSON_ArrayForEach(wait, waits) {
@@ -207,14 +208,18 @@ static void waits_gather(struct list *samples, const struct labels *labels,
         else
             longest = MAX(longest, json_number(wait, "waited_ns"));
     }
-    for (size_t i = 0; i < graph->roots.count; i++)
-        deadlocks += ((const struct root *)graph->roots.items[i])->knot.count > 0;
+    for (size_t i = 0; i < graph->roots.count; i++) {
+        const struct root *root = graph->roots.items[i];
+        certain += root->knot.count && root->certain;
+        likely += root->knot.count && !root->certain;
+    }
 
     sample_add_by(samples, METRIC_WAITS, labels, "idle", "true", idle);
     sample_add_by(samples, METRIC_WAITS, labels, "idle", "false",
                   json_length(graph->space, "waits") - idle);
     sample_add(samples, METRIC_LONGEST, labels, longest);
-    sample_add(samples, METRIC_DEADLOCKS, labels, deadlocks);
+    sample_add_by(samples, METRIC_DEADLOCKS, labels, "certain", "true", certain);
+    sample_add_by(samples, METRIC_DEADLOCKS, labels, "certain", "false", likely);
 }
 
 static void space_gather(struct list *samples, const struct graph *graph, bool each_object)

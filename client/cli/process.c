@@ -70,6 +70,24 @@ bool process_read(pid_t pid, struct process *process)
     return process->threads;
 }
 
+size_t process_children(pid_t pid, pid_t *children, size_t capacity)
+{
+    char part[32] = "";
+    text_append(part, sizeof(part), "task/%d/children", pid);
+
+    FILE *file = fopen(process_path(pid, part).text, "re");
+    AUTO_FREE char *word = NULL;
+    size_t size = 0;
+    size_t count = 0;
+
+    if (!file)
+        return 0;
+    while (count < capacity && getdelim(&word, &size, ' ', file) > 0)
+        children[count++] = (pid_t)strtol(word, NULL, 10);
+    fclose(file);
+    return count;
+}
+
 /* Whether the numbers in /proc are those of the PID namespace that `owner` states. */
 static bool shares_pids(const cJSON *owner)
 {

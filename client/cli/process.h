@@ -32,6 +32,14 @@ struct process_path process_path(pid_t pid, const char *part);
 /* Returns false, and all zeros, if there is no such process to be seen. */
 bool process_read(pid_t pid, struct process *process);
 
+/* Stores the children of its main thread, as many as fit, and returns how many it stored. */
+size_t process_children(pid_t pid, pid_t *children, size_t capacity);
+
+static inline bool process_cannot_run(const struct process *process)
+{
+    return process->condition >= CONDITION_UNINTERRUPTIBLE;
+}
+
 /* The pid here of the daemon, or of one of its members; 0 if that cannot be told. */
 pid_t process_of_daemon(const cJSON *daemon);
 pid_t process_of_member(const cJSON *daemon, const cJSON *member);

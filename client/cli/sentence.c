@@ -25,9 +25,9 @@ void series_describe(struct page *page, const struct list *items, const char *co
 
 /* ---- Members ---- */
 
-static const char *trouble_phrase(const struct party *party)
+static const char *trouble_phrase(const struct process *process)
 {
-    enum condition condition = party->process.condition;
+    enum condition condition = process->condition;
     return condition == CONDITION_UNINTERRUPTIBLE ? "in uninterruptible sleep"
                                                   : condition_name(condition);
 }
@@ -46,7 +46,7 @@ void party_describe(struct page *page, const struct party *party)
     identity_describe(page, party);
     if (party_cannot_run(party)) {
         page_print(page, ", ");
-        page_styled(page, STYLE_BAD, "%s", trouble_phrase(party));
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->process));
     }
     page_print(page, ")");
 }
@@ -247,7 +247,12 @@ static void culprit_describe(struct page *page, const struct party *party)
     identity_describe(page, party);
     page_print(page, ") is ");
     if (party_cannot_run(party)) {
-        page_styled(page, STYLE_BAD, "%s", trouble_phrase(party));
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->process));
+    } else if (party->halted_pid) {
+        page_print(page, "held up by its command: ");
+        page_styled(page, STYLE_STRONG, "%s", party->halted.name);
+        page_print(page, " (pid %d) is ", party->halted_pid);
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->halted));
     } else if (idle) {
         page_print(page, "idle at ");
         object_describe(page, idle->object);

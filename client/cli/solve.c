@@ -223,7 +223,7 @@ static enum suspicion suspicion_of(const struct node *node)
     }
 
     const struct party *party = (const struct party *)node;
-    if (party_cannot_run(party))
+    if (party_cannot_run(party) || party->halted_pid)
         return SUSPECT_CANNOT_RUN;
     return party_stall(party, false) ? SUSPECT_NONE : SUSPECT_NOT_WAITING;
 }

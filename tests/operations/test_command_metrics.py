@@ -67,6 +67,12 @@ def test_more_members_and_objects_make_no_more_series(space):
     assert after[f"shmsync_members{{{SPACE}}}"] == "2"
 
 
+def test_a_deadlock_through_a_command_is_not_counted_as_certain():
+    Running("lock", "a", "--", "sh", "-c", "shmsync lock a -- true & read -r line")
+    eventually(lambda: f'shmsync_deadlocks{{{SPACE},certain="false"}} 1' in output("metrics"))
+    assert samples(output("metrics"))[f'shmsync_deadlocks{{{SPACE},certain="true"}}'] == "0"
+
+
 def test_waits_deadlocks_and_faults_are_counted(daemon):
     Running("wait", "shutdown", "--idle")
     daemon.await_waits(1)
@@ -76,7 +82,7 @@ def test_waits_deadlocks_and_faults_are_counted(daemon):
     assert float(found['shmsync_last_fault_time_seconds{cause="died"}']) == 0
 
     stuck = member("stuck", "print(); space.signaler('own').wait()")
-    eventually(lambda: f"shmsync_deadlocks{{{SPACE}}} 1" in output("metrics"))
+    eventually(lambda: f'shmsync_deadlocks{{{SPACE},certain="true"}} 1' in output("metrics"))
     assert float(samples(output("metrics"))[f"shmsync_longest_wait_seconds{{{SPACE}}}"]) > 0
     stuck.kill()
     eventually(lambda: f"shmsync_broken_objects{{{SPACE}}} 1" in output("metrics"))

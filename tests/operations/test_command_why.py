@@ -224,6 +224,19 @@ def test_nested_locks_in_scripts_are_followed(daemon):
     assert "outer-a runs a command that includes inner (pid" in why()
 
 
+@pytest.mark.parametrize("script", ["{}", "sh -c '{}'; true"])
+def test_a_stopped_command_is_named(daemon, script):
+    holder = Running("lock", "a", "--", "sh", "-c", script.format("echo $$; read -r line"))
+    command = int(holder.line())
+    Running("lock", "a", "--", "true")
+    daemon.await_waits(1)
+    assert "command" not in roots()[0]["members"][0]
+
+    stop(command)
+    assert f"(pid {holder.pid}) is held up by its command: sh (pid {command}) is stopped." in why()
+    assert roots()[0]["members"][0]["command"] == {"name": "sh", "pid": command, "state": "stopped"}
+
+
 def test_older_than_passes_over_idle_waits_and_other_spaces(daemon):
     Running("wait", "shutdown", "--idle", "--label", "api")
     daemon.await_waits(1)
