@@ -60,6 +60,11 @@ static int why_run(const struct arguments *arguments)
     int result = query_status(&query, arguments, &status);
     if (result < 0)
         return exit_for(result, query.failure.message);
+    /* A probe must not pass for a job that has vanished, or whose name is misspelt. */
+    if (option_given(arguments, OPTION_SPACE) && !json_length(status, "spaces")) {
+        complain("there is no space '%s'; see shmsync status", arguments->texts[OPTION_SPACE]);
+        return EXIT_NO_SUCH;
+    }
     status_explain(arguments, status, query.took);
 
     const cJSON *spaces = json_item(status, "spaces");
@@ -85,6 +90,7 @@ const struct command command_why = {
                {OFFER_DIR},
                {OFFER_PATIENCE}},
     .exits =
-        "Exits with 0, 1 on an error, 2 on bad usage, 3 if no daemon answers, or 4 as above.\n",
+        "Exits with 0, 1 on an error, 2 on bad usage, 3 if no daemon answers, 4 as above, or 6 if\n"
+        "--space names no space.\n",
     .run = why_run,
 };

@@ -237,6 +237,11 @@ def test_a_stopped_command_is_named(daemon, script):
     assert roots()[0]["members"][0]["command"] == {"name": "sh", "pid": command, "state": "stopped"}
 
 
+def test_a_probe_fails_for_a_space_that_is_not_there(space):
+    call("why", "--space", "default", "--older-than", 1)
+    assert "no space 'typo'" in call("why", "--space", "typo", "--older-than", 1, code=6).stderr
+
+
 def test_older_than_passes_over_idle_waits_and_other_spaces(daemon):
     Running("wait", "shutdown", "--idle", "--label", "api")
     daemon.await_waits(1)
