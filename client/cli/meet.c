@@ -43,14 +43,14 @@ static int wait_for_count(const struct arguments *arguments)
 }
 
 /* The first rank to leave closes the barrier, so the next round of invocations renews it. */
-static int rank_open(struct script *script, uint32_t ranks)
+static int rank_open(struct script *script, uint32_t parties)
 {
     struct open_request open = script_request(script, KIND_BARRIER);
-    uint32_t last = (uint32_t)option_number(script->arguments, OPTION_RANK, ranks - 1);
+    uint32_t last = (uint32_t)option_number(script->arguments, OPTION_RANK, parties - 1);
     int result;
 
     open.flags |= SHMSYNC_RENEW;
-    open.size = ranks;
+    open.size = parties;
     open.rank = (uint32_t)option_number(script->arguments, OPTION_RANK, 0);
     do
         result = barrier_open_as(script->space, &open, &script->barrier);
@@ -60,17 +60,17 @@ static int rank_open(struct script *script, uint32_t ranks)
 
 static int barrier_run(const struct arguments *arguments)
 {
-    uint32_t ranks = (uint32_t)option_number(arguments, OPTION_RANKS, 0);
-    if (!ranks)
-        usage_fail(arguments, "barrier needs --ranks, the number of those who meet");
-    if (option_number(arguments, OPTION_RANK, 0) >= ranks)
-        usage_fail(arguments, "--rank counts from 0, so with --ranks %u it is at most %u", ranks,
-                   ranks - 1);
+    uint32_t parties = (uint32_t)option_number(arguments, OPTION_PARTIES, 0);
+    if (!parties)
+        usage_fail(arguments, "barrier needs --parties, the number of those who meet");
+    if (option_number(arguments, OPTION_RANK, 0) >= parties)
+        usage_fail(arguments, "--rank counts from 0, so with --parties %u it is at most %u",
+                   parties, parties - 1);
 
     AUTO_SCRIPT struct script script;
     int result = script_attach(&script, arguments);
     if (result == 0)
-        result = rank_open(&script, ranks);
+        result = rank_open(&script, parties);
     if (result == 0)
         result = shmsync_barrier_wait(script.barrier, script_timeout(&script));
     return exit_code_of(result);
@@ -114,7 +114,7 @@ const struct command command_barrier = {
         "Waits until all ranks have come to the barrier. If one that has come is killed or gives\n"
         "up, the rest fail. Either way the next invocations can use the name again.\n",
     .operands = OPERANDS_NAME,
-    .offers = {{OPTION_RANKS, "how many meet (required)"},
+    .offers = {{OPTION_PARTIES, "how many meet (required)"},
                {OPTION_RANK, "which of them this is, from 0 (default: the first that is free)"},
                {OFFER_TIMEOUT},
                {OFFER_IDLE},

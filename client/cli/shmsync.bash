@@ -53,8 +53,8 @@ _shmsync() {
     case $previous:$current:$command in
     --dir:*) compopt -o dirnames 2>/dev/null ;;
     --space:*) _shmsync_offer < <(_shmsync_names space 'shmsync_members\{') ;;
-    --add:* | --count:* | --interval:* | --label:* | --older-than:* | --permits:* | --rank:* | \
-        --ranks:* | --reason:* | --timeout:* | --to:* | --uid:*) ;;
+    --add:* | --count:* | --interval:* | --label:* | --older-than:* | --parties:* | --permits:* | \
+        --rank:* | --reason:* | --timeout:* | --to:* | --uid:*) ;;
     *:-*)
         _shmsync_offer < <("$program" "$command" --help 2>/dev/null |
             sed -nE 's/^  (--[a-z-]+) .*/\1/p'

@@ -290,7 +290,9 @@ def test_wait_reports_the_death_of_a_signaler(daemon, peer):
 
 @pytest.mark.parametrize("numbered", [True, False])
 def test_a_barrier_keeps_scripts_in_step_round_after_round(tmp_path, numbered):
-    script = 'for i in $(seq 20); do echo $i >> log; shmsync barrier a --ranks 3 "$@" || exit; done'
+    script = (
+        'for i in $(seq 20); do echo $i >> log; shmsync barrier a --parties 3 "$@" || exit; done'
+    )
     ranks = [
         subprocess.Popen(["sh", "-c", script, "-", *[f"--rank={rank}"] * numbered], cwd=tmp_path)
         for rank in range(3)
@@ -300,16 +302,16 @@ def test_a_barrier_keeps_scripts_in_step_round_after_round(tmp_path, numbered):
 
 
 def test_a_failed_round_fails_all_and_leaves_the_name_usable(daemon):
-    first, second = (Running("barrier", "a", "--ranks", 3, "--rank", rank) for rank in (0, 1))
+    first, second = (Running("barrier", "a", "--parties", 3, "--rank", rank) for rank in (0, 1))
     daemon.await_waits(2)
-    assert "is taken" in complaint("barrier", "a", "--ranks", 3, "--rank", 1, code=1)
+    assert "is taken" in complaint("barrier", "a", "--parties", 3, "--rank", 1, code=1)
     first.kill()
     assert f"(pid {first.pid})" in second.finish(5)
 
     assert "never opened by ranks: 1" in complaint(
-        "barrier", "a", "--ranks", 2, "--timeout", 0, code=4
+        "barrier", "a", "--parties", 2, "--timeout", 0, code=4
     )
-    call("barrier", "a", "--ranks", 1)
+    call("barrier", "a", "--parties", 1)
 
 
 def test_abort_ends_only_the_space_that_it_names(daemon, monkeypatch):

@@ -65,8 +65,8 @@ def test_the_man_page_has_no_warnings():
         ("lock a --timeout -- true", "a value must follow"),
         ("once a --", "once needs NAME -- COMMAND"),
         ("once -- true", "once needs NAME -- COMMAND"),
-        ("barrier a", "needs --ranks"),
-        ("barrier a --ranks 2 --rank 2", "at most 1"),
+        ("barrier a", "needs --parties"),
+        ("barrier a --parties 2 --rank 2", "at most 1"),
         ("rm a --uid 1 --shared", "do not go together"),
     ],
 )
