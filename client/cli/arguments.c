@@ -190,4 +190,5 @@ void arguments_parse(struct arguments *arguments, char **words)
     if ((wants_name && !arguments->names.count) ||
         (wants_program && (!arguments->program || !arguments->program[0])))
         usage_fail(arguments, "%s needs%s", command->name, synopses[command->operands]);
+    options_exclude(arguments, OPTION_UID, OPTION_SHARED);
 }

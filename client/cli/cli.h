@@ -81,6 +81,7 @@ struct command {
 #define OFFER_SPACE OPTION_SPACE, "the space (default: $SHMSYNC_SPACE, else \"default\")"
 #define OFFER_SPACE_FILTER OPTION_SPACE, "only the spaces of this name"
 #define OFFER_UID_FILTER OPTION_UID, "only this user's private spaces"
+#define OFFER_SHARED_FILTER OPTION_SHARED, "only the shared spaces"
 #define OFFER_PATIENCE OPTION_TIMEOUT, "how long the daemon may take to appear and to answer"
 
 #define EXITS_OF_QUERY "Exits with 0, 1 on an error, 2 on bad usage, or 3 if no daemon answers.\n"

@@ -122,6 +122,7 @@ const struct command command_events = {
                {OFFER_SPACE_FILTER},
                {OPTION_NAME, "only the events of the objects of this name"},
                {OFFER_UID_FILTER},
+               {OFFER_SHARED_FILTER},
                {OFFER_DIR},
                {OFFER_PATIENCE}},
     .exits =

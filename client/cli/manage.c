@@ -21,14 +21,10 @@ static struct query query_make_patient(const struct arguments *arguments)
 
 static cJSON *space_params(const struct arguments *arguments)
 {
-    options_exclude(arguments, OPTION_UID, OPTION_SHARED);
-
     cJSON *params = query_filters(arguments);
     const char *inherited = environment_get("SHMSYNC_SPACE");
     if (!option_given(arguments, OPTION_SPACE))
         json_add_text(params, "space", inherited ? inherited : "default");
-    if (option_given(arguments, OPTION_SHARED))
-        cJSON_AddTrueToObject(params, "shared");
     return params;
 }
 

@@ -308,6 +308,7 @@ const struct command command_metrics = {
     .offers = {{OPTION_OBJECTS, "add series for each object"},
                {OFFER_SPACE_FILTER},
                {OFFER_UID_FILTER},
+               {OFFER_SHARED_FILTER},
                {OFFER_DIR},
                {OFFER_PATIENCE}},
     .exits = EXITS_OF_QUERY,

@@ -168,6 +168,8 @@ cJSON *query_filters(const struct arguments *arguments)
         json_add_text(params, "name", arguments->texts[OPTION_NAME]);
     if (option_given(arguments, OPTION_UID))
         json_add_number(params, "uid", arguments->numbers[OPTION_UID]);
+    if (option_given(arguments, OPTION_SHARED))
+        cJSON_AddTrueToObject(params, "shared");
     return params;
 }
 

@@ -25,6 +25,7 @@ const struct command command_status = {
                {OFFER_SPACE_FILTER},
                {OPTION_NAME, "only the objects of this name, and the waits on them"},
                {OFFER_UID_FILTER},
+               {OFFER_SHARED_FILTER},
                {OFFER_DIR},
                {OFFER_PATIENCE}},
     .exits = EXITS_OF_QUERY,

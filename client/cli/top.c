@@ -106,6 +106,7 @@ const struct command command_top = {
                {OFFER_SPACE_FILTER},
                {OPTION_NAME, "only the objects of this name, and the waits on them"},
                {OFFER_UID_FILTER},
+               {OFFER_SHARED_FILTER},
                {OFFER_DIR},
                {OFFER_PATIENCE}},
     .exits =

@@ -87,6 +87,7 @@ const struct command command_why = {
                {OPTION_DOT, "print a graph for Graphviz"},
                {OFFER_SPACE_FILTER},
                {OFFER_UID_FILTER},
+               {OFFER_SHARED_FILTER},
                {OFFER_DIR},
                {OFFER_PATIENCE}},
     .exits =

@@ -32,6 +32,12 @@ def test_the_manuals_name_every_command_and_option():
             assert re.search(rf"{option}\b", manual), option
 
 
+def test_shared_goes_wherever_uid_does():
+    for command in commands():
+        options = options_of(command)
+        assert ("--shared" in options) == ("--uid" in options), command
+
+
 @needs("groff")
 def test_the_man_page_has_no_warnings():
     result = subprocess.run(["groff", "-ww", "-man", "-z", MAN_PAGE], capture_output=True)
@@ -67,6 +73,7 @@ def test_the_man_page_has_no_warnings():
         ("once -- true", "once needs NAME -- COMMAND"),
         ("barrier a", "needs --parties"),
         ("barrier a --parties 2 --rank 2", "at most 1"),
+        ("top --uid 1 --shared", "do not go together"),
         ("rm a --uid 1 --shared", "do not go together"),
     ],
 )

@@ -242,6 +242,15 @@ def test_a_probe_fails_for_a_space_that_is_not_there(space):
     assert "no space 'typo'" in call("why", "--space", "typo", "--older-than", 1, code=6).stderr
 
 
+def test_shared_leaves_out_the_private_spaces(daemon):
+    daemon.configure(shared_spaces={"common": {"users": [os.geteuid()]}})
+    for name in ("common", "own"):
+        Running("wait", "a", "--space", name)
+    daemon.await_waits(2)
+    for command in ("status", "why"):
+        assert [each["name"] for each in data(command, "--shared")["spaces"]] == ["common"]
+
+
 def test_older_than_passes_over_idle_waits_and_other_spaces(daemon):
     Running("wait", "shutdown", "--idle", "--label", "api")
     daemon.await_waits(1)
