@@ -34,8 +34,7 @@ install(FILES config/shmsyncd.json.5 DESTINATION ${CMAKE_INSTALL_MANDIR}/man5)
 install(FILES daemon/shmsyncd.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
 install(FILES client/cli/shmsync.bash RENAME shmsync
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(FILES README.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+# README.md and docs/ are left out: they link into the source tree, and the links would be dead.
 install(FILES config/inference.service config/shmsyncd.json
   DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 
