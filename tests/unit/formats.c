@@ -58,7 +58,8 @@ static const struct pin layout[] = {
     AT(object_record, flags, 28), AT(object_record, size, 32), AT(object_record, arrived, 36),
     AT(object_record, blame, 40), AT(object_record, blamed_at, 48), AT(object_record, bytes, 56),
     AT(object_record, deposited, 64), AT(object_record, device, 72), AT(object_record, creator, 88),
-    AT(object_record, depositor, 92), AT(object_record, name, 96), AT(object_record, tentative, 352),
+    AT(object_record, depositor, 92), AT(object_record, name, 96),
+    AT(object_record, tentative, 352),
 
     SIZE(handle_record, 64), AT(handle_record, record, 0), AT(handle_record, member, 24),
     AT(handle_record, object, 28), AT(handle_record, flags, 32), AT(handle_record, rank, 36),
