@@ -91,15 +91,36 @@ static int index_space(struct space *space, struct failure *failure)
     return 0;
 }
 
+static int end_compare(const void *left, const void *right)
+{
+    uint64_t left_end = (*(struct member *const *)left)->record->ended_at;
+    uint64_t right_end = (*(struct member *const *)right)->record->ended_at;
+    return (left_end > right_end) - (left_end < right_end);
+}
+
+/* In the order in which they ended, since a permit or an event may still name the latest. */
+static int forget_departed(struct space *space, struct failure *failure)
+{
+    struct store *store = &space->store;
+    size_t most = store->catalog->used / sizeof(struct member_record);
+    AUTO_FREE struct member **departed = calloc(most, sizeof(struct member *));
+    size_t count = 0;
+
+    if (!departed)
+        return out_of_memory(failure);
+    for (struct record *record = NULL; (record = store_next(store, record));) {
+        if (record->type == RECORD_MEMBER && record->state == MEMBER_GONE)
+            departed[count++] = store_node(store, store_ref(store, record), RECORD_MEMBER);
+    }
+    qsort(departed, count, sizeof(struct member *), end_compare);
+    for (size_t i = 0; i < count; i++)
+        member_forget(departed[i]);
+    return 0;
+}
+
 /* Does again whatever the last daemon may have left half done, and what happened since. */
 static int repair_space(struct space *space, struct failure *failure)
 {
-    for (struct record *record = NULL; (record = store_next(&space->store, record));) {
-        if (record->type == RECORD_MEMBER && record->state == MEMBER_GONE)
-            member_forget(
-                store_node(&space->store, store_ref(&space->store, record), RECORD_MEMBER));
-    }
-
     LIST_EACH_SAFE(object, &space->objects, link)
         buffer_adopt(object);
 
@@ -141,6 +162,8 @@ static int adopt_space(const struct shm_file *file, struct failure *failure)
     int result = store_adopt(&space->store, file->space, failure);
     if (result == 0)
         result = index_space(space, failure);
+    if (result == 0)
+        result = forget_departed(space, failure);
     if (result == 0) {
         space_charge(space);
         return repair_space(space, failure);

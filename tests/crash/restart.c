@@ -256,3 +256,28 @@ TEST(truncated_arena_aborts_that_space_alone)
     child_join(pid);
     CHECK_EQ(shmsync_sem_poll(open_waiter(other, "s", 0)), 0);
 }
+
+/* Enough members come and go first that their records are being reused, from the lowest. */
+TEST(a_restart_keeps_the_names_of_the_latest_dead)
+{
+    shmsync_lock *lock = open_lock(attach("heir", 0), "lock", 1);
+    pid_t holder;
+
+    for (int i = 0; i < EVENT_CAPACITY / 2 + 8; i++)
+        CLOSE(attach("passer", 0));
+    CHILD(holder) {
+        OK(shmsync_lock_acquire(open_lock(attach("holder", 0), "lock", 1), 0, NULL));
+        step_post();
+        child_park();
+    }
+    step_await(1);
+    child_kill(holder);
+    EVENTUALLY(rig_regions("member*", NULL) == 1);
+
+    daemon_restart();
+    for (int i = 0; i < 64; i++)
+        CLOSE(attach("passer", 0));
+    EVENTUALLY(rig_regions("member*", NULL) == 1);
+    CHECK_EQ(shmsync_lock_acquire(lock, 0, NULL), SHMSYNC_OWNER_DIED);
+    CHECK_FAULT(SHMSYNC_EPEERDIED, "holder", holder);
+}
