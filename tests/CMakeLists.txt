@@ -53,3 +53,4 @@ target_compile_definitions(shmsync-bench PRIVATE
 
 add_subdirectory(model)
 add_subdirectory(gpu)
+add_subdirectory(soak)
