@@ -54,3 +54,4 @@ target_compile_definitions(shmsync-bench PRIVATE
 add_subdirectory(model)
 add_subdirectory(gpu)
 add_subdirectory(soak)
+add_subdirectory(model/sequence)

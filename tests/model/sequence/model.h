@@ -1,0 +1,115 @@
+/*
+ * docs/concepts.md as plain data: one space, in which each step happens whole and at once.
+ *
+ * It shares no code with shmsync and knows of no daemon, so a restart has to change nothing.
+ * model.c has the space and its members, model_handle.c names and lifetimes, and model_use.c what
+ * each kind of object does.
+ */
+#pragma once
+
+#include "tests/model/sequence/step.h"
+
+#define LIFETIMES (SHMSYNC_PERSIST | SHMSYNC_TRANSIENT)
+
+/* Each has a name or a handle, but for the one that is being made. */
+#define OBJECTS (NAMES + MEMBERS * SLOTS + 1)
+
+/* A code of 0 means that there is none. */
+struct fault {
+    int code;
+    uint32_t culprit;
+};
+
+enum phase {
+    EMPTY,
+    RUNNING,
+    READY,
+    FAILED,
+};
+
+/* A permit, or a once's attempt or bound value. */
+struct possession {
+    const struct handle *owner;
+    uint32_t died; /* the label of a dead owner whose heir has yet to be told */
+};
+
+struct object {
+    enum kind kind;
+    uint32_t name;
+    bool named;
+    bool expired;
+    uint32_t lifetime;
+    uint32_t size;
+    uint32_t come; /* signalers */
+    struct fault fault;
+    uint64_t value; /* signals, arrivals, an atomic's word or what a once has published */
+    enum phase phase;
+    uint64_t attempt;
+    struct possession possessions[LARGEST];
+};
+
+struct handle {
+    struct object *object; /* NULL in an empty slot */
+    struct member *member;
+    struct step opening;
+    uint64_t cursor; /* signals taken, or rounds completed */
+    bool arrived;
+};
+
+struct member {
+    uint32_t label; /* 0 unless it is attached */
+    uint32_t flags;
+    struct fault end; /* of the space, for as long as this member stays */
+};
+
+struct model {
+    struct member members[MEMBERS];
+    struct handle handles[MEMBERS * SLOTS];
+    struct object objects[OBJECTS];
+    bool occupied; /* by others than observers, since it last started afresh */
+    struct fault end;
+    struct fault last_death;
+    struct fault last_fault; /* what SHMSYNC_JOIN is told */
+};
+
+extern struct model model;
+
+#define EACH(item, array) \
+    for (__typeof__ (&(array)[0])(item) = (array); (item) < (array) + COUNT_OF(array); (item)++)
+
+struct outcome model_take(const struct step *step);
+size_t model_member_count(void);
+
+struct object *object_named(uint32_t name);
+size_t object_handle_count(const struct object *object);
+
+struct outcome handle_open(struct handle *handle, const struct step *step);
+struct outcome handle_renew(struct handle *handle);
+struct outcome handle_abort(struct handle *handle);
+void handle_end(struct handle *handle, bool died);
+struct outcome handle_use(struct handle *handle, const struct step *step);
+
+static inline struct handle *handle_at(uint32_t member, uint32_t slot)
+{
+    return &model.handles[member * SLOTS + slot];
+}
+
+static inline bool is_keeper(const struct member *member)
+{
+    return member->label && !(member->flags & SHMSYNC_OBSERVER);
+}
+
+static inline bool is_signaler(const struct step *opening)
+{
+    return opening->kind == SEMAPHORE && opening->size;
+}
+
+static inline struct outcome outcome_of(int result)
+{
+    return (struct outcome){.result = result};
+}
+
+static inline struct outcome outcome_of_fault(struct fault fault)
+{
+    return (struct outcome){.result = fault.code, .culprit = fault.culprit};
+}
