@@ -6,6 +6,7 @@ project(shmsync VERSION ${version} LANGUAGES C)
 
 option(SHMSYNC_TESTS "Build the tests and the benchmarks" OFF)
 option(SHMSYNC_PYTHON "Assemble the Python package in python/, as pip does for a wheel" OFF)
+option(SHMSYNC_FUZZ "Instrument for libFuzzer, and link the fuzzers; needs clang" OFF)
 option(SHMSYNC_WERROR "Treat warnings as errors" OFF)
 set(SHMSYNC_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -31,6 +32,9 @@ if(SHMSYNC_SANITIZE)
   add_compile_options(-fsanitize=${SHMSYNC_SANITIZE} -fno-sanitize-recover=all
     -fno-omit-frame-pointer -UNDEBUG)
   add_link_options(-fsanitize=${SHMSYNC_SANITIZE})
+endif()
+if(SHMSYNC_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 include(cmake/dependencies.cmake)
