@@ -68,6 +68,7 @@ void host_open(void)
     atexit(host_close);
     configure();
     describe_init("private");
+    loop_reserve();
     spaces_init();
 
     host_status(); /* libuv opens some descriptors only when it is first used */
@@ -175,10 +176,10 @@ static bool members_kill(void)
     return any;
 }
 
-static int refuse_file(uint64_t space, const char *part, struct failure *failure)
+static int refuse_file(const struct shm_file *file, struct failure *failure)
 {
-    (void)space, (void)failure;
-    fuzz_fail(part, 0, "the daemon has removed this file");
+    (void)failure;
+    fuzz_fail(file->part, 0, "the daemon has removed this file");
 }
 
 /* A member that never goes, or a descriptor that is never closed, shows as a timeout. */
@@ -193,5 +194,5 @@ void host_reset(void)
         host_await();
 
     REQUIRE(!accounts);
-    shm_files_visit(refuse_file, &failure);
+    shm_files_visit(true, refuse_file, &failure);
 }

@@ -4,6 +4,7 @@
  */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "daemon/history.h"
@@ -27,12 +28,22 @@ enum part {
 /* Most of a region is unused, so a place is given from the start of a record, or of its cell. */
 struct patch {
     uint8_t part;
-    uint8_t record; /* 0 is the header; in the state file, this is a block */
+    uint8_t record; /* 0 and 1 are the header; in the state file, this is a block */
     uint8_t width;
     uint8_t repeats; /* so that one patch can fill a name to its end */
     uint32_t offset;
     uint64_t value;
 };
+
+#define FIRST_MEMBER 2
+#define HEADER_PATCH(field, repeats, value)                                      \
+    {                                                                            \
+        IN_CATALOG, 0, 4, repeats, offsetof(struct catalog_header, field), value \
+    }
+#define MEMBER_PATCH(field, repeats, value)                                                \
+    {                                                                                      \
+        IN_CATALOG, FIRST_MEMBER, 4, repeats, offsetof(struct member_record, field), value \
+    }
 
 static struct image {
     char *bytes;
@@ -40,6 +51,17 @@ static struct image {
     size_t starts[RECORDS_MAX + 1]; /* of each record, and then the end of the last */
     size_t count;
 } images[PART_COUNT];
+
+/* A newcomer reuses free records, walks the members, and meets the objects of the scene. */
+static const struct move visit[] = {
+    {ACTION_ATTACH, .peer = 0},
+    {ACTION_REQUEST, WIRE_EXPECT, .name = 3, .attachment = ATTACHMENT_LIVE_PROCESS},
+    {ACTION_REQUEST, WIRE_OPEN, .name = 2, .kind = KIND_SEMAPHORE, .flags = HANDLE_SIGNALER,
+     .size = 1},
+    {ACTION_REQUEST, WIRE_OPEN, .name = 3, .kind = KIND_BARRIER, .size = 2},
+    {ACTION_REQUEST, WIRE_OPEN, .name = 3, .kind = KIND_BARRIER, .flags = SHMSYNC_RENEW, .size = 2},
+    {ACTION_REQUEST, WIRE_UNLINK, .name = 7},
+};
 
 static uint64_t space_id;
 
@@ -99,17 +121,28 @@ static void images_take(const struct store *store)
 
 static void seeds_add(void)
 {
-    static const struct patch seeds[][3] = {
-        {{IN_ARENA, 2, 4, .value = LIFE_DIED},
-         {IN_STATE, 1, 1, .offset = 16, .value = HISTORY_OBJECT}},
-        {{IN_CATALOG, 0, 4, .offset = offsetof(struct catalog_header, journal_length), .value = 1}},
-        {{IN_CATALOG, 0, 4, .offset = offsetof(struct catalog_header, ended_epoch), .value = 1}},
-        {{IN_CATALOG, 2, 4, .offset = offsetof(struct record, state), .value = MEMBER_ENDED}},
-        {{IN_ARENA, 5, TRUNCATION, .offset = 0}},
+    static const struct patch seeds[][2] = {
+        {{IN_ARENA, FIRST_MEMBER, 4, .value = LIFE_DIED}},
+        {{IN_ARENA, FIRST_MEMBER + 3, TRUNCATION, .offset = 0}},
+        {{IN_STATE, 1, 8, UINT8_MAX, offsetof(struct history_entry, space), UINT64_MAX}},
+        {HEADER_PATCH(journal_length, 0, 1)},
+        {HEADER_PATCH(first_member, 0, UINT32_MAX)},
+        {HEADER_PATCH(ended_epoch, 0, 1), HEADER_PATCH(ends[1], 135, UINT32_MAX)},
+        {MEMBER_PATCH(record.state, 0, MEMBER_ENDED)},
+        {MEMBER_PATCH(record.next_member, 0, sizeof(struct catalog_header) / RECORD_ALIGN)},
+        {MEMBER_PATCH(has_reason, 0, true), MEMBER_PATCH(reason, 63, UINT32_MAX)},
     };
 
     for (size_t i = 0; i < COUNT_OF(seeds); i++)
         seed_add(seeds[i], sizeof(seeds[i]));
+
+    /* The fuzzer would be slow to find, by chance, the few words in which a record has meaning. */
+    for (size_t record = 0; record < images[IN_CATALOG].count - 1; record++) {
+        for (uint32_t offset = 0; offset < RECORD_ALIGN; offset += sizeof(uint32_t)) {
+            struct patch patch = {IN_CATALOG, (uint8_t)record, 1, .offset = offset, .value = 2};
+            seed_add(&patch, sizeof(patch));
+        }
+    }
 }
 
 void target_prepare(void)
@@ -153,12 +186,16 @@ static void part_restore(enum part part, struct input patches)
 
 void target_run(const uint8_t *data, size_t size)
 {
+    /* Unless the arena is locked, any other daemon that starts now takes it for a leftover. */
+    int arena = part_open(IN_ARENA);
+    flock(arena, LOCK_SH);
     for (enum part part = 0; part < PART_COUNT; part++)
         part_restore(part, (struct input){data, size});
 
     host_adopt();
+    close(arena);
     host_status();
-    script_play(scene, scene_size);
+    script_play(visit, sizeof(visit));
     script_finish();
 
     /* A layout that the daemon does not know is the one thing that it must leave alone. */

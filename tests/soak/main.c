@@ -17,9 +17,6 @@
 #define LONGEST_BURST 8
 #define STATUS_SECONDS 10
 
-/* libuv starts its pool at the first deferred close, and keeps it. */
-#define POOL_THREADS 4
-
 /* The allocator and the cache of thread stacks keep some of their peak. ASan keeps far more, and
  * has the daemon report its own leaks when it exits. */
 #ifdef __SANITIZE_ADDRESS__
@@ -138,7 +135,7 @@ static void soak(void)
     uint64_t to_warm_up = plan.client_kills / 10;
 
     limit.descriptors = fresh.descriptors;
-    limit.threads = fresh.threads + POOL_THREADS;
+    limit.threads = fresh.threads;
     havoc(among_restarts, plan.daemon_kills);
     footprint_await("after the restarts", &limit);
 
