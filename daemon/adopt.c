@@ -78,9 +78,18 @@ static int index_record(struct space *space, struct record *record, struct failu
     return index_handle(space, (struct handle_record *)record, failure);
 }
 
+static bool is_fit_to_show(const char text[NAME_SIZE])
+{
+    return !text[0] || !name_flaw(text);
+}
+
 /* Each type of record refers only to the types before it. */
 static int index_space(struct space *space, struct failure *failure)
 {
+    const shmsync_fault *fault = space_fault(space);
+    if (fault && !(is_fit_to_show(fault->label) && is_fit_to_show(fault->reason)))
+        return damaged(failure);
+
     for (uint32_t type = RECORD_MEMBER; type <= RECORD_HANDLE; type++) {
         for (struct record *record = NULL; (record = store_next(&space->store, record));) {
             int result = record->type == type ? index_record(space, record, failure) : 0;

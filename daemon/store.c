@@ -280,12 +280,16 @@ int store_check_version(uint64_t id, struct failure *failure)
                        head.version, LAYOUT_VERSION);
 }
 
-/* Records tile the catalog and their cells tile the arena, both in the order they were made. */
+/*
+ * Records tile the catalog and their cells tile the arena, both in the order they were made. The
+ * members' chain runs the other way.
+ */
 static bool records_are_valid(const struct store *store)
 {
     const struct catalog_header *catalog = store->catalog;
     size_t offset = sizeof(*catalog);
     size_t cell = sizeof(*store->arena);
+    uint32_t last_member = 0;
 
     if (catalog->used > store->catalog_region.size || catalog->arena_used > ARENA_LIMIT)
         return false;
@@ -294,10 +298,16 @@ static bool records_are_valid(const struct store *store)
         if (!record_size(record->type) || record->cell != cell || !record->cell_size ||
             record->cell_size % CELL_ALIGN)
             return false;
+        if (record->type == RECORD_MEMBER) {
+            if (record->next_member != last_member)
+                return false;
+            last_member = store_ref(store, record);
+        }
         offset += record_size(record->type);
         cell += record->cell_size;
     }
-    return offset == catalog->used && cell == catalog->arena_used;
+    return offset == catalog->used && cell == catalog->arena_used &&
+           last_member == catalog->first_member;
 }
 
 int store_adopt(struct store *store, uint64_t id, struct failure *failure)
