@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -57,6 +58,16 @@ static void configure(void)
     settings.log_level = LOG_CRIT; /* damage is expected, and would be logged at every run */
 }
 
+/* Its threads only take turns, and waking one on another core more than doubles a run's time. */
+static void stay_on_this_core(void)
+{
+    cpu_set_t here;
+
+    CPU_ZERO(&here);
+    CPU_SET((size_t)sched_getcpu(), &here);
+    sched_setaffinity(0, sizeof(here), &here);
+}
+
 void host_open(void)
 {
     const char *parent = getenv("TMPDIR");
@@ -66,6 +77,7 @@ void host_open(void)
     snprintf(dir, sizeof(dir), "%s/shmsync-fuzz.XXXXXX", parent ? parent : "/tmp");
     REQUIRE(mkdtemp(dir) && home_open(dir, false, &failure) == 0);
     atexit(host_close);
+    stay_on_this_core();
     configure();
     describe_init("private");
     loop_reserve();
