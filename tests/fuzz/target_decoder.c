@@ -4,6 +4,8 @@
 
 void target_prepare(void)
 {
+    /* Most of a request is its strings, so a mutation seldom lands on a number. */
+    static const uint32_t edges[] = {0, 1, SHMSYNC_GROUP_MAX, SHMSYNC_GROUP_MAX + 1};
     struct wire_request request = {.name = "näme", .label = "label"};
 
     for (unsigned type = WIRE_HELLO; type <= WIRE_FAIL; type++) {
@@ -12,8 +14,11 @@ void target_prepare(void)
     }
     request.head.type = WIRE_OPEN;
     for (request.kind = KIND_SEMAPHORE; kind_name(request.kind); request.kind++) {
-        request.size = request.kind == KIND_LOCK || request.kind == KIND_BARRIER;
-        seed_add(&request, sizeof(request));
+        for (size_t i = 0; i < COUNT_OF(edges) * COUNT_OF(edges); i++) {
+            request.size = edges[i / COUNT_OF(edges)];
+            request.rank = edges[i % COUNT_OF(edges)];
+            seed_add(&request, sizeof(request));
+        }
     }
 }
 
