@@ -140,7 +140,8 @@ static void soak(void)
     footprint_await("after the restarts", &limit);
 
     havoc(to_warm_up, 0);
-    limit.memory_kib = footprint_await("warmed up", &limit).memory_kib + MEMORY_SLACK_KIB;
+    limit = footprint_await("warmed up", &limit);
+    limit.memory_kib += MEMORY_SLACK_KIB;
     havoc(plan.client_kills - among_restarts - to_warm_up, 0);
     footprint_await("at the end", &limit);
 }
