@@ -41,3 +41,6 @@ void host_report_failure(shmsync_space *space, const char *reason);
 
 /* Releases a permit that came with SHMSYNC_OWNER_DIED, and leaves that news for its next holder. */
 int host_return_permit(shmsync_lock *lock, uint32_t permit);
+
+/* The same for an attempt: the next caller is told of the death before it. */
+void host_return_attempt(shmsync_once *once);

@@ -1,6 +1,7 @@
 #include "client/attempt.h"
 #include "client/cuda/share.h"
 #include "client/thread.h"
+#include "shm/cell.h"
 
 static struct handle *handle_of(shmsync_once *once)
 {
@@ -114,6 +115,14 @@ int shmsync_once_fail(shmsync_once *once)
 int shmsync_once_fail_for_good(shmsync_once *once, const char *message)
 {
     return attempt_fail_for_good(handle_of(once), message);
+}
+
+void host_return_attempt(shmsync_once *once)
+{
+    struct handle *handle = handle_of(once);
+    LOCKED(&handle->ownership);
+    cell_release(handle->arena, handle->object, handle->ref,
+                 atomic_load(&cell_of(once)->object.blame));
 }
 
 /* Leaves `state` for ONCE_EMPTY, unless it has been left already. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/buffer.h"
+#include "daemon/departure.h"
 #include "daemon/history.h"
 #include "daemon/log.h"
 #include "shm/cell.h"

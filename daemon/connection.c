@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/departure.h"
 #include "daemon/loop.h"
 #include "daemon/member.h"
 #include "daemon/request.h"

@@ -1,6 +1,7 @@
 #include "daemon/handle.h"
 
 #include "daemon/buffer.h"
+#include "daemon/departure.h"
 #include "daemon/gpu.h"
 #include "daemon/quota.h"
 #include "shm/barrier.h"

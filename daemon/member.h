@@ -1,4 +1,4 @@
-/* A member's way from attaching to being gone; `enum member_state` lists the steps. */
+/* Members' records and nodes. join.h and departure.h take them through `enum member_state`. */
 #pragma once
 
 #include "daemon/space.h"
@@ -18,8 +18,6 @@ struct member {
     size_t blames; /* objects that name it, and so keep its record */
 };
 
-void members_init(void);
-
 /* Frees a space's members and, with `remove`, their lock files. */
 void members_free(struct space *space, bool remove);
 
@@ -36,28 +34,20 @@ struct member *member_new(struct space *space, struct member_record *record);
 /* Enters a member in the space's lists and counts, according to its state. */
 void member_index(struct member *member);
 
-/* Gives a process a slot and a lock file. */
-int member_reserve(struct space *space, const struct wire_request *request,
-                   const struct ucred *peer, struct member **out, struct failure *failure);
+/* Commits what is staged together with a SHMSYNC_MEMBER_* event, and tells those who watch. */
+void member_commit_with_event(struct member *member, unsigned change);
 
-/* Commits the membership, once the process has armed its life word and holds its lock. */
-int member_join(struct member *member, const struct wire_request *request, struct failure *failure);
+/* Lets go of all that ties the node to a process. */
+void member_release_process(struct member *member);
 
-/* Fails unless a process with these flags may join. `space` is NULL if it does not exist. */
-int member_check_admission(struct space *space, uint32_t owner, const char *name, uint32_t flags,
-                           struct failure *failure);
-
-/* Takes up an adopted member: watches it again, and finishes a repair that was cut short. */
-int member_resume_watch(struct member *member, struct failure *failure);
+/* The end of its lock file's name. */
+struct lock_part {
+    char text[48];
+};
+struct lock_part member_lock_part(const struct member *member);
 
 /* Whether `part` names the lock file of a member that is not gone. */
 bool member_owns_file(const struct space *space, const char *part);
-
-/* Ends the member if its life word says so. This frees nothing. */
-void member_settle(struct member *member);
-
-/* Its connection closed, which ends it only if it had not joined. */
-void member_disconnected(struct member *member);
 
 /* Frees the record and the node, which is in no list. */
 void member_free_record(struct member *member);

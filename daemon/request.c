@@ -6,6 +6,7 @@
 #include "daemon/connection.h"
 #include "daemon/ending.h"
 #include "daemon/expect.h"
+#include "daemon/join.h"
 #include "daemon/open.h"
 #include "daemon/quota.h"
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <uv.h>
 
+#include "daemon/departure.h"
 #include "daemon/events.h"
 #include "daemon/expect.h"
 #include "daemon/history.h"
@@ -231,11 +232,13 @@ void space_tidy(struct space *space)
     bool damaged = space_check_damage(space);
     bool epoch_over =
         !space->keeper_count && (space->store.catalog->occupied || space_fault(space));
+    bool observers_left = !space->attached_count && !space->deserted;
 
     if (epoch_over || damaged)
         space_record_last_fault(space);
+    space->deserted = !space->attached_count;
     if (damaged || (!space->attached_count && !space->persistent_count))
         space_free(space, true);
-    else if (epoch_over)
+    else if (epoch_over || observers_left)
         space_start_epoch(space);
 }

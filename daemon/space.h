@@ -22,6 +22,7 @@ struct space {
     size_t persistent_count;
     bool damage_handled;
     bool charged;
+    bool deserted; /* it had nobody attached, and so only persistent objects, when last tidied */
 };
 
 /* The request on whose behalf a change is made. It is committed together with that change. */

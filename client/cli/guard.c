@@ -5,7 +5,6 @@
 #include "client/cli/script.h"
 #include "client/cli/warden.h"
 #include "client/host.h"
-#include "shm/cell.h"
 
 #define EXITS_OF_GUARD                                                                            \
     "Ends as COMMAND did, or exits with 124 on a timeout, 125 on another error of its own, 126\n" \
@@ -46,13 +45,6 @@ static bool is_unrepaired(int taken, int status)
     return taken == SHMSYNC_OWNER_DIED && WIFEXITED(status) && WEXITSTATUS(status) != 0;
 }
 
-/* Gives up an attempt with the blame that it came with, for the next one to be told. */
-static void attempt_return(const struct handle *once)
-{
-    struct object_cell *cell = once->cell;
-    cell_release(once->arena, once->object, once->ref, atomic_load(&cell->blame));
-}
-
 static int once_run(const struct arguments *arguments)
 {
     AUTO_SCRIPT struct script script;
@@ -73,7 +65,7 @@ static int once_run(const struct arguments *arguments)
     /* Leaving without publishing fails the attempt. */
     int status = warden_run(arguments->program);
     if (is_unrepaired(result, status))
-        attempt_return(script.handle);
+        host_return_attempt((shmsync_once *)script.handle);
     if (status == 0 && (result = shmsync_once_publish(script.once, NULL, 0)) < 0)
         return guard_fail(result);
     return guard_leave(&script, status);

@@ -19,15 +19,6 @@ static bool has_keeper(void)
     return false;
 }
 
-static bool has_persistent_object(void)
-{
-    EACH(object, model.objects) {
-        if (object->named && object->lifetime == SHMSYNC_PERSIST)
-            return true;
-    }
-    return false;
-}
-
 static void space_end(int code, const struct member *culprit)
 {
     if (model.end.code)
@@ -55,7 +46,7 @@ static void space_tidy(void)
         model.last_fault = model.end.code ? model.end : model.last_death;
         space_start_afresh();
     }
-    if (!model_member_count() && !has_persistent_object())
+    if (!model_member_count())
         space_start_afresh();
 }
 
