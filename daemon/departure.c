@@ -11,6 +11,9 @@
 
 /* After an exec the pidfd never becomes readable. */
 #define GPU_EXIT_MILLISECONDS 5000
+#define REWATCH_MILLISECONDS 100
+
+static uv_timer_t rewatch_timer;
 
 int member_watch(struct member *member, struct failure *failure)
 {
@@ -134,6 +137,23 @@ void member_settle(struct member *member)
         member_end_early(member, fate);
 }
 
+/* A shortage of threads fails a join, and then also the watch that would clear up after it. */
+static void on_rewatch(uv_timer_t *timer)
+{
+    struct failure failure;
+    struct space *space;
+    struct member *member;
+
+    LIST_FOREACH(space, &spaces, link) {
+        TAILQ_FOREACH(member, &space->members, link) {
+            if (member_state(member) == MEMBER_ENDED && !member->watch && !member->exit_source &&
+                member_watch(member, &failure) < 0)
+                return;
+        }
+    }
+    uv_timer_stop(timer);
+}
+
 void member_disconnected(struct member *member)
 {
     struct failure failure;
@@ -144,8 +164,10 @@ void member_disconnected(struct member *member)
     }
     /* It may still be about to arm its word, so its slot too is free only when its lock is. */
     member_end(member, FATE_NONE);
-    if (member_watch(member, &failure) < 0)
-        log_line(LOG_ERR, "%s", failure.message);
+    if (member_watch(member, &failure) == 0 || uv_is_active((uv_handle_t *)&rewatch_timer))
+        return;
+    log_line(LOG_ERR, "%s", failure.message);
+    uv_timer_start(&rewatch_timer, on_rewatch, REWATCH_MILLISECONDS, REWATCH_MILLISECONDS);
 }
 
 int member_resume_watch(struct member *member, struct failure *failure)
@@ -232,4 +254,5 @@ static void on_unlocked(void *context)
 void members_init(void)
 {
     watches_init(on_marked, on_unlocked);
+    uv_timer_init(uv_default_loop(), &rewatch_timer);
 }

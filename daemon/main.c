@@ -190,8 +190,12 @@ static int announce(const struct arguments *arguments, struct failure *failure)
 /* A mistake in the file must not keep a daemon from coming back to jobs that are running. */
 static int settings_start(const char *path, bool look, struct failure *failure)
 {
+    bool resuming = adopt_has_work();
+    if (resuming)
+        settings_recall(home_settings_copy());
+
     int result = settings_load(path, look, failure);
-    if (result < 0 && !adopt_has_work())
+    if (result < 0 && !resuming)
         return result;
     if (result < 0)
         log_line(LOG_ERR, "starting with the last good settings: %s", failure->message);

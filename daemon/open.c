@@ -162,7 +162,7 @@ static struct lifetime lifetime_created(const struct object *predecessor,
 {
     if (request->flags & LIFETIME_FLAGS)
         return (struct lifetime){.flags = request->flags & LIFETIME_FLAGS};
-    if (predecessor && predecessor->record->flags)
+    if (predecessor)
         return lifetime_joined(predecessor->record, request);
     if (!(request->flags & HANDLE_KEEP_NEW))
         return (struct lifetime){0};

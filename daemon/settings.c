@@ -43,10 +43,9 @@ const char *const quota_names[QUOTA_COUNT + 1] = {
 static struct {
     char path[PATH_MAX]; /* empty if no file is ever read */
     bool optional;
-    bool loaded;
     char *text; /* of the settings in force, or NULL */
     size_t size;
-    char copy[PATH_MAX];
+    char copy[PATH_MAX]; /* empty until the daemon has started */
 } source;
 
 void settings_free(struct settings *unwanted)
@@ -95,8 +94,7 @@ static void copy_save(void)
     }
 }
 
-/* With -1 for `fd`, the defaults. An editor may have only just emptied the file, to write it anew.
- */
+/* With -1 for `fd`, the defaults. */
 static int settings_take(int fd, struct failure *failure)
 {
     AUTO_FREE char *text = fd < 0 ? NULL : malloc(FILE_LIMIT + 1);
@@ -106,7 +104,8 @@ static int settings_take(int fd, struct failure *failure)
     if (fd >= 0 && !text)
         return failure_set_errno(failure, ENOMEM, "cannot read %s", source.path);
     int result = text ? file_read(fd, text, &size, failure) : 0;
-    if (result == 0 && !size && source.size)
+    /* An editor may have only just emptied or moved the file, to write it anew. */
+    if (result == 0 && !size && source.size && (text || source.copy[0]))
         return failure_set(failure, SHMSYNC_EINVAL,
                            "%s is empty or gone; for the defaults, write {}", source.path);
     if (result == 0 && text)
@@ -130,24 +129,23 @@ int settings_reload(struct failure *failure)
         return failure_set_errno(failure, errno, "cannot open %s", source.path);
 
     int result = settings_take(fd, failure);
-    if (result == 0) {
-        source.loaded = true;
+    if (result == 0)
         copy_save();
-    }
     return result;
 }
 
-void settings_keep_copy(const char *path)
+void settings_recall(const char *copy)
 {
     struct failure ignored;
 
-    snprintf(source.copy, sizeof(source.copy), "%s", path);
-    if (source.loaded) {
-        copy_save();
-        return;
-    }
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(copy, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
     settings_take(fd, &ignored);
+}
+
+void settings_keep_copy(const char *copy)
+{
+    snprintf(source.copy, sizeof(source.copy), "%s", copy);
+    copy_save();
 }
 
 int settings_load(const char *given, bool look, struct failure *failure)

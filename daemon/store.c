@@ -197,8 +197,9 @@ bool store_claim(struct store *store)
 }
 
 /*
- * Until it is claimed, another daemon's sweep may lock the arena, and may remove it. A member can
- * hold that lock for ever, and must not keep the daemon from starting: each attach claims it again.
+ * Until it is claimed, another daemon's sweep may lock the arena and remove it, as it will a new
+ * one. A member can hold that lock for ever, and must not keep the daemon from starting: each
+ * attach claims it again.
  */
 static int arena_open(struct store *store, int flags)
 {
@@ -206,8 +207,13 @@ static int arena_open(struct store *store, int flags)
     struct stat status;
 
     int error = region_open(&store->arena_region, store->id, PART_ARENA, flags, ARENA_LIMIT);
-    for (int tries = 0; !error && !store_claim(store) && tries < CLAIM_TRIES; tries++)
+    for (int tries = 0; !error && !store_claim(store) && tries < CLAIM_TRIES; tries++) {
+        if (flags & O_CREAT) {
+            shm_file_remove(store->id, PART_ARENA);
+            break;
+        }
         nanosleep(&pause, NULL);
+    }
     if (!error && fstat(store->arena_region.fd, &status) == 0 && !status.st_nlink) {
         region_close(&store->arena_region);
         return ENOENT;

@@ -9,7 +9,11 @@
 #include "daemon/ending.h"
 #include "shm/life.h"
 
+#ifdef __SANITIZE_THREAD__
+#define STACK_SIZE ((size_t)2 << 20) /* the sanitizer keeps a thread's state there */
+#else
 #define STACK_SIZE ((size_t)256 << 10) /* with its guard page; aarch64 asks for 128 KiB */
+#endif
 
 struct report {
     struct watch *watch;

@@ -137,7 +137,7 @@ def test_a_refused_file_does_not_keep_the_daemon_from_running_jobs(space, daemon
     daemon.configure(quotas={"spaces": 5})
     daemon.options[1].write_text(content)
     assert daemon.call("reload")["error"]["code"] == 3
-    daemon.options[1].write_text("{oops")
-    daemon.restart()
-    assert limits(daemon)["spaces"] == 5
+    for _ in range(2):
+        daemon.restart()
+        assert limits(daemon)["spaces"] == 5
     space.atomic("served")

@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rig import PROGRAMS, Child, eventually
+from rig import PROGRAMS, Child, eventually, status
 
 import shmsync
 
@@ -61,6 +61,10 @@ class Witness:
             assert permit.owner_died
 
 
+def connections_charged(directory):
+    return sum(user["connections"]["used"] for user in status(directory)["daemon"]["users"])
+
+
 def check_full_service(directory):
     with (
         shmsync.attach("fresh", dir=directory) as one,
@@ -83,6 +87,7 @@ def test_a_daemon_without_descriptors(space, daemon, spare):
     for taken in members + buffers:
         taken.close()
     check_full_service(daemon.dir)
+    eventually(lambda: connections_charged(daemon.dir) == 1)
 
 
 @not_under_asan
@@ -98,6 +103,7 @@ def test_a_daemon_without_memory(space, daemon):
     for taken in atomics + members:
         taken.close()
     check_full_service(daemon.dir)
+    eventually(lambda: connections_charged(daemon.dir) == 1)
 
 
 @not_under_asan
@@ -120,6 +126,7 @@ def test_a_daemon_without_threads(daemon):
             witness.check()
             subprocess.run([*set_limit, "--nproc=100:"], user=uid, group=0, check=True)
             check_full_service(home)
+            eventually(lambda: connections_charged(home) == 1)
         eventually(lambda: status_field(process.pid, "Threads") == 3)
     assert process.returncode == 0
 

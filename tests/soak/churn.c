@@ -31,8 +31,9 @@ static void step(struct worker *worker)
     shmsync_sem *sem;
 
     snprintf(own, sizeof(own), "space of %u", worker->life);
-    shmsync_space *space = one_in(worker, 2) ? worker_attach(worker, own, SHMSYNC_VITAL)
-                                             : worker_attach(worker, worker->space_name, 0);
+    shmsync_space *space = one_in(worker, 2)
+                               ? worker_attach(worker, own, SHMSYNC_VITAL)
+                               : worker_attach(worker, job_name(worker->space_index).text, 0);
     objects_churn(worker, space, &sem);
     worker_dawdle(worker);
     shmsync_detach(space);

@@ -34,26 +34,25 @@ static long as_one(const char *rest)
     return 1;
 }
 
-static long charges_sum(const cJSON *users)
+static void charges_add(struct footprint *footprint, const cJSON *user)
 {
-    const cJSON *user;
     const cJSON *quota;
-    long sum = 0;
 
-    cJSON_ArrayForEach(user, users) {
-        cJSON_ArrayForEach(quota, user) {
-            if (cJSON_IsObject(quota))
-                sum += (long)cJSON_GetNumberValue(cJSON_GetObjectItem(quota, "used"));
-        }
+    cJSON_ArrayForEach(quota, user) {
+        if (!cJSON_IsObject(quota))
+            continue;
+        long *sum =
+            strcmp(quota->string, "shm_bytes") ? &footprint->charges : &footprint->shm_bytes;
+        *sum += (long)cJSON_GetNumberValue(cJSON_GetObjectItem(quota, "used"));
     }
-    return sum;
 }
 
-static struct footprint footprint_read(void)
+struct footprint footprint_read(void)
 {
     cJSON *reply = cJSON_Parse(status_text());
     const cJSON *status = cJSON_GetObjectItem(reply, "result");
     const cJSON *users = cJSON_GetObjectItem(cJSON_GetObjectItem(status, "daemon"), "users");
+    const cJSON *user;
 
     CHECK(cJSON_IsArray(users));
     struct footprint footprint = {
@@ -63,17 +62,29 @@ static struct footprint footprint_read(void)
         .shm_files = (long)rig_regions("", NULL),
         .shm_mappings = proc_sum("maps", "/dev/shm/", as_one),
         .spaces = cJSON_GetArraySize(cJSON_GetObjectItem(status, "spaces")),
-        .charges = charges_sum(users) - 1,
+        .charges = -1,
     };
+    cJSON_ArrayForEach(user, users)
+        charges_add(&footprint, user);
     cJSON_Delete(reply);
     return footprint;
 }
 
 static bool is_within(const struct footprint *now, const struct footprint *limit)
 {
-    return !now->shm_files && !now->shm_mappings && !now->spaces && !now->charges &&
-           now->descriptors <= limit->descriptors && now->threads <= limit->threads &&
-           now->memory_kib <= limit->memory_kib;
+    return now->descriptors <= limit->descriptors && now->threads <= limit->threads &&
+           now->memory_kib <= limit->memory_kib && now->shm_files <= limit->shm_files &&
+           now->shm_mappings <= limit->shm_mappings && now->shm_bytes <= limit->shm_bytes &&
+           now->spaces <= limit->spaces && now->charges <= limit->charges;
+}
+
+static void footprint_print(const char *what, const struct footprint *footprint)
+{
+    printf("%s: %ld descriptors, %ld threads, %ld KiB; %ld spaces; %ld files, %ld mappings and %ld "
+           "bytes in /dev/shm; %ld charged to quotas\n",
+           what, footprint->descriptors, footprint->threads, footprint->memory_kib,
+           footprint->spaces, footprint->shm_files, footprint->shm_mappings, footprint->shm_bytes,
+           footprint->charges);
 }
 
 /* Nothing tells of a thread's end or a deferred close in another process, so this has to poll. */
@@ -83,13 +94,10 @@ struct footprint footprint_await(const char *when, const struct footprint *limit
     struct footprint now;
 
     EVENTUALLY((now = footprint_read(), is_within(&now, limit) || clock_now() > deadline));
-    printf("%s: %ld descriptors, %ld threads, %ld KiB; %ld spaces, %ld files and %ld mappings in "
-           "/dev/shm, %ld charged to quotas\n",
-           when, now.descriptors, now.threads, now.memory_kib, now.spaces, now.shm_files,
-           now.shm_mappings, now.charges);
-    if (!is_within(&now, limit))
-        rig_failf(__FILE__, __LINE__,
-                  "a leak: the limits were %ld descriptors, %ld threads, %ld KiB",
-                  limit->descriptors, limit->threads, limit->memory_kib);
+    footprint_print(when, &now);
+    if (!is_within(&now, limit)) {
+        footprint_print("the limits", limit);
+        rig_fail(__FILE__, __LINE__, "a leak");
+    }
     return now;
 }

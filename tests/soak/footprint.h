@@ -1,4 +1,4 @@
-/* What a daemon without members still has. */
+/* What a daemon has while no worker runs. */
 #pragma once
 
 struct footprint {
@@ -7,12 +7,15 @@ struct footprint {
     long memory_kib; /* resident and private */
     long shm_files;
     long shm_mappings;
+    long shm_bytes; /* a space keeps the size of its peak */
     long spaces;
-    long charges; /* the sum of all quota accounts, less the query's own connection */
+    long charges; /* the sum of the other quota accounts, less the query's own connection */
 };
 
+struct footprint footprint_read(void);
+
 /*
- * Prints and returns the daemon's footprint, once it has no space, file or charge left, and nothing
- * exceeds `limit`. It fails the run if that does not come about.
+ * Prints and returns the daemon's footprint, once nothing exceeds `limit`. It fails the run if that
+ * does not come about.
  */
 struct footprint footprint_await(const char *when, const struct footprint *limit);

@@ -17,8 +17,8 @@
 #define LONGEST_BURST 8
 #define STATUS_SECONDS 10
 
-/* The allocator and the cache of thread stacks keep some of their peak. ASan keeps far more, and
- * has the daemon report its own leaks when it exits. */
+/* The allocator keeps some of its peak. ASan keeps far more, and has the daemon report its own
+ * leaks when it exits. */
 #ifdef __SANITIZE_ADDRESS__
 #define MEMORY_SLACK_KIB INT_MAX
 #else
@@ -127,22 +127,38 @@ static void havoc(uint64_t client_kills, uint64_t daemon_kills)
     crew_dismiss();
 }
 
+/* A space takes its leaks along when it goes, so here observers keep the workers' spaces. */
+static void soak_in_kept_spaces(uint64_t client_kills)
+{
+    shmsync_space *kept[SPACES];
+    uint64_t to_warm_up = client_kills / 5;
+
+    for (uint32_t i = 0; i < SPACES; i++) {
+        shmsync_options options = {.label = "anchor", .flags = SHMSYNC_OBSERVER};
+        OK(shmsync_attach(job_name(i).text, &options, &kept[i]));
+    }
+    struct footprint limit = footprint_read();
+    limit.memory_kib = limit.shm_bytes = LONG_MAX;
+
+    havoc(to_warm_up, 0);
+    limit.memory_kib = footprint_await("warmed up", &limit).memory_kib + MEMORY_SLACK_KIB;
+    havoc(client_kills - to_warm_up, 0);
+    footprint_await("before the spaces go", &limit);
+
+    for (uint32_t i = 0; i < SPACES; i++)
+        shmsync_detach(kept[i]);
+}
+
 static void soak(void)
 {
     struct footprint limit = {.descriptors = INT_MAX, .threads = INT_MAX, .memory_kib = INT_MAX};
-    struct footprint fresh = footprint_await("at the start", &limit);
     uint64_t among_restarts = plan.client_kills / 2;
-    uint64_t to_warm_up = plan.client_kills / 10;
 
-    limit.descriptors = fresh.descriptors;
-    limit.threads = fresh.threads;
+    limit = footprint_await("at the start", &limit);
+    limit.memory_kib = INT_MAX;
     havoc(among_restarts, plan.daemon_kills);
     footprint_await("after the restarts", &limit);
-
-    havoc(to_warm_up, 0);
-    limit = footprint_await("warmed up", &limit);
-    limit.memory_kib += MEMORY_SLACK_KIB;
-    havoc(plan.client_kills - among_restarts - to_warm_up, 0);
+    soak_in_kept_spaces(plan.client_kills - among_restarts);
     footprint_await("at the end", &limit);
 }
 

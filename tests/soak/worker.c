@@ -6,6 +6,13 @@
 
 #define LONGEST_DAWDLE_NS 3000000
 
+struct job_name job_name(uint32_t space_index)
+{
+    struct job_name name;
+    snprintf(name.text, sizeof(name.text), "job%u", space_index);
+    return name;
+}
+
 shmsync_space *worker_attach(const struct worker *worker, const char *space, uint32_t flags)
 {
     char label[48];
@@ -50,8 +57,7 @@ void worker_run(struct worker *worker)
 
     life->pid = getpid();
     worker->page = &ledger->pages[worker->space_index];
-    snprintf(worker->space_name, sizeof(worker->space_name), "job%u", worker->space_index);
-    worker->space = worker_attach(worker, worker->space_name, 0);
+    worker->space = worker_attach(worker, job_name(worker->space_index).text, 0);
     OK(shmsync_poller_open(worker->space, &worker->poller));
     if (worker->load->start)
         worker->load->start(worker);

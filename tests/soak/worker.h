@@ -17,7 +17,6 @@ struct worker {
 
     /* Set in the process itself. */
     struct page *page;
-    char space_name[16];
     shmsync_space *space;
     shmsync_poller *poller;
 };
@@ -36,6 +35,11 @@ extern const struct load addition_load, barrier_load, buffer_load, churn_load, l
 
 /* What a worker sends its parent when it has answered a roll call. */
 #define SIGNAL_ANSWERED SIGUSR1
+
+struct job_name {
+    char text[16];
+};
+struct job_name job_name(uint32_t space_index);
 
 _Noreturn void worker_run(struct worker *worker);
 
