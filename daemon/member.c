@@ -10,9 +10,6 @@
 #include "shm/life.h"
 #include "shm/wake.h"
 
-/* A permit, a once or an event can name its member until this many more have gone. */
-#define DEPARTED_KEPT (EVENT_CAPACITY / 2)
-
 struct lock_part member_lock_part(const struct member *member)
 {
     struct lock_part part;

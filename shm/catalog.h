@@ -157,6 +157,9 @@ struct handle_record {
 #define JOURNAL_CAPACITY 16
 #define EVENT_CAPACITY 4096
 
+/* A permit, a once or an event can name its member until this many more have gone. */
+#define DEPARTED_KEPT (EVENT_CAPACITY / 2)
+
 struct journal_entry {
     uint32_t offset;
     uint32_t width; /* 4 or 8 bytes */

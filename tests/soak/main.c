@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "shm/catalog.h"
 #include "tests/soak/crew.h"
 #include "tests/soak/footprint.h"
 #include "tests/support/test.h"
@@ -16,6 +17,7 @@
 #define EXIT_USAGE 2
 #define LONGEST_BURST 8
 #define STATUS_SECONDS 10
+#define SHM_SLACK_BYTES (256 << 10) /* for a higher peak of members and objects */
 
 /* The allocator keeps some of its peak. ASan keeps far more, and has the daemon report its own
  * leaks when it exits. */
@@ -127,26 +129,39 @@ static void havoc(uint64_t client_kills, uint64_t daemon_kills)
     crew_dismiss();
 }
 
+/* A space keeps the records of its latest departures, so it grows until it has them all. */
+static void departures_fill(const char *name)
+{
+    for (int i = 0; i < DEPARTED_KEPT; i++) {
+        shmsync_space *visitor;
+        OK(shmsync_attach(name, NULL, &visitor));
+        shmsync_detach(visitor);
+    }
+}
+
 /* A space takes its leaks along when it goes, so here observers keep the workers' spaces. */
 static void soak_in_kept_spaces(uint64_t client_kills)
 {
-    shmsync_space *kept[SPACES];
+    shmsync_space *anchors[SPACES];
+    shmsync_options options = {.label = "anchor", .flags = SHMSYNC_OBSERVER};
     uint64_t to_warm_up = client_kills / 5;
 
-    for (uint32_t i = 0; i < SPACES; i++) {
-        shmsync_options options = {.label = "anchor", .flags = SHMSYNC_OBSERVER};
-        OK(shmsync_attach(job_name(i).text, &options, &kept[i]));
-    }
+    for (uint32_t i = 0; i < SPACES; i++)
+        OK(shmsync_attach(job_name(i).text, &options, &anchors[i]));
     struct footprint limit = footprint_read();
     limit.memory_kib = limit.shm_bytes = LONG_MAX;
 
+    for (uint32_t i = 0; i < SPACES; i++)
+        departures_fill(job_name(i).text);
     havoc(to_warm_up, 0);
-    limit.memory_kib = footprint_await("warmed up", &limit).memory_kib + MEMORY_SLACK_KIB;
+    struct footprint warm = footprint_await("warmed up", &limit);
+    limit.memory_kib = warm.memory_kib + MEMORY_SLACK_KIB;
+    limit.shm_bytes = warm.shm_bytes + SHM_SLACK_BYTES;
     havoc(client_kills - to_warm_up, 0);
     footprint_await("before the spaces go", &limit);
 
     for (uint32_t i = 0; i < SPACES; i++)
-        shmsync_detach(kept[i]);
+        shmsync_detach(anchors[i]);
 }
 
 static void soak(void)
