@@ -1,14 +1,16 @@
 /*
  * The lock of shm/lock.h and client/lock.c, with its claims and their grace, and its repair.
  *
- * Three members each take and release one of PERMITS permits. A lower number is an older waiter.
- * The oldest may time out, and any one member may die at any step. The clock moves only when a
- * deferring waiter's sleep runs out, so a bound on it shows that nobody defers for ever.
+ * Three members each take and release one of PERMITS permits, which is 1 or 2.
+ * A lower number is an older waiter. The oldest may time out, and any one member may die at any
+ * step. The clock moves only when a deferring waiter's sleep runs out, so a bound on it shows that
+ * nobody defers for ever. It takes two waiters to defer, so that happens only with one permit.
  *
  * Left out: a close or a detach, more than one doubling of the grace, and what member.pml lists.
  *
  *   FREE_AT_MARK        the daemon frees permits while their holder's threads may run
  *   FREE_WITHOUT_BLAME  it frees them as a close does
+ *   FREE_ONLY_THE_FIRST it looks at one permit
  *   GRACE_STARTS_AGAIN  a grace that has run out is renewed
  *   DEFER_UNTIL_WOKEN   a waiter that defers sleeps without a deadline
  */
@@ -36,12 +38,17 @@ byte clock;
 byte user[PERMITS]; /* ghost: who may be using what each permit guards, or DIED with it */
 
 bool one_holder = true;
+bool no_permit_lost = true;
 bool heir_is_told = true;
 bool deferring_ends = true;
 
 inline lock_release_all(member)
 {
+#ifdef FREE_ONLY_THE_FIRST
+    for (permit : 0 .. 0) {
+#else
     for (permit : 0 .. PERMITS - 1) {
+#endif
         if
 #ifdef FREE_WITHOUT_BLAME
         :: atomic { permits[permit] == member -> permits[permit] = 0 }
@@ -68,7 +75,10 @@ active proctype daemon()
         kill(victim);
         lock_release_all(victim);
         wake_notify()
-    fi
+    fi;
+
+    timeout; /* everyone has finished */
+    ensure(no_permit_lost, is_free(permits[0]) && is_free(permits[PERMITS - 1]))
 }
 
 /* The successful half of lock_pass(). */

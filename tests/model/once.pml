@@ -10,6 +10,7 @@
  * drop, a buffer's descriptor, and what member.pml lists.
  *
  *   ABANDON_AT_MARK         an attempt passes on while its owner's threads may run
+ *   KEEP_BOUND_VALUE        a value outlives the member that it is bound to
  *   READ_WITHOUT_RECHECK    a reader does not look at the state again after its copy
  *   MOVE_BEFORE_BLAME       the daemon vacates the once, and then says who died
  *   NO_REVIEW_AT_TIMEOUT    an heir that times out does not ask the daemon to look again
@@ -46,6 +47,7 @@ bool was_reset; /* ghost */
 
 bool one_worker = true;
 bool one_cleaner = true;
+bool dead_own_nothing = true;
 bool reads_are_whole = true;
 bool heir_is_told = true;
 bool consumer_is_told = true;
@@ -63,7 +65,11 @@ inline once_release(bound_only)
 {
     if
     :: atomic {
+#ifdef KEEP_BOUND_VALUE
+        owner_of(state) == victim && !bound_only && phase_of(state) != READY -> seen = state
+#else
         owner_of(state) == victim && (!bound_only || phase_of(state) == READY) -> seen = state
+#endif
     };
 #ifndef MOVE_BEFORE_BLAME
         blame = victim;
@@ -128,7 +134,7 @@ end_idle:
         once_release(false);
         wake_notify();
         once_review();
-        victim = NOBODY
+        atomic { ensure(dead_own_nothing, owner_of(state) != victim); victim = NOBODY }
     :: atomic { review_asked -> review_asked = false };
         once_review()
     od
