@@ -9,17 +9,35 @@ enum {
 }; /* variants: when the victim arrives */
 
 static shmsync_barrier *barrier; /* the victim's */
+static shmsync_poller *poller;
+static int polled;
 static struct sleeper others[PARTIES - 1];
 static bool others_have_come;
-
-static void barrier_enter(void)
-{
-    barrier = open_barrier(self, "b", PARTIES, PARTIES - 1, 0);
-}
 
 static void arrive(void)
 {
     OK(shmsync_barrier_wait(barrier, FOREVER));
+}
+
+static void arrive_async(void)
+{
+    shmsync_event event;
+    OK(shmsync_barrier_wait_async(barrier, poller, 0));
+    polled = shmsync_poller_next(poller, &event);
+    OK(polled ? event.result : 0);
+}
+
+static void barrier_enter(void)
+{
+    barrier = open_barrier(self, "b", PARTIES, PARTIES - 1, 0);
+    if (scenario->operate == arrive_async)
+        poller = open_poller(self);
+}
+
+static void barrier_leave(void)
+{
+    if (poller && !polled)
+        OK(await_event(poller).result);
 }
 
 static void others_arrive(void)
@@ -83,6 +101,7 @@ static const struct plot meeting = {
     .unblock = others_arrive,
     .killed = barrier_killed,
     .stopped = barrier_stopped,
+    .leave = barrier_leave,
 };
 
 TEST(step_through_a_barrier)
@@ -90,6 +109,7 @@ TEST(step_through_a_barrier)
     static const struct scenario scenarios[] = {
         {"first to arrive", &meeting, arrive, .least = 200, .variant = FIRST},
         {"last to arrive", &meeting, arrive, .least = 120, .variant = LAST},
+        {"pollable arrival", &meeting, arrive_async, .least = 200, .variant = FIRST},
     };
     SWEEP(scenarios, EVERY_INSTRUCTION);
 }

@@ -4,8 +4,9 @@
 
 /* Variants. */
 enum {
-    CONTENDED = 1, /* the victim has to wait, or others wait for the victim */
-    CLAIMING = 2,  /* whoever waits has waited long enough to claim */
+    CONTENDED = 1,     /* the victim has to wait, or others wait for the victim */
+    CLAIMING = 2,      /* whoever waits has waited long enough to claim */
+    SECOND_PERMIT = 4, /* there are two, and the survivor has the first throughout */
 };
 
 static shmsync_lock *lock; /* each process's own */
@@ -13,7 +14,13 @@ static bool survivor_holds;
 
 static void lock_open(void)
 {
-    lock = open_lock(self, "l", 1);
+    lock = open_lock(self, "l", scenario->variant & SECOND_PERMIT ? 2 : 1);
+}
+
+static void take_first_permit(void)
+{
+    if (scenario->variant & SECOND_PERMIT)
+        OK(shmsync_lock_acquire(open_lock(self, "l", 2), 0, NULL));
 }
 
 static void acquire(void)
@@ -23,7 +30,7 @@ static void acquire(void)
 
 static void release(void)
 {
-    OK(shmsync_lock_release(lock, 0));
+    OK(shmsync_lock_release(lock, scenario->variant & SECOND_PERMIT ? 1 : 0));
 }
 
 /* A retry counts as the same wait, so the handle's next one claims at once. */
@@ -33,7 +40,7 @@ static void lose_patience(shmsync_lock *handle)
         CHECK_EQ(shmsync_lock_acquire(handle, LOCK_PATIENCE, NULL), SHMSYNC_ETIMEDOUT);
 }
 
-/* There is one permit, and it comes with `news`. */
+/* There is one permit to be had, and it comes with `news`. */
 static void check_permit(int news)
 {
     CHECK_TOLD(shmsync_lock_acquire(lock, PATIENCE, NULL), news);
@@ -41,10 +48,16 @@ static void check_permit(int news)
     release();
 }
 
+static void check_victim_holds(void)
+{
+    FAILS(shmsync_lock_acquire(lock, 0, NULL), SHMSYNC_ETIMEDOUT, "victim");
+}
+
 /* ---- Acquiring ---- */
 
 static void acquire_prepare(void)
 {
+    take_first_permit();
     lock_open();
     survivor_holds = scenario->variant & CONTENDED;
     if (survivor_holds)
@@ -87,7 +100,7 @@ static bool acquire_stopped(void)
     }
     victim_resume();
     CHECK(!survivor_holds);
-    FAILS(shmsync_lock_acquire(lock, 0, NULL), SHMSYNC_ETIMEDOUT, "held by victim");
+    check_victim_holds();
     return taken;
 }
 
@@ -106,6 +119,131 @@ TEST(step_through_acquiring)
         {"acquire", &acquiring, acquire, .least = 20},
         {"acquire after a sleep", &acquiring, acquire, .least = 300, .variant = CONTENDED},
         {"acquire by a claim", &acquiring, acquire, .least = 300, .variant = CONTENDED | CLAIMING},
+        {"acquire a second permit", &acquiring, acquire, .least = 20, .variant = SECOND_PERMIT},
+    };
+    SWEEP(scenarios, EVERY_INSTRUCTION);
+}
+
+/* ---- Acquiring through a poller ---- */
+
+static shmsync_poller *poller;
+
+static void polling_enter(void)
+{
+    lock_open();
+    poller = open_poller(self);
+}
+
+static void acquire_async(void)
+{
+    shmsync_event event;
+    OK(shmsync_lock_acquire_async(lock, poller, 0));
+    CHECK_EQ(shmsync_poller_next(poller, &event), 1);
+    OK(event.result);
+}
+
+static bool polling_stopped(void)
+{
+    bool taken = victim_is_listed("holders");
+
+    if (!taken)
+        check_permit(0);
+    victim_resume();
+    check_victim_holds();
+    return taken;
+}
+
+static const struct plot polling = {
+    .prepare = acquire_prepare,
+    .enter = polling_enter,
+    .killed = acquire_killed,
+    .stopped = polling_stopped,
+    .leave = release,
+};
+
+TEST(step_through_acquiring_by_a_poller)
+{
+    static const struct scenario scenarios[] = {
+        {"pollable acquire", &polling, acquire_async, .least = 100},
+    };
+    SWEEP(scenarios, EVERY_INSTRUCTION);
+}
+
+/* ---- Acquiring what a dead holder left: exactly one member is told of each death ---- */
+
+static int inherited;
+
+static void bequeath(void)
+{
+    pid_t pid;
+
+    lock_open();
+    CHILD(pid) {
+        self = attach("testator", 0);
+        lock_open();
+        acquire();
+        raise(SIGKILL);
+    }
+    CHECK_EQ(child_reap(pid), SIGKILL);
+    victim_await_gone();
+}
+
+static void inherit(void)
+{
+    inherited = shmsync_lock_acquire(lock, FOREVER, NULL);
+}
+
+static void inherit_instead(void)
+{
+    CHECK_EQ(shmsync_lock_acquire(lock, PATIENCE, NULL), SHMSYNC_OWNER_DIED);
+    CHECK(strcmp(shmsync_last_fault()->label, "testator") == 0);
+    release();
+}
+
+static bool inherit_killed(void)
+{
+    bool taken = victim_is_listed("holders");
+
+    victim_kill();
+    if (!taken)
+        inherit_instead();
+    check_permit(taken ? SHMSYNC_OWNER_DIED : 0);
+    return taken;
+}
+
+static bool inherit_stopped(void)
+{
+    bool taken = victim_is_listed("holders");
+
+    if (!taken)
+        inherit_instead();
+    OK(shmsync_atomic_store(open_atomic(self, "due", 0), taken ? SHMSYNC_OWNER_DIED : 0));
+    victim_resume();
+    check_victim_holds();
+    return taken;
+}
+
+static void inherit_leave(void)
+{
+    uint64_t due;
+
+    OK(shmsync_atomic_load(open_atomic(self, "due", 0), &due));
+    CHECK_EQ(inherited, due);
+    release();
+}
+
+static const struct plot inheriting = {
+    .prepare = bequeath,
+    .enter = lock_open,
+    .killed = inherit_killed,
+    .stopped = inherit_stopped,
+    .leave = inherit_leave,
+};
+
+TEST(step_through_inheriting_a_permit)
+{
+    static const struct scenario scenarios[] = {
+        {"acquire from the dead", &inheriting, inherit, .least = 100},
     };
     SWEEP(scenarios, EVERY_INSTRUCTION);
 }
@@ -159,7 +297,7 @@ static bool release_stopped(void)
     bool held = victim_is_listed("holders");
 
     if (held) {
-        FAILS(shmsync_lock_acquire(lock, 0, NULL), SHMSYNC_ETIMEDOUT, "held by victim");
+        check_victim_holds();
     } else {
         check_permit(0);
         OK(waiters_join());
@@ -171,6 +309,7 @@ static bool release_stopped(void)
 }
 
 static const struct plot releasing = {
+    .prepare = take_first_permit,
     .enter = release_enter,
     .gather = release_gather,
     .killed = release_killed,
@@ -181,6 +320,7 @@ TEST(step_through_releasing)
 {
     static const struct scenario scenarios[] = {
         {"release", &releasing, release, .least = 20},
+        {"release a second permit", &releasing, release, .least = 20, .variant = SECOND_PERMIT},
         {"release to sleepers", &releasing, release, .least = 60, .variant = CONTENDED},
         {"release to a claim", &releasing, release, .least = 60, .variant = CONTENDED | CLAIMING},
     };

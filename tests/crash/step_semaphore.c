@@ -74,6 +74,11 @@ static void signal_once(void)
     OK(shmsync_sem_signal(sem));
 }
 
+static void signal_relaxed(void)
+{
+    OK(shmsync_sem_signal_relaxed(sem));
+}
+
 static void add(void)
 {
     OK(shmsync_sem_add(sem, AMOUNT));
@@ -86,7 +91,7 @@ static void advance(void)
 
 static uint64_t amount(void)
 {
-    return scenario->operate == signal_once ? 1 : AMOUNT;
+    return scenario->operate == add || scenario->operate == advance ? AMOUNT : 1;
 }
 
 static void raise_enter(void)
@@ -160,6 +165,7 @@ TEST(step_through_signalling)
         {"add", &raising, add, .least = 15},
         {"advance", &raising, advance, .least = 15},
         {"signal to a sleeper", &raising, signal_once, .least = 50, .variant = PLAIN},
+        {"relaxed signal", &raising, signal_relaxed, .least = 50, .variant = PLAIN},
         {"signal to a poller", &raising, signal_once, .least = 50, .variant = POLLER},
         {"signal to a wait for any", &raising, signal_once, .least = 50, .variant = ANY},
         {"add, to all three", &raising, add, .least = 70, .variant = EVERYONE},
@@ -176,6 +182,17 @@ static int polled;
 static void wait_next(void)
 {
     OK(shmsync_sem_wait(sem, FOREVER));
+}
+
+static void wait_relaxed(void)
+{
+    OK(shmsync_sem_wait_relaxed(sem, FOREVER));
+}
+
+static void wait_all(void)
+{
+    shmsync_sem_target targets[] = {{silent, 0}, {sem, 1}};
+    OK(shmsync_sem_wait_all(targets, COUNT_OF(targets), FOREVER, NULL));
 }
 
 static void wait_any(void)
@@ -247,7 +264,7 @@ static void wait_leave(void)
     if (scenario->operate == wait_async && !polled)
         OK(await_event(poller).result);
     OK(shmsync_sem_cursor(sem, &cursor));
-    CHECK_EQ(cursor, scenario->operate != wait_any);
+    CHECK_EQ(cursor, scenario->operate != wait_any && scenario->operate != wait_all);
 }
 
 static const struct plot waiting = {
@@ -265,6 +282,8 @@ TEST(step_through_waiting)
         {"bound wait", &waiting, wait_next, 15, BOUND | READY, .one_outcome = true},
         {"wait that sleeps", &waiting, wait_next, .least = 200, .variant = PLAIN},
         {"wait for any", &waiting, wait_any, .least = 300, .variant = ANY},
+        {"wait for all", &waiting, wait_all, .least = 300, .variant = ANY},
+        {"relaxed wait", &waiting, wait_relaxed, .least = 200, .variant = PLAIN},
         {"pollable wait", &waiting, wait_async, 200, POLLER, .one_outcome = true},
     };
     SWEEP(scenarios, EVERY_INSTRUCTION);

@@ -6,7 +6,7 @@
 
 #include "tests/crash/tracer.h"
 
-#define STEPS_MAX 4096
+#define STEPS_MAX 8192
 
 /* How far a trial is, for step_await(). */
 enum {
@@ -217,7 +217,10 @@ bool victim_is_listed(const char *field)
 
     snprintf(key, sizeof(key), "\"%s\":", field);
     const char *value = strstr(status_text(), key);
-    return value && memmem(value, strcspn(value, "]}"), "victim", strlen("victim"));
+    if (!value)
+        return false;
+    size_t length = strcspn(value, value[strlen(key)] == '[' ? "]" : "}");
+    return memmem(value, length, "victim", strlen("victim"));
 }
 
 static bool victim_is_blamed(const shmsync_fault *fault, int code)

@@ -64,7 +64,7 @@ void victim_await_gone(void);
 /* Returns when the victim has completed its operation. It stays a member. */
 void victim_resume(void);
 
-/* Whether `status` names the victim first in its first such field: "owner" or "holders". */
+/* Whether `status` names the victim in its first such field: "owner" or "holders". */
 bool victim_is_listed(const char *field);
 
 /* A sleeper's result is `expected`, and if that comes with a fault, it is the victim's. */
