@@ -9,11 +9,13 @@
 #include "daemon/json_read.h"
 
 #define ID_MAX (UINT32_MAX - 1)
+#define ID_OF_NOBODY UINT32_MAX /* the kernel gives it to no process */
 #define ENTRIES_MAX 4096
 
 struct parser {
     const char *path;
     const char *text;
+    bool lenient;
     struct settings *out;
     struct failure *failure;
 };
@@ -140,10 +142,10 @@ static bool resolve(const struct parser *parser, size_t offset, const char *name
     }
     const struct passwd *user = is_group ? NULL : getpwnam(name);
     const struct group *group = is_group ? getgrnam(name) : NULL;
-    if (!user && !group)
+    if (!user && !group && !parser->lenient)
         return refuse(parser, offset, "there is no %s \"%s\"; create it, or give its number",
                       is_group ? "group" : "user", name);
-    *id = user ? user->pw_uid : group->gr_gid;
+    *id = user ? user->pw_uid : group ? group->gr_gid : ID_OF_NOBODY;
     return true;
 }
 
@@ -185,7 +187,7 @@ static bool parse_user_quotas(const struct parser *parser, const cJSON *node)
             !parse_limits(parser, member, user->limits))
             return false;
         for (const struct user_limits *earlier = out->users; earlier < user; earlier++) {
-            if (earlier->uid == user->uid)
+            if (earlier->uid == user->uid && !parser->lenient)
                 return refuse(parser, offset, "uid %u is given twice; keep one", user->uid);
         }
     }
@@ -257,11 +259,12 @@ static bool parse_root(const struct parser *parser, const cJSON *root)
     return valid;
 }
 
-int config_parse(const char *path, const char *bytes, size_t size, struct settings *out,
-                 struct failure *failure)
+int config_parse(const char *path, const char *bytes, size_t size, bool lenient,
+                 struct settings *out, struct failure *failure)
 {
     AUTO_FREE char *text = config_text_clean(bytes, &size);
-    struct parser parser = {.path = path, .text = text, .out = out, .failure = failure};
+    struct parser parser = {
+        .path = path, .text = text, .lenient = lenient, .out = out, .failure = failure};
     struct json_flaw flaw = {0};
 
     *out = default_settings;

@@ -198,7 +198,8 @@ static int settings_start(const char *path, bool look, struct failure *failure)
     if (result < 0 && !resuming)
         return result;
     if (result < 0)
-        log_line(LOG_ERR, "starting with the last good settings: %s", failure->message);
+        log_line(LOG_ERR, "starting with the %s settings: %s",
+                 settings_path() ? "last good" : "default", failure->message);
     settings_keep_copy(home_settings_copy());
     return 0;
 }

@@ -43,6 +43,7 @@ const char *const quota_names[QUOTA_COUNT + 1] = {
 static struct {
     char path[PATH_MAX]; /* empty if no file is ever read */
     bool optional;
+    bool loaded;
     char *text; /* of the settings in force, or NULL */
     size_t size;
     char copy[PATH_MAX]; /* empty until the daemon has started */
@@ -95,7 +96,7 @@ static void copy_save(void)
 }
 
 /* With -1 for `fd`, the defaults. */
-static int settings_take(int fd, struct failure *failure)
+static int settings_take(int fd, bool lenient, struct failure *failure)
 {
     AUTO_FREE char *text = fd < 0 ? NULL : malloc(FILE_LIMIT + 1);
     struct settings fresh = default_settings;
@@ -105,11 +106,11 @@ static int settings_take(int fd, struct failure *failure)
         return failure_set_errno(failure, ENOMEM, "cannot read %s", source.path);
     int result = text ? file_read(fd, text, &size, failure) : 0;
     /* An editor may have only just emptied or moved the file, to write it anew. */
-    if (result == 0 && !size && source.size && (text || source.copy[0]))
+    if (result == 0 && !size && source.size && source.path[0])
         return failure_set(failure, SHMSYNC_EINVAL,
                            "%s is empty or gone; for the defaults, write {}", source.path);
     if (result == 0 && text)
-        result = config_parse(source.path, text, size, &fresh, failure);
+        result = config_parse(source.path, text, size, lenient, &fresh, failure);
     if (result < 0)
         return result;
 
@@ -128,9 +129,11 @@ int settings_reload(struct failure *failure)
     if (fd < 0 && !(source.optional && errno == ENOENT))
         return failure_set_errno(failure, errno, "cannot open %s", source.path);
 
-    int result = settings_take(fd, failure);
-    if (result == 0)
+    int result = settings_take(fd, false, failure);
+    if (result == 0) {
+        source.loaded = true;
         copy_save();
+    }
     return result;
 }
 
@@ -139,13 +142,14 @@ void settings_recall(const char *copy)
     struct failure ignored;
 
     AUTO_CLOSE int fd = open(copy, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-    settings_take(fd, &ignored);
+    settings_take(fd, true, &ignored);
 }
 
 void settings_keep_copy(const char *copy)
 {
     snprintf(source.copy, sizeof(source.copy), "%s", copy);
-    copy_save();
+    if (source.loaded)
+        copy_save();
 }
 
 int settings_load(const char *given, bool look, struct failure *failure)

@@ -131,7 +131,8 @@ static void lines_check(char *text, size_t size)
     }
 }
 
-void host_control(const void *text, size_t size)
+/* Returns whether the reply holds a result. */
+static bool converse(const void *text, size_t size)
 {
     int fd = pair_open(SOCK_STREAM, geteuid(), control_accept);
     struct output reply = {0};
@@ -147,13 +148,20 @@ void host_control(const void *text, size_t size)
 
     if (reply.size)
         lines_check(reply.data, reply.size);
+    bool has_result = reply.size && strstr(reply.data, "\"result\":");
     output_clear(&reply);
+    return has_result;
+}
+
+void host_control(const void *text, size_t size)
+{
+    converse(text, size);
 }
 
 void host_status(void)
 {
     static const char request[] = "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"status\"}\n";
-    host_control(request, strlen(request));
+    REQUIRE(converse(request, strlen(request)));
 }
 
 void host_forget(void)

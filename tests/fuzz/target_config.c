@@ -45,7 +45,7 @@ void target_run(const uint8_t *data, size_t size)
     struct settings parsed;
     struct failure failure;
 
-    if (config_parse(PATH, (const char *)data, size, &parsed, &failure) < 0) {
+    if (config_parse(PATH, (const char *)data, size, false, &parsed, &failure) < 0) {
         require_fit_to_show(failure.message, MESSAGE_SIZE);
         REQUIRE(strncmp(failure.message, PATH ":", strlen(PATH ":")) == 0);
         return;

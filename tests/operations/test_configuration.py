@@ -141,3 +141,13 @@ def test_a_refused_file_does_not_keep_the_daemon_from_running_jobs(space, daemon
         daemon.restart()
         assert limits(daemon)["spaces"] == 5
     space.atomic("served")
+
+
+def test_the_last_good_file_is_used_without_a_user_that_has_gone(space, daemon):
+    daemon.configure(quotas={"spaces": 5})
+    text = json.dumps({"quotas": {"spaces": 5}, "user_quotas": {"gone": {}, "gone-too": {}}})
+    for path in (daemon.options[1], daemon.dir / "shmsyncd.settings"):
+        path.write_text(text)
+    for _ in range(2):
+        daemon.restart()
+        assert limits(daemon)["spaces"] == 5
