@@ -40,7 +40,8 @@ def test_shared_goes_wherever_uid_does():
 
 @needs("groff")
 def test_the_man_page_has_no_warnings():
-    result = subprocess.run(["groff", "-ww", "-man", "-z", MAN_PAGE], capture_output=True)
+    command = ["env", "--unset=LD_PRELOAD", "groff", "-ww", "-man", "-z", MAN_PAGE]
+    result = subprocess.run(command, capture_output=True)
     assert (result.returncode, result.stderr) == (0, b"")
 
 
