@@ -9,7 +9,6 @@
 #include "client/thread.h"
 #include "shm/futex.h"
 
-#define DEFAULT_TIMEOUT (5 * SECOND)
 #define LEAST_PATIENCE SECOND
 #define FIRST_PAUSE MILLISECOND
 #define LONGEST_PAUSE (100 * MILLISECOND)
@@ -37,7 +36,7 @@ int link_open(struct link *link, const struct host *host, const char *dir, int64
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .host = *host,
         .address = paths_socket(dir, ATTACH_SOCKET),
-        .timeout = timeout ? MAX(timeout, 0) : DEFAULT_TIMEOUT,
+        .timeout = timeout ? MAX(timeout, 0) : RESTART_PATIENCE,
         .fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0),
         .alert_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
     };

@@ -13,6 +13,8 @@
 #include "shm/paths.h"
 #include "shm/wire.h"
 
+#define RESTART_PATIENCE (5 * SECOND) /* the default wait for a daemon */
+
 struct link {
     pthread_mutex_t mutex;
     struct host host;

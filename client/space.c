@@ -31,12 +31,8 @@ int space_check(const shmsync_space *space)
 int space_fail_ended(const shmsync_space *space)
 {
     uint32_t ended = atomic_load(&space->catalog->ended_epoch);
-    shmsync_fault fault = {.code = SHMSYNC_EABORTED, .exit_status = -1, .time_ns = clock_wall()};
-
-    if (ended >= space->epoch)
-        fault = space->catalog->ends[ended % 2];
-    else
-        memcpy(fault.reason, space->link.rejection, NAME_SIZE);
+    shmsync_fault fault = ended >= space->epoch ? space->catalog->ends[ended % 2]
+                                                : fault_of_abort(0, "", space->link.rejection);
     return FAIL_FAULT(&fault, "space '%s' has ended", space->name);
 }
 

@@ -9,15 +9,6 @@ static uint32_t handle_roles(const struct handle *handle)
     return atomic_load(&handle_cell(handle)->gpu_roles);
 }
 
-static void semaphore_break(struct object *object, uint64_t blame)
-{
-    if (object->record->blame)
-        return;
-    object_stage_blame(object, blame);
-    store_commit(&object->space->store);
-    object_announce_blame(object);
-}
-
 /* Each semaphore enters the list once, so what members write cannot make this loop for ever. */
 static struct object **cascade_add(struct object **end, struct object *object)
 {
@@ -54,7 +45,7 @@ static struct object **cascade_freeze(struct object *object, struct object **end
         LIST_FOREACH(sibling, &waiter->member->handles, member_link) {
             if (!(handle_roles(sibling) & GPU_SIGNALS) || sibling->object->in_cascade)
                 continue;
-            semaphore_break(sibling->object, blame_downstream(object->record->blame));
+            object_break(sibling->object, blame_downstream(object->record->blame));
             end = cascade_add(end, sibling->object);
         }
     }
@@ -105,7 +96,7 @@ void gpu_review_semaphore(struct object *object)
     const struct handle *handle;
     LIST_FOREACH(handle, &object->handles, object_link) {
         if (is_stranded(object, handle))
-            semaphore_break(object, blame_make(member_id(handle->member), SHMSYNC_EABORTED));
+            object_break(object, blame_make(member_id(handle->member), SHMSYNC_EABORTED));
     }
     if (object->record->blame)
         cascade_run(object);
@@ -116,6 +107,6 @@ void gpu_review_handle(struct handle *handle)
     if (!handle_is_open(handle) || handle->object->record->blame ||
         !(handle_roles(handle) & GPU_GAVE_UP))
         return;
-    semaphore_break(handle->object, blame_make(member_id(handle->member), SHMSYNC_EABORTED));
+    object_break(handle->object, blame_make(member_id(handle->member), SHMSYNC_EABORTED));
     object_wake(handle->object);
 }

@@ -150,9 +150,7 @@ void handle_abort(struct handle *handle, const char *reason)
         return;
 
     struct member *twin = reason[0] ? member_stage_double(handle->member, reason) : NULL;
-    object_stage_blame(object, blame_make(member_id(twin ? twin : handle->member), BLAME_ABORT));
-    store_commit(&object->space->store);
-    object_announce_blame(object);
+    object_break(object, blame_make(member_id(twin ? twin : handle->member), BLAME_ABORT));
     object_wake(object);
 }
 

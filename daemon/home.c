@@ -9,7 +9,6 @@
 
 #include "daemon/service.h"
 
-#define STATE_FILE "shmsyncd.state"
 #define SETTINGS_COPY "shmsyncd.settings"
 #define LOCK_WAIT SECOND
 

@@ -117,14 +117,10 @@ static int serve_abort(struct method_call *call, const struct params *params)
     if (!space)
         return code;
 
-    shmsync_fault fault = {
-        .code = SHMSYNC_EABORTED,
-        .pid = call->rpc->caller.peer.pid,
-        .exit_status = -1,
-        .time_ns = clock_wall(),
-    };
-    text_append(fault.label, NAME_SIZE, "uid %u", call->rpc->caller.peer.uid);
-    text_clean(fault.reason, NAME_SIZE, params->reason ? params->reason : "");
+    const struct ucred *peer = &call->rpc->caller.peer;
+    char label[NAME_SIZE] = "";
+    text_append(label, sizeof(label), "uid %u", peer->uid);
+    shmsync_fault fault = fault_of_abort(peer->pid, label, params->reason ? params->reason : "");
     space_end(space, &fault, NULL);
     space_tidy(space);
     return succeed(call);

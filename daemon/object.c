@@ -163,6 +163,15 @@ void object_announce_blame(const struct object *object)
         history_add(object->space, HISTORY_OBJECT, object->name, &fault);
 }
 
+void object_break(struct object *object, uint64_t blame)
+{
+    if (object->record->blame)
+        return;
+    object_stage_blame(object, blame);
+    store_commit(&object->space->store);
+    object_announce_blame(object);
+}
+
 void object_freeze(struct object *object)
 {
     if (object->record->kind == KIND_SEMAPHORE)

@@ -57,6 +57,9 @@ void object_stage_blame(struct object *object, uint64_t blame);
 /* Call it once that is committed. */
 void object_announce_blame(const struct object *object);
 
+/* Stages, commits and announces the blame, unless the object has one. */
+void object_break(struct object *object, uint64_t blame);
+
 /* Fixes the last count of an object that has a blame. */
 void object_freeze(struct object *object);
 

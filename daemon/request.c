@@ -110,15 +110,8 @@ static int serve_unlink(struct call *call, const struct receipt *receipt)
 static int serve_abort(struct call *call, const struct receipt *receipt)
 {
     const struct member_record *record = receipt->member->record;
-    shmsync_fault fault = {
-        .code = SHMSYNC_EABORTED,
-        .pid = record->pid,
-        .exit_status = -1,
-        .time_ns = clock_wall(),
-    };
+    shmsync_fault fault = fault_of_abort(record->pid, record->label, call->request.label);
 
-    text_clean(fault.label, NAME_SIZE, record->label);
-    text_clean(fault.reason, NAME_SIZE, call->request.label);
     space_end(receipt->member->space, &fault, receipt);
     return 0;
 }

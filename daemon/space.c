@@ -168,8 +168,7 @@ void space_end(struct space *space, const shmsync_fault *fault, const struct rec
 
 void space_abort(struct space *space, const char *reason)
 {
-    shmsync_fault fault = {.code = SHMSYNC_EABORTED, .exit_status = -1, .time_ns = clock_wall()};
-    text_clean(fault.reason, NAME_SIZE, reason);
+    shmsync_fault fault = fault_of_abort(0, "", reason);
     space_end(space, &fault, NULL);
 }
 

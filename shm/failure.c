@@ -90,6 +90,16 @@ static void death_describe(const shmsync_fault *fault, char *out, size_t capacit
     }
 }
 
+shmsync_fault fault_of_abort(int32_t pid, const char *label, const char *reason)
+{
+    shmsync_fault fault = {
+        .code = SHMSYNC_EABORTED, .pid = pid, .exit_status = -1, .time_ns = clock_wall()};
+
+    text_clean(fault.label, NAME_SIZE, label);
+    text_clean(fault.reason, NAME_SIZE, reason);
+    return fault;
+}
+
 void fault_describe(const shmsync_fault *fault, char *out, size_t capacity)
 {
     if (!fault->label[0]) {

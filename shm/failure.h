@@ -23,6 +23,9 @@ int failure_set_errno(struct failure *failure, int error, const char *format, ..
 /* Succeeds if `name` is valid. `what` says whose it is, as in "the label". */
 int failure_check_name(struct failure *failure, const char *what, const char *name);
 
+/* An abort that happens now. Without a culprit, `pid` is 0 and `label` is empty. */
+shmsync_fault fault_of_abort(int32_t pid, const char *label, const char *reason);
+
 /* Appends, for example, "rank2 (pid 4711) was killed by SIGKILL". */
 void fault_describe(const shmsync_fault *fault, char *out, size_t capacity);
 

@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define SYSTEM_DIR "/run/shmsync"
-
 const char *environment_get(const char *name)
 {
     const char *value = secure_getenv(name);
@@ -34,7 +32,7 @@ static int dir_in_tmp(bool create, char dir[DIR_SIZE], struct failure *failure)
 {
     struct stat status;
 
-    snprintf(dir, DIR_SIZE, "/tmp/shmsync-%u", geteuid());
+    snprintf(dir, DIR_SIZE, TMP_DIR_FORMAT, geteuid());
     if (create && mkdir(dir, 0700) < 0 && errno != EEXIST)
         return failure_set_errno(failure, errno, "cannot create %s", dir);
     if (lstat(dir, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&

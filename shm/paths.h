@@ -7,6 +7,10 @@
 
 #include "shm/failure.h"
 
+#define SYSTEM_DIR "/run/shmsync"
+#define TMP_DIR_FORMAT "/tmp/shmsync-%u" /* with a uid */
+
+#define STATE_FILE "shmsyncd.state"
 #define ATTACH_SOCKET "attach.sock"
 #define CONTROL_SOCKET "control.sock"
 

@@ -10,7 +10,6 @@
 #include "client/cli/table.h"
 #include "client/cli/units.h"
 
-#define STATE_FILE "shmsyncd.state"
 #define ANSWER_TIMEOUT (2 * SECOND) /* one that is stopped should not hold up the list for long */
 
 struct find {
@@ -51,8 +50,8 @@ static void defaults_search(struct list *finds, const char *given)
         find_add(finds, dir);
     if (runtime && snprintf(dir, sizeof(dir), "%s/shmsync", runtime) < PATH_MAX)
         find_add(finds, dir);
-    find_add(finds, "/run/shmsync");
-    snprintf(dir, sizeof(dir), "/tmp/shmsync-%u", geteuid());
+    find_add(finds, SYSTEM_DIR);
+    snprintf(dir, sizeof(dir), TMP_DIR_FORMAT, geteuid());
     find_add(finds, dir);
 }
 

@@ -45,7 +45,7 @@ static void stall_label(struct page *page, const struct stall *stall)
 
 static void node_print(FILE *file, size_t space, const struct node *node)
 {
-    bool idle = node->is_stall && ((const struct stall *)node)->idle;
+    bool idle = node_is_idle(node);
     bool is_root = !idle && (node->knot || (node->root && node->root->node == node));
     struct page page;
 

@@ -48,11 +48,6 @@ static void expected_describe(struct page *page, const void *child)
     page_print(page, "%s (pid %s)", json_text(child, "label"), json_text(child, "pid"));
 }
 
-static void bystander_describe(struct page *page, const void *party)
-{
-    party_describe(page, party);
-}
-
 static void hint_print(struct page *page, const char *lead, const struct list *items,
                        void (*describe)(struct page *page, const void *item))
 {
@@ -76,7 +71,7 @@ static void hints_print(struct page *page, const struct graph *graph)
             list_add(&bystanders, party);
     }
     hint_print(page, "Expected, but not attached", &expected, expected_describe);
-    hint_print(page, "Also unable to run", &bystanders, bystander_describe);
+    hint_print(page, "Also unable to run", &bystanders, party_describe);
 }
 
 void explain_in_words(struct page *page, const struct graph *graph)

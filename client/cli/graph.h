@@ -92,6 +92,12 @@ void graph_free(struct graph *graph);
 
 #define AUTO_GRAPH __attribute__((cleanup(graph_free)))
 
+/* An idle wait is no sign that its member is held up. */
+static inline bool node_is_idle(const struct node *node)
+{
+    return node->is_stall && ((const struct stall *)node)->idle;
+}
+
 static inline bool party_cannot_run(const struct party *party)
 {
     return process_cannot_run(&party->process);

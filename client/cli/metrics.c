@@ -9,6 +9,7 @@
 
 #include "client/cli/graph.h"
 #include "client/cli/query.h"
+#include "shm/catalog.h"
 
 /* X(identifier, name after "shmsync_", help). A name that ends in "_total" is a counter's. */
 #define METRICS(X)                                                                            \
@@ -142,9 +143,6 @@ static void faults_gather(struct list *samples, const cJSON *faults)
 
 static void objects_gather(struct list *samples, const struct labels *labels, const cJSON *objects)
 {
-    static const char *const kinds[] = {"atomic", "barrier", "buffer",   "gpu_buffer",
-                                        "lock",   "once",    "semaphore"};
-    uint64_t counts[COUNT_OF(kinds)] = {0};
     uint64_t broken = 0;
     uint64_t host_bytes = 0;
     uint64_t gpu_bytes = 0;
@@ -152,13 +150,15 @@ static void objects_gather(struct list *samples, const struct labels *labels, co
 
     cJSON_ArrayForEach(object, objects) {
         const cJSON *fault = json_item(object, "fault");
-        for (size_t i = 0; i < COUNT_OF(kinds); i++)
-            counts[i] += json_is(object, "kind", kinds[i]);
         broken += fault && !json_is(fault, "cause", "closed");
         *(json_has(object, "device") ? &gpu_bytes : &host_bytes) += json_number(object, "bytes");
     }
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        sample_add_by(samples, METRIC_OBJECTS, labels, "kind", kinds[i], counts[i]);
+    for (uint32_t kind = KIND_SEMAPHORE; kind_name(kind); kind++) {
+        uint64_t count = 0;
+        cJSON_ArrayForEach(object, objects)
+            count += json_is(object, "kind", kind_name(kind));
+        sample_add_by(samples, METRIC_OBJECTS, labels, "kind", kind_name(kind), count);
+    }
     sample_add(samples, METRIC_BROKEN, labels, broken);
     sample_add_by(samples, METRIC_BYTES, labels, "memory", "host", host_bytes);
     sample_add_by(samples, METRIC_BYTES, labels, "memory", "gpu", gpu_bytes);

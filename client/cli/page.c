@@ -34,20 +34,6 @@ char *page_take(struct page *page)
     return memory_check(fclose(page->file) == 0 ? page->text : NULL);
 }
 
-/* Reads one character of text that text_clean() has made well-formed, and returns its length. */
-static size_t character_read(const char *text, uint32_t *point)
-{
-    const unsigned char *bytes = (const unsigned char *)text;
-    size_t length = 1;
-
-    while ((bytes[length] & 0xc0) == 0x80)
-        length++;
-    *point = length == 1 ? bytes[0] : bytes[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++)
-        *point = *point << 6 | (bytes[i] & 0x3f);
-    return length;
-}
-
 static bool is_hidden(uint32_t point)
 {
     static const uint32_t ranges[][2] = {
@@ -80,7 +66,7 @@ static void text_write(FILE *file, const char *text)
         const char *here = next;
         uint32_t point;
 
-        next += character_read(here, &point);
+        next += utf8_decode(here, &point);
         if (!is_hidden(point))
             continue;
         fwrite(unwritten, 1, (size_t)(here - unwritten), file);
@@ -153,7 +139,7 @@ static size_t width_take(const char **text)
         *text = strchr(*text, 'm') + 1;
         return 0;
     }
-    *text += character_read(*text, &point);
+    *text += utf8_decode(*text, &point);
     int width = wcwidth((wchar_t)point);
     return width < 0 ? 1 : (size_t)width;
 }

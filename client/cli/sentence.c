@@ -41,19 +41,16 @@ static void identity_describe(struct page *page, const struct party *party)
         page_print(page, ", here %d", party->local_pid);
 }
 
-void party_describe(struct page *page, const struct party *party)
+void party_describe(struct page *page, const void *item)
 {
+    const struct party *party = item;
+
     identity_describe(page, party);
     if (party_cannot_run(party)) {
         page_print(page, ", ");
         page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->process));
     }
     page_print(page, ")");
-}
-
-static void blocker_describe(struct page *page, const void *party)
-{
-    party_describe(page, party);
 }
 
 /* The label is enough for a waiter, unless it is a script's, which says nothing. */
@@ -173,7 +170,7 @@ static void blockers_describe(struct page *page, const struct stall *stall)
     const char *conjunction = stall->cause == CAUSE_RANKS ? "and" : "or";
 
     page_print(page, " for ");
-    series_describe(page, &blockers, conjunction, blocker_describe);
+    series_describe(page, &blockers, conjunction, party_describe);
 
     const struct party *only = blockers.count == 1 ? blockers.items[0] : NULL;
     if (only && only->holdings.count) {
@@ -202,7 +199,7 @@ void stall_describe(struct page *page, const struct stall *stall)
     series_describe(page, waiters, "and", waiter_describe);
     if (stall->cause == CAUSE_COMMAND) {
         page_print(page, " runs a command that includes ");
-        series_describe(page, &stall->node.needs, "and", blocker_describe);
+        series_describe(page, &stall->node.needs, "and", party_describe);
         page_print(page, ".");
         return;
     }
@@ -234,7 +231,7 @@ static void knot_describe(struct page *page, const struct root *root)
 
     page_styled(page, STYLE_BAD, "%s", root->certain ? "deadlock" : "likely deadlock");
     page_print(page, ": ");
-    series_describe(page, &parties, "and", blocker_describe);
+    series_describe(page, &parties, "and", party_describe);
     page_print(page, parties.count == 1 ? " waits for itself" : " wait for each other");
     if (!root->certain)
         page_print(page, ", unless another thread or process steps in");
@@ -266,7 +263,7 @@ static void culprit_describe(struct page *page, const struct party *party)
 static void absence_describe(struct page *page, const struct stall *stall)
 {
     if (stall->cause == CAUSE_NOT_WOKEN) {
-        series_describe(page, &stall->node.needed_by, "and", blocker_describe);
+        series_describe(page, &stall->node.needed_by, "and", party_describe);
         page_print(page, " %s not run since the wait ended",
                    stall->node.needed_by.count == 1 ? "has" : "have");
         return;

@@ -19,12 +19,6 @@ enum suspicion {
     SUSPECT_NONE,
 };
 
-/* An idle wait is no sign that its member is held up. */
-static bool is_idle(const struct node *node)
-{
-    return node->is_stall && ((const struct stall *)node)->idle;
-}
-
 /* ---- Progress ---- */
 
 /*
@@ -68,7 +62,7 @@ static void stuck_mark(const struct list *nodes)
     }
     for (size_t i = 0; i < moving.count; i++) {
         const struct node *node = moving.items[i];
-        for (size_t j = 0; j < node->needed_by.count && !is_idle(node); j++) {
+        for (size_t j = 0; j < node->needed_by.count && !node_is_idle(node); j++) {
             struct node *waiter = node->needed_by.items[j];
             if (waiter->stuck && --waiter->pending == 0) {
                 waiter->stuck = false;
@@ -83,7 +77,7 @@ static void stuck_mark(const struct list *nodes)
 
 static bool may_be_in_cycle(const struct node *node)
 {
-    return node->stuck && !is_idle(node);
+    return node->stuck && !node_is_idle(node);
 }
 
 /* Depth first, with its own stack because a chain can be as long as the space is large. */
@@ -142,7 +136,7 @@ static void root_claim(struct root *root, struct list *reached)
         struct node *node = reached->items[i];
         if (node->is_stall)
             list_add(&root->stalls, node);
-        for (size_t j = 0; j < node->needed_by.count && !is_idle(node); j++) {
+        for (size_t j = 0; j < node->needed_by.count && !node_is_idle(node); j++) {
             struct node *waiter = node->needed_by.items[j];
             if (!waiter->root) {
                 waiter->root = root;

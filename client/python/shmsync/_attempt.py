@@ -34,7 +34,7 @@ class Initialised(Closing):
     def _wait_now(self, timeout: float | None) -> None:
         raise NotImplementedError
 
-    def _fail_now(self, message: str | None) -> None:
+    def _fail_now(self, message: bytes | None) -> None:
         raise NotImplementedError
 
     def _refuse_reentry(self, awaiting: bool) -> None:
@@ -107,7 +107,7 @@ class BaseAttempt:
     def _finish(self) -> None:
         self._pid = None
 
-    def _end(self, message: str | None) -> None:
+    def _end(self, message: bytes | None) -> None:
         self._check_running()
         self._target._fail_now(message)
         self._finish()
@@ -118,7 +118,7 @@ class BaseAttempt:
 
     def fail_for_good(self, message: str) -> None:
         """Give up, and have every caller get an InitFailedError with `message`."""
-        self._end(encode_reason(message).decode())
+        self._end(encode_reason(message))
 
     def __enter__(self: A) -> A:
         return self

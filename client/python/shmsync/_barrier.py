@@ -30,7 +30,6 @@ class Barrier(Closing, _core.Barrier):
     def _open_rank(self, rank: int) -> None:
         self._rank = rank
         self._open_kind(_core.KIND_BARRIER, self._parties, rank)
-        self._flags &= ~_core.RENEW
         self._looker = _core.Barrier()
         self._pin()
 

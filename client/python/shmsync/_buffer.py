@@ -87,11 +87,11 @@ class Buffer(Initialised, _core.Buffer):
         with on_device(self._gpu):
             self._wait(timeout)
 
-    def _fail_now(self, message: str | None) -> None:
+    def _fail_now(self, message: bytes | None) -> None:
         draft, self._draft = self._draft, None
         self._discard(None if draft is None else draft())
         with on_device(self._gpu):
-            return self._fail() if message is None else self._fail(message.encode())
+            return self._fail() if message is None else self._fail(message)
 
     def _details(self) -> str:
         return " unmapped" if self._mapped is None else f" {self._mapped[0]._summary()}"

@@ -71,6 +71,7 @@ class Named(_core.Handle):
         """After the first time it opens that very object, whatever has become of its name."""
         self._open(self._space, kind, self._name, self._flags, size, rank, self._identity)
         self._identity = self._identify()
+        self._flags &= ~_core.RENEW
 
     def _open_first(self) -> None:
         raise NotImplementedError

@@ -83,8 +83,8 @@ class Once(Initialised, _core.Once):
     def _wait_now(self, timeout: float | None) -> None:
         self._wait(timeout)
 
-    def _fail_now(self, message: str | None) -> None:
-        return self._fail() if message is None else self._fail(message.encode())
+    def _fail_now(self, message: bytes | None) -> None:
+        return self._fail() if message is None else self._fail(message)
 
     def _details(self) -> str:
         return f" generation={self.generation}"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core, _process
 from ._errors import ClosedError, Fault, UsageError, encode_reason
@@ -15,6 +15,8 @@ from ._time import deadline_of, time_left
 if TYPE_CHECKING:
     from ._buffer import Buffer
     from ._space import Space
+
+T = TypeVar("T")
 
 
 class Semaphore(Closing, _core.Semaphore):
@@ -40,7 +42,6 @@ class Semaphore(Closing, _core.Semaphore):
 
     def _open_as(self, signalers: int) -> None:
         self._open_kind(_core.KIND_SEMAPHORE, signalers)
-        self._flags &= ~_core.RENEW
         self._signaling = bool(signalers)
         self._gpu = None
         if self._is_watched():
@@ -251,27 +252,27 @@ async def _progress(targets: list[Target], deadline: float | None, for_all: bool
                 task.exception()  # the call that follows raises it again
 
 
-async def wait_any_async(targets: Iterable[Target], timeout: float | None = None) -> int:
-    """As `wait_any`."""
-    listed = list(targets)
+async def _retry(
+    wait: Callable[[list[Target], float], T],
+    targets: list[Target],
+    timeout: float | None,
+    for_all: bool,
+) -> T:
     deadline = deadline_of(timeout)
     while True:
         try:
-            return wait_any(listed, 0)
+            return wait(targets, 0)
         except TimeoutError:
             if time_left(deadline) == 0:
                 raise
-        await _progress(listed, deadline, for_all=False)
+        await _progress(targets, deadline, for_all)
+
+
+async def wait_any_async(targets: Iterable[Target], timeout: float | None = None) -> int:
+    """As `wait_any`."""
+    return await _retry(wait_any, list(targets), timeout, for_all=False)
 
 
 async def wait_all_async(targets: Iterable[Target], timeout: float | None = None) -> None:
     """As `wait_all`."""
-    listed = list(targets)
-    deadline = deadline_of(timeout)
-    while True:
-        try:
-            return wait_all(listed, 0)
-        except TimeoutError:
-            if time_left(deadline) == 0:
-                raise
-        await _progress(listed, deadline, for_all=True)
+    await _retry(wait_all, list(targets), timeout, for_all=True)
