@@ -176,15 +176,8 @@ static long context_switches(pid_t pid)
 
     snprintf(text, sizeof(text), "/proc/%d/task/*/status", pid);
     OK(glob(text, 0, NULL, &threads));
-    for (size_t i = 0; i < threads.gl_pathc; i++) {
-        FILE *file = fopen(threads.gl_pathv[i], "re");
-        CHECK(file);
-        while (fgets(text, sizeof(text), file)) {
-            if (strstr(text, "ctxt_switches:"))
-                total += strtol(strchr(text, ':') + 1, NULL, 10);
-        }
-        fclose(file);
-    }
+    for (size_t i = 0; i < threads.gl_pathc; i++)
+        total += proc_sum(threads.gl_pathv[i], "ctxt_switches:");
     globfree(&threads);
     return total;
 }

@@ -152,18 +152,7 @@ static void deaths_during_status(void)
 /* The regions count as RssShmem. */
 static void daemon_memory(void)
 {
-    char line[128];
-    long kib = 0;
-
-    snprintf(line, sizeof(line), "/proc/%d/status", daemon_pid);
-    FILE *file = fopen(line, "re");
-    CHECK(file);
-    while (fgets(line, sizeof(line), file)) {
-        if (strstr(line, "RssAnon:") || strstr(line, "RssFile:"))
-            kib += strtol(strchr(line, ':') + 1, NULL, 10);
-    }
-    fclose(file);
-    sample((double)kib / KIB);
+    sample((double)(daemon_proc_sum("RssAnon:") + daemon_proc_sum("RssFile:")) / KIB);
 }
 
 static void memory_after_a_status(void)

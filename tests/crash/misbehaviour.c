@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include "shm/arena.h"
 #include "shm/futex.h"
@@ -17,14 +18,12 @@ static struct {
     shmsync_space *space;
     shmsync_sem *sem;
     pid_t peer;
-    pid_t daemon;
 } bystander;
 
 static void bystander_start(void)
 {
     bystander.space = attach("bystander", 0);
     bystander.sem = open_waiter(bystander.space, "s", 0);
-    bystander.daemon = daemon_pid;
     CHILD(bystander.peer) {
         OK(shmsync_sem_signal(open_signaler(attach("peer", 0), "s", 1, 0)));
         child_park();
@@ -39,7 +38,7 @@ static void bystander_check(void)
     CHECK_EQ(shmsync_sem_wait(bystander.sem, 0), SHMSYNC_ETIMEDOUT);
     child_kill(bystander.peer);
     FAILS(shmsync_sem_wait(bystander.sem, FOREVER), SHMSYNC_EPEERDIED, "peer");
-    CHECK_EQ(daemon_pid, bystander.daemon);
+    CHECK_EQ(waitpid(daemon_pid, NULL, WNOHANG), 0);
 }
 
 /* Sends a request with `count` copies of a descriptor, and returns the result. */

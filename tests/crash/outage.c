@@ -190,16 +190,13 @@ static void target_kill(void)
 static void target_start(void)
 {
     int ends[2];
-    char number[16];
+    char seized;
     pid_t pid;
 
     OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
     CHILD(pid) {
-        CHECK_EQ(read(ends[1], number, 1), 1);
-        dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
-        snprintf(number, sizeof(number), "%d", dup(ends[1]));
-        execl(program("shmsyncd"), "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
-        rig_fail(__FILE__, __LINE__, "exec failed");
+        CHECK_EQ(read(ends[1], &seized, 1), 1);
+        daemon_exec(ends[1]);
     }
     close(ends[1]);
     target_seize(pid);

@@ -225,10 +225,7 @@ static bool inherit_stopped(void)
 
 static void inherit_leave(void)
 {
-    uint64_t due;
-
-    OK(shmsync_atomic_load(open_atomic(self, "due", 0), &due));
-    CHECK_EQ(inherited, due);
+    CHECK_EQ(inherited, load(open_atomic(self, "due", 0)));
     release();
 }
 

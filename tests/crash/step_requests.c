@@ -79,11 +79,16 @@ static void open_as_signaler(void)
     sem = open_signaler(self, "s", 1, 0);
 }
 
+static bool is_frozen(void)
+{
+    return shmsync_sem_wait_value(sem, 1, 0) != SHMSYNC_ETIMEDOUT;
+}
+
 static bool open_killed(void)
 {
     victim_kill();
     victim_await_gone();
-    bool opened = shmsync_sem_wait_value(sem, 1, 0) != SHMSYNC_ETIMEDOUT;
+    bool opened = is_frozen();
     if (opened)
         CHECK_WOKEN(&waiter, SHMSYNC_EPEERDIED);
     else
@@ -129,11 +134,6 @@ static void check_finished(int code)
 static int intended_code(void)
 {
     return scenario->operate == close_sem ? SHMSYNC_ECLOSED : SHMSYNC_EABORTED;
-}
-
-static bool is_frozen(void)
-{
-    return shmsync_sem_wait_value(sem, 1, 0) != SHMSYNC_ETIMEDOUT;
 }
 
 static bool finish_killed(void)

@@ -4,14 +4,10 @@
 
 void sweep_prepare(void)
 {
-    pid_t probe;
-
     daemon_is_quiet = true;
 
     /* A start looks at every file in /dev/shm, so other tests' files would add to its points. */
-    CHILD(probe)
-        _exit(unshare(CLONE_NEWNS) < 0);
-    if (child_reap(probe) == 0)
+    if (namespaces_allowed(CLONE_NEWNS))
         use_private_shm("16m");
     else
         daemon_restart();

@@ -19,10 +19,10 @@ bool on_test_driver(void)
     return dlsym(RTLD_DEFAULT, "fake_cuda_live");
 }
 
-void fail_call(const char *name, int skip, CUresult error)
+void fail_call(const char *name, CUresult error)
 {
-    void (*fail)(const char *, int, int) = dlsym(RTLD_DEFAULT, "fake_cuda_fail");
-    fail(name, skip, (int)error);
+    void (*fail)(const char *, int) = dlsym(RTLD_DEFAULT, "fake_cuda_fail");
+    fail(name, (int)error);
 }
 
 static void gpu_finish(void *page)

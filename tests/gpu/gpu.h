@@ -28,7 +28,7 @@ void gpu_start(void);
 bool on_test_driver(void);
 
 /* Has the test driver fail a call. */
-void fail_call(const char *name, int skip, CUresult error);
+void fail_call(const char *name, CUresult error);
 
 void launch(enum kernel kernel, CUstream on, struct kernel_args args);
 

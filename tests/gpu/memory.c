@@ -139,7 +139,7 @@ TEST(gpu_buffer_is_made_again_after_a_reset)
     check_contents(open_gpu_buffer(space, "w", 0), 8, 2);
 
     shmsync_buffer *unlucky = open_gpu_buffer(space, "w", 0);
-    fail_call("cuMemImportFromShareableHandle", 0, CUDA_ERROR_INVALID_VALUE);
+    fail_call("cuMemImportFromShareableHandle", CUDA_ERROR_INVALID_VALUE);
     FAILS(shmsync_buffer_begin(unlucky, FOREVER), SHMSYNC_EGPU, "has it mapped");
     check_contents(unlucky, 8, 2);
     OK(shmsync_unlink(space, "w"));
@@ -183,7 +183,7 @@ TEST(gpu_buffer_leaks_nothing_whichever_driver_call_fails)
     CHECK_EQ(shmsync_buffer_begin(buffer, 0), SHMSYNC_CHOSEN);
     FAILS(shmsync_buffer_allocate(buffer, SIZE_MAX, &data), SHMSYNC_ENOMEM, "out of memory");
     for (size_t i = 0; i < COUNT_OF(mapping) + COUNT_OF(making); i++) {
-        fail_call(i < COUNT_OF(mapping) ? mapping[i] : making[i - COUNT_OF(mapping)], 0,
+        fail_call(i < COUNT_OF(mapping) ? mapping[i] : making[i - COUNT_OF(mapping)],
                   CUDA_ERROR_UNKNOWN);
         CHECK_EQ(shmsync_buffer_allocate(buffer, SIZE, &data), SHMSYNC_EGPU);
     }
@@ -191,7 +191,7 @@ TEST(gpu_buffer_leaks_nothing_whichever_driver_call_fails)
     fill(buffer, 7);
 
     for (size_t i = 0; i < COUNT_OF(mapping); i++) {
-        fail_call(mapping[i], 0, CUDA_ERROR_UNKNOWN);
+        fail_call(mapping[i], CUDA_ERROR_UNKNOWN);
         CHECK_EQ(shmsync_buffer_wait(reader, FOREVER), SHMSYNC_EGPU);
     }
     check_contents(reader, 7, 2);

@@ -452,15 +452,15 @@ TEST(gpu_driver_failures_leave_a_semaphore_as_it_was)
     shmsync_sem *sem = open_signaler(attach("a", 0), "s", 1, 0);
 
     for (size_t i = 0; i < COUNT_OF(setup); i++) {
-        fail_call(setup[i], 0, CUDA_ERROR_NOT_SUPPORTED);
+        fail_call(setup[i], CUDA_ERROR_NOT_SUPPORTED);
         FAILS(shmsync_sem_register(sem), SHMSYNC_EGPU, "CUDA error 801");
     }
     CHECK_TEXT(shmsync_last_error(), "lacks host memory registration");
 
-    fail_call("cuStreamBatchMemOp", 0, CUDA_ERROR_NOT_SUPPORTED);
+    fail_call("cuStreamBatchMemOp", CUDA_ERROR_NOT_SUPPORTED);
     FAILS(shmsync_sem_wait_stream(registered(sem), stream), SHMSYNC_EGPU, "64-bit stream");
     OK(shmsync_sem_check_stream(sem));
-    fail_call("cuStreamBatchMemOp", 0, CUDA_ERROR_OUT_OF_MEMORY);
+    fail_call("cuStreamBatchMemOp", CUDA_ERROR_OUT_OF_MEMORY);
     CHECK_EQ(shmsync_sem_signal_stream(sem, stream), SHMSYNC_ENOMEM);
 
     OK(shmsync_sem_signal_stream(sem, stream));

@@ -146,6 +146,7 @@ TEST(full_dev_shm_gives_errors_and_still_reports_deaths)
     CHECK_EQ(shmsync_sem_wait(in, FOREVER), SHMSYNC_EPEERDIED);
     OK(unlink("/dev/shm/filler"));
     open_once(space, "after");
+    open_once(attach_with("new", (shmsync_options){0}), "after");
     while (opened--)
         shmsync_once_close(onces[opened]);
 }

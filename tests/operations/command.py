@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 import pytest
 from rig import PATIENCE, PROGRAMS, Child, children, eventually
 
-ROOT = Path(__file__).parents[2]
 NOBODY = 65534
 PTRACE_ATTACH, PTRACE_DETACH = 16, 17
 
@@ -24,11 +22,6 @@ HOSTILE = [
     "\u202egnp.exe\U000e0041",
     "\u6f22\u5b57 e\u0301",
 ]
-
-
-def needs(*programs):
-    missing = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
 
 
 def call(*words, code=0, **options):

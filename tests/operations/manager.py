@@ -1,10 +1,9 @@
 """The two kinds of service manager, behind one interface. Both run in a Container."""
 
 import json
-import socket
 from contextlib import contextmanager
 
-from rig import PATIENCE, eventually, in_thread
+from rig import PATIENCE, Control, eventually, in_thread
 
 import shmsync
 
@@ -58,10 +57,8 @@ class Manager:
 
     def call(self, method):
         """The whole response to a request on the control socket."""
-        with socket.socket(socket.AF_UNIX) as control, control.makefile() as replies:
-            control.connect(str(self.dir / "control.sock"))
-            control.sendall(b'{"jsonrpc":"2.0","id":1,"method":"%s"}\n' % method.encode())
-            return json.loads(replies.readline())
+        with Control(self.dir) as control:
+            return control.call(method)
 
     def journal(self):
         """The daemon's lines, as (priority, text)."""

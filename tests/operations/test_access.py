@@ -1,13 +1,16 @@
 """Users, sharing and quotas, with real uids."""
 
 import contextlib
+import grp
 import json
 import os
+import pwd
 import socket
 import subprocess
 import sys
 
 import pytest
+from command import NOBODY, isolated
 from rig import Child, Control, eventually, status
 
 import shmsync
@@ -106,6 +109,36 @@ def test_a_shared_space_admits_its_users_and_groups(as_user, daemon):
     assert bob("space.check()").startswith("AbortedError")
 
 
+def test_a_space_is_shared_by_the_names_of_a_user_and_a_group(as_user, daemon):
+    user, group = pwd.getpwuid(NOBODY).pw_name, grp.getgrgid(NOBODY).gr_name
+    daemon.configure(shared_spaces={"job": {"users": [user]}})
+    assert [as_user(NOBODY)(ATTACH), as_user(ALICE, [NOBODY])(ATTACH)] == [0, 0]
+    daemon.configure(shared_spaces={"job": {"groups": [group]}})
+    assert [as_user(BOB, [NOBODY])(ATTACH), as_user(CAROL)(ATTACH)] == [1, 0]
+
+
+def test_the_daemons_user_sees_and_aborts_the_space_of_another():
+    seen = isolated("""
+        nobody shmsyncd --dir home --on-demand 100
+        shmsync signal a --dir home --space roots
+        nobody shmsync status --dir home --json
+        nobody shmsync abort --dir home --space roots --uid 0
+    """)
+    assert [(space["name"], space["uid"]) for space in json.loads(seen)["spaces"]] == [("roots", 0)]
+
+
+def test_a_starting_daemon_leaves_what_another_user_left():
+    kept, own = isolated("""
+        leftover=/dev/shm/shmsync.0000000000000001.0000000000000002.arena
+        nobody touch $leftover
+        shmsync run -- true
+        ls /dev/shm | wc -l
+        nobody shmsync run -- true
+        ls /dev/shm | wc -l
+    """).split()
+    assert (kept, own) == ("1", "0")
+
+
 def test_a_quota_is_each_users_own(as_user, daemon):
     daemon.configure(quotas={"objects": 1}, user_quotas={str(BOB): {"objects": 2}})
     alice, bob = as_user(ALICE), as_user(BOB)
@@ -185,6 +218,23 @@ def test_a_flood_of_silent_connections_is_cut_down_and_shuts_nobody_out(daemon):
         shmsync.attach().detach()
         assert flood[300].recv(1) == b""
         assert len(os.listdir(f"/proc/{daemon.process.pid}/fd")) < 300
+
+
+@pytest.mark.parametrize("message", [b"", b"half a message"])
+def test_a_flood_goes_unnoticed_in_another_space(space, peer, daemon, message):
+    waiter, signaler = space.semaphore("s"), peer.signaler("s")
+    with contextlib.ExitStack() as stack:
+        for _ in range(600):
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            connection.connect(str(daemon.dir / "attach.sock"))
+            if message:
+                connection.send(message)
+        signaler.signal()
+        assert waiter.wait() == 1
+        assert space.atomic("opened meanwhile").load() == 0
+        peer.abandon("its own doing")
+        with pytest.raises(shmsync.PeerDiedError, match="its own doing"):
+            waiter.wait()
 
 
 def test_containers_that_share_only_the_directory_work_together_with_equal_pids(space, daemon):

@@ -36,6 +36,16 @@ def test_daemons_finds_each_kind_and_a_user_only_their_own():
     assert [each["uid"] for each in of_nobody] == [0, NOBODY]
 
 
+def test_a_login_shell_inspects_the_job_that_daemons_finds():
+    seen = isolated("""
+        mkfifo ready
+        shmsync run -- sh -c 'shmsync signal a --space job; echo >ready; sleep 1000' &
+        read -r line <ready
+        shmsync status --json --dir "$(shmsync daemons | grep -o '/tmp/shmsync-run[^ ]*')"
+    """)
+    assert [space["name"] for space in json.loads(seen)["spaces"]] == ["job"]
+
+
 def test_daemons_reaches_into_other_mounts_and_lists_one_that_is_stopped():
     [boxed], [stopped] = listings("""
         mkdir box

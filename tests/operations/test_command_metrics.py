@@ -5,7 +5,8 @@ import re
 import subprocess
 
 import pytest
-from command import HOSTILE, NOBODY, ROOT, Running, isolated, member, needs, output
+from command import HOSTILE, NOBODY, Running, isolated, member, output
+from installation import CHECKOUT, need
 from rig import eventually
 
 import shmsync
@@ -33,9 +34,9 @@ def crowded(space):
         each.detach()
 
 
-@needs("promtool")
 @pytest.mark.parametrize("flags", [[], ["--objects"]])
 def test_promtool_accepts_them(crowded, flags):
+    need("promtool")
     text = output("metrics", *flags)
     checked = subprocess.run(
         ["promtool", "check", "metrics"], input=text, capture_output=True, text=True
@@ -52,7 +53,7 @@ def test_each_series_is_exact_unique_and_documented(crowded):
 
     labels = re.findall(r',object="((?:[^"\\]|\\.)*)"', "".join(found))
     assert {re.sub(r"\\(.)", r"\1", label) for label in labels} >= {*HOSTILE, '"' * 255}
-    manual = (ROOT / "docs/command.md").read_text()
+    manual = (CHECKOUT / "docs/command.md").read_text()
     for series in found:
         assert f"`{series.partition('{')[0].removeprefix('shmsync_')}`" in manual
 

@@ -301,6 +301,11 @@ def test_a_barrier_keeps_scripts_in_step_round_after_round(tmp_path, numbered):
     assert Path(tmp_path, "log").read_text().split() == [str(i // 3) for i in range(3, 63)]
 
 
+def test_a_scripts_barrier_persists(daemon):
+    call("barrier", "a", "--parties", 1)
+    assert daemon.object("a")["lifetime"] == "persistent"
+
+
 def test_renewing_a_programs_barrier_keeps_its_lifetime(daemon, space):
     space.barrier("a", 1).close()
     call("barrier", "a", "--parties", 1)

@@ -4,9 +4,10 @@ import re
 import subprocess
 
 import pytest
-from command import HOSTILE, ROOT, complaint, needs, output, stop
+from command import HOSTILE, complaint, output, stop
+from installation import CHECKOUT, need
 
-MAN_PAGE = ROOT / "client/cli/shmsync.1"
+MAN_PAGE = CHECKOUT / "client/cli/shmsync.1"
 
 
 def commands():
@@ -19,11 +20,12 @@ def options_of(command):
 
 def test_the_manuals_name_every_command_and_option():
     man = MAN_PAGE.read_text().replace("\\-", "-")
-    manual = (ROOT / "docs/command.md").read_text()
+    manual = (CHECKOUT / "docs/command.md").read_text()
     assert len(commands()) == 16
     for command in commands():
         text = output(command, "--help")
         assert text.startswith(f"Usage: shmsync {command}")
+        assert re.search(r"[Ee]xits\swith", text)
         assert max(map(len, text.splitlines())) <= 100
         assert re.search(rf'^\.B[IR]? "?{command}\b', man, re.MULTILINE)
         assert f"`{command}`" in manual
@@ -38,8 +40,8 @@ def test_shared_goes_wherever_uid_does():
         assert ("--shared" in options) == ("--uid" in options), command
 
 
-@needs("groff")
 def test_the_man_page_has_no_warnings():
+    need("groff")
     command = ["env", "--unset=LD_PRELOAD", "groff", "-ww", "-man", "-z", MAN_PAGE]
     result = subprocess.run(command, capture_output=True)
     assert (result.returncode, result.stderr) == (0, b"")
@@ -110,12 +112,12 @@ def complete(directory, *words):
         _shmsync shmsync "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
         for reply in "${COMPREPLY[@]}"; do eval "printf '%s\\n' $reply"; done
     """
-    command = ["bash", "-c", script, "-", ROOT / "client/cli/shmsync.bash", "shmsync", *words]
+    command = ["bash", "-c", script, "-", CHECKOUT / "client/cli/shmsync.bash", "shmsync", *words]
     return set(subprocess.check_output(command, text=True, cwd=directory).splitlines())
 
 
-@needs("bash")
 def test_completion_offers_commands_options_and_names(space, tmp_path):
+    need("bash")
     assert complete(tmp_path, "") == {*commands(), "--help", "--version"}
     assert complete(tmp_path, "lock", "--") == {*options_of("lock"), "--help"}
     assert complete(tmp_path, "lock", "a", "--", "shmsync") >= {"shmsyncd"}

@@ -15,11 +15,11 @@ from command import (
     data,
     isolated,
     member,
-    needs,
     output,
     stop,
     traced,
 )
+from installation import need
 from rig import PATIENCE, Child, eventually, in_thread
 
 HOLD = "held = space.lock({!r}, {}); held.acquire(); print(); input()\n"
@@ -284,8 +284,8 @@ def test_a_pid_is_looked_up_only_in_its_own_namespace():
     assert lines[2].startswith("  Root: boxed (pid 1) is busy")
 
 
-@needs("dot")
 def test_graphviz_draws_every_name_as_text(daemon):
+    need("dot")
     for name in HOSTILE:
         member(name, f"print(); space.semaphore({name!r}).wait()", f"name={HOSTILE[0]!r}")
     for each in crossed():

@@ -178,6 +178,28 @@ def test_the_journal_has_priorities(manager):
     assert priority_of("no_such_key") == syslog.LOG_ERR
 
 
+def test_a_clients_words_stay_one_line_of_text_in_the_journal(system):
+    system.attach("<0>job", label="%s%n").abandon("first\n<0>forged \x1b[31m")
+    lines = eventually(lambda: [line for line in system.journal() if "forged" in line[1]])
+    [(priority, text)] = lines
+    assert priority == syslog.LOG_WARNING
+    assert text.startswith("space '<0>job': %s%n")
+    assert text.endswith("first <0>forged  [31m")
+
+
+def test_a_once_before_a_units_start_runs_only_the_first_time(system):
+    settings = """
+        [Service]
+        Type=oneshot
+        ExecStartPre=shmsync once prepared --dir /run/shmsync -- sh -c 'echo ran >>/run/count'
+        ExecStart=true
+    """
+    system.container.write(f"{system.units}/prepared.service", settings)
+    for _ in range(2):
+        system.systemctl("start", "prepared.service")
+    assert system.container.path("/run/count").read_text() == "ran\n"
+
+
 def test_the_daemon_makes_no_call_that_the_filter_refuses(manager):
     """The shipped filter returns an error, which the daemon might swallow."""
     record = "ExecStopPost=sh -c 'echo $SERVICE_RESULT >>%t/shmsync/results'"

@@ -3,6 +3,7 @@
 import asyncio
 import os
 
+import numpy
 import pytest
 import uvloop
 from rig import Child
@@ -90,6 +91,30 @@ def test_every_wait_times_out_is_cancelled_and_then_completes(space, daemon, run
     assert results[:8] == [1, None, 1, None, "value", None, "value", None]
     assert (results[8].read(), results[9].read()) == (b"data", b"data")
     assert (results[10].number, results[11]) == (0, 0)
+
+
+@pytest.mark.parametrize("kind", ["rlock", "filelock", "begin", "tensors", "watch"])
+def test_the_other_waits_are_cancelled_and_then_complete(space, peer, run, kind):
+    held, draft = peer.lock("l"), peer.buffer("b").begin()
+    weights = {"w": numpy.ones(1)}
+    held.acquire()
+    wait, end = {
+        "rlock": (space.rlock("l").acquire_async, held.release),
+        "filelock": (space.filelock("l").acquire_async, held.release),
+        "begin": (space.buffer("b").begin_async, draft.fail),
+        "tensors": (lambda: space.buffer("b").tensors_async(lambda: weights), draft.fail),
+        "watch": (space.watch().next_async, peer.detach),
+    }[kind]
+
+    async def main():
+        task = await started(wait())
+        task.cancel()
+        await asyncio.wait([task])
+        task = await started(wait())
+        end()
+        return await task
+
+    assert run(main())
 
 
 def test_a_detach_ends_every_awaited_wait(space, run):

@@ -3,14 +3,13 @@
 import contextlib
 import json
 import os
-import select
 import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-from rig import eventually
+from rig import await_end, eventually
 
 
 def get(path):
@@ -89,10 +88,8 @@ def test_a_rolling_deploy(space, daemon):
             serve_until(2, len(workers[2]) + 2)
             assert space.atomic("loads").load() == 2
 
-            ended = os.pidfd_open(new)
             os.kill(new, signal.SIGTERM)
-            select.select([ended], [], [])
-            os.close(ended)
+            await_end(new)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(old.pid, signal.SIGKILL)

@@ -216,3 +216,36 @@ def test_an_expected_child_that_never_attaches_ends_the_space(space):
     child.proceed()
     with pytest.raises(shmsync.PeerDiedError, match=r"rank1 .* never attached"):
         space.semaphore("s").wait()
+
+
+def test_a_repr_names_the_object_and_its_state(space):
+    assert repr(space) == "<shmsync.Space 'default' as 'test'>"
+    for thing, state in [
+        (space.lock("l", 2), "free=2/2 held_here=0"),
+        (space.barrier("b", 2, 1), "rank=1 parties=2 waiting=0"),
+        (space.once("o"), "generation=0"),
+        (space.atomic("a"), "value=0"),
+    ]:
+        assert repr(thing).endswith(f" {thing.name!r} in 'default' {state}>")
+
+
+def test_the_fast_path_keeps_the_gil():
+    """The other thread gets the GIL only if a call lets go of it."""
+    child = Child("""
+        import threading
+        out, sem, lock = space.signaler("s"), space.semaphore("s"), space.lock("l")
+        sys.setswitchinterval(1000)
+        gate, ran = threading.Lock(), []
+        gate.acquire()
+        threading.Thread(target=lambda: ran.append(gate.acquire())).start()
+        gate.release()
+        for _ in range(200_000):
+            out.signal(); sem.wait(); lock.acquire(); lock.release()
+        print(bool(ran))
+        while not ran:
+            try:
+                sem.wait(0.001)
+            except TimeoutError:
+                pass
+    """)
+    assert [child.line(), child.wait()] == ["False", 0]

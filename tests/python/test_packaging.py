@@ -69,6 +69,10 @@ def test_pip_installs_from_the_source(source, tmp_path, daemon, form):
     check_use(install(form.format(source), tmp_path), daemon.dir.parent)
 
 
+def test_pip_installs_the_sdist(wheel, tmp_path, daemon):
+    check_use(install(next(wheel.parent.glob("*.tar.gz")), tmp_path), daemon.dir.parent)
+
+
 def test_the_wheel_is_for_the_stable_abi_and_is_typed(wheel):
     assert "-cp310-abi3-" in wheel.name
     names = zipfile.ZipFile(wheel).namelist()

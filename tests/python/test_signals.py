@@ -9,6 +9,10 @@ WAITS = {
     "semaphore": "space.semaphore('x').wait()",
     "spinning": "s = space.semaphore('x'); s.set_spin(float('inf')); s.wait()",
     "any": "shmsync.wait_any([space.semaphore('x'), space.semaphore('y')])",
+    "all": "shmsync.wait_all([space.semaphore('x')])",
+    "dropped": "o = space.once('x'); o.call(lambda: 1); o.wait_dropped(1)",
+    "filelock": "a, b = space.filelock('x'), space.filelock('x'); a.acquire(); b.acquire()",
+    "awaited": "import asyncio; asyncio.run(space.semaphore('x').wait_async())",
     "once": "space.once('x').wait()",
     "buffer": "space.buffer('x').wait()",
     "lock": "l = space.lock('x'); l.acquire(); l.acquire()",
@@ -46,6 +50,12 @@ def test_ctrl_c_ends_the_wait_when_another_thread_takes_the_signal(daemon):
     child = interruptible(WAITS["semaphore"], prelude)
     daemon.await_waits(1)
     child.process.send_signal(signal.SIGINT)
+    assert [child.line(), child.line()] == ["", "interrupted"]
+
+
+def test_ctrl_c_ends_the_wait_for_a_member():
+    prelude = "watch = space.watch(); signal.signal(signal.SIGALRM, signal.default_int_handler)"
+    child = interruptible("signal.setitimer(0, 0.05); list(watch)", prelude)
     assert [child.line(), child.line()] == ["", "interrupted"]
 
 

@@ -1,13 +1,12 @@
 """attach(spawn=True)."""
 
 import os
-import select
 import signal
 import subprocess
 import sys
 
 import pytest
-from rig import Child, eventually, status
+from rig import Child, await_end, eventually, status
 
 import shmsync
 
@@ -22,15 +21,6 @@ def daemons_on(directory):
         except OSError:
             continue
     return pids
-
-
-def await_end(pid):
-    try:
-        pidfd = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return
-    select.select([pidfd], [], [])
-    os.close(pidfd)
 
 
 @pytest.fixture

@@ -6,32 +6,18 @@
 
 #define PATIENCE (60 * SECOND)
 
-/* Adds up `value` over the lines of a file in the daemon's /proc directory that contain `part`. */
-static long proc_sum(const char *name, const char *part, long (*value)(const char *rest))
+static long shm_mapping_count(void)
 {
     char line[512];
-    long sum = 0;
+    long count = 0;
 
-    snprintf(line, sizeof(line), "/proc/%d/%s", daemon_pid, name);
+    snprintf(line, sizeof(line), "/proc/%d/maps", daemon_pid);
     FILE *file = fopen(line, "re");
     CHECK(file);
-    while (fgets(line, sizeof(line), file)) {
-        const char *found = strstr(line, part);
-        sum += found ? value(found + strlen(part)) : 0;
-    }
+    while (fgets(line, sizeof(line), file))
+        count += strstr(line, "/dev/shm/") != NULL;
     fclose(file);
-    return sum;
-}
-
-static long as_number(const char *rest)
-{
-    return strtol(rest, NULL, 10);
-}
-
-static long as_one(const char *rest)
-{
-    (void)rest;
-    return 1;
+    return count;
 }
 
 static void charges_add(struct footprint *footprint, const cJSON *user)
@@ -57,10 +43,10 @@ struct footprint footprint_read(void)
     CHECK(cJSON_IsArray(users));
     struct footprint footprint = {
         .descriptors = fd_count(daemon_pid, ""),
-        .threads = proc_sum("status", "Threads:", as_number),
-        .memory_kib = proc_sum("status", "RssAnon:", as_number),
+        .threads = daemon_proc_sum("Threads:"),
+        .memory_kib = daemon_proc_sum("RssAnon:"),
         .shm_files = (long)rig_regions("", NULL),
-        .shm_mappings = proc_sum("maps", "/dev/shm/", as_one),
+        .shm_mappings = shm_mapping_count(),
         .spaces = cJSON_GetArraySize(cJSON_GetObjectItem(status, "spaces")),
         .charges = -1,
     };

@@ -48,12 +48,17 @@ void test_skip(const char *why)
     _exit(EXIT_SUCCESS);
 }
 
-void test_needs_namespaces(int flags)
+bool namespaces_allowed(int flags)
 {
     pid_t probe;
     CHILD(probe)
         _exit(unshare(flags) < 0);
-    if (child_reap(probe) != 0)
+    return child_reap(probe) == 0;
+}
+
+void test_needs_namespaces(int flags)
+{
+    if (!namespaces_allowed(flags))
         test_skip("this user may not create namespaces");
 }
 

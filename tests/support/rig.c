@@ -103,20 +103,26 @@ void rig_destroy(void)
     nftw(rig_dir, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
+void daemon_exec(int its_lifeline)
+{
+    char number[16];
+
+    if (daemon_is_quiet)
+        dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
+    snprintf(number, sizeof(number), "%d", dup(its_lifeline));
+    execl(program("shmsyncd"), "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
+    rig_fail(__FILE__, __LINE__, "exec failed");
+}
+
 void daemon_start(void)
 {
     int ends[2];
-    char number[16];
     char ready;
 
     OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
     CHILD(daemon_pid) {
         prctl(PR_SET_PDEATHSIG, 0); /* its lifeline tells it, and it then cleans up */
-        if (daemon_is_quiet)
-            dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
-        snprintf(number, sizeof(number), "%d", dup(ends[1]));
-        execl(program("shmsyncd"), "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
-        rig_fail(__FILE__, __LINE__, "exec failed");
+        daemon_exec(ends[1]);
     }
     close(ends[1]);
     lifeline = ends[0];
@@ -214,6 +220,28 @@ void step_await(uint32_t count)
 {
     for (uint32_t seen; (seen = atomic_load(steps)) < count;)
         futex_wait(steps, seen, FUTEX_EVERYONE, NEVER);
+}
+
+long proc_sum(const char *path, const char *field)
+{
+    char line[512];
+    long sum = 0;
+
+    FILE *file = fopen(path, "re");
+    CHECK(file);
+    while (fgets(line, sizeof(line), file)) {
+        const char *found = strstr(line, field);
+        sum += found ? strtol(found + strlen(field), NULL, 10) : 0;
+    }
+    fclose(file);
+    return sum;
+}
+
+long daemon_proc_sum(const char *field)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/%d/status", daemon_pid);
+    return proc_sum(path, field);
 }
 
 int fd_count(pid_t pid, const char *part)

@@ -90,6 +90,15 @@ void child_kill(pid_t pid);
 /* Returns when it has stopped. */
 void child_stop(pid_t pid);
 
+/* Turns a child into the test's daemon. */
+_Noreturn void daemon_exec(int its_lifeline);
+
+/* Adds up the numbers that follow `field` in a file such as /proc/PID/status. */
+long proc_sum(const char *path, const char *field);
+
+/* The same, for the daemon's status. */
+long daemon_proc_sum(const char *field);
+
 /* The descriptors that a process has open whose targets contain `part`. */
 int fd_count(pid_t pid, const char *part);
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -27,6 +28,15 @@ def eventually(condition):
         assert time.monotonic() < deadline, "the condition never came true"
         os.sched_yield()
     return value
+
+
+def await_end(pid):
+    try:
+        pidfd = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return
+    select.select([pidfd], [], [])
+    os.close(pidfd)
 
 
 class Control:

@@ -24,7 +24,8 @@ void test_register(const char *name, void (*run)(void));
 /* Ends the test, and has CTest report a skip. */
 _Noreturn void test_skip(const char *why);
 
-/* Skips unless this process can enter the given new namespaces. */
+/* Whether this process can enter the given new namespaces. The second skips unless it can. */
+bool namespaces_allowed(int flags);
 void test_needs_namespaces(int flags);
 
 /* Gives this process a /dev/shm of its own, of the given size, and restarts the daemon in it. */

@@ -17,7 +17,6 @@ static _Thread_local int depth;
 
 static struct {
     _Atomic(const char *) name;
-    _Atomic int skip;
     int error;
 } failure;
 
@@ -27,9 +26,8 @@ void undefined(const char *what)
     abort();
 }
 
-void fake_cuda_fail(const char *name, int skip, int error)
+void fake_cuda_fail(const char *name, int error)
 {
-    failure.skip = skip;
     failure.error = error;
     failure.name = name;
 }
@@ -60,10 +58,9 @@ CUresult call_begin(const char *name, bool needs_context)
         return CUDA_ERROR_NOT_INITIALIZED;
     if (needs_context && !context_current())
         return CUDA_ERROR_INVALID_CONTEXT;
-    if (failing && strncmp(name, failing, strlen(failing)) == 0 && failure.skip-- == 0) {
-        failure.name = NULL;
+    if (failing && strncmp(name, failing, strlen(failing)) == 0 &&
+        atomic_compare_exchange_strong(&failure.name, &failing, NULL))
         return (CUresult)failure.error;
-    }
     return CUDA_SUCCESS;
 }
 

@@ -56,5 +56,5 @@ int ipc_import(const char reserved[CU_IPC_HANDLE_SIZE]);
 CUresult streams_wait_for_all(void);
 
 /* For tests, through dlsym(). */
-void fake_cuda_fail(const char *name, int skip, int error); /* one call, after `skip` good ones */
+void fake_cuda_fail(const char *name, int error); /* the next such call */
 int fake_cuda_live(void);
