@@ -110,6 +110,7 @@ void shmsync_detach(shmsync_space *space)
     if (atomic_fetch_and(space->gate, ~GATE_ATTACHED) & GATE_ATTACHED) {
         gpu_sems_leave(space);
         handles_leave(space);
+        atomic_store(&space->cell->detached, true);
         handles_wake(space);
         keeper_stop(space, atomic_load(&space->abandoned) ? LIFE_DIED : LIFE_LEFT);
     }

@@ -5,6 +5,7 @@
 #include "daemon/buffer.h"
 #include "daemon/departure.h"
 #include "daemon/history.h"
+#include "daemon/lifetime.h"
 #include "daemon/log.h"
 #include "shm/cell.h"
 
@@ -148,7 +149,7 @@ static int repair_space(struct space *space, struct failure *failure)
 
     LIST_EACH_SAFE(object, &space->objects, link) {
         buffer_review(object);
-        object_collect(object);
+        lifetime_review(object);
     }
     space_wake_all(space);
     space_tidy(space);

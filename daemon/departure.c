@@ -223,23 +223,25 @@ static void member_set_gone(struct member *member)
     member_release_process(member);
     TAILQ_REMOVE(&space->members, member, link);
     member_forget(member);
-    space_tidy(space);
 }
 
 static void on_exited(void *context, int pidfd)
 {
+    struct member *member = context;
+    struct space *space = member->space;
+
     (void)pidfd;
-    member_set_gone(context);
+    member_set_gone(member);
+    space_tidy(space);
 }
 
 /* A GPU may go on working for a process until the driver has let go of it, which comes last. */
-static void on_unlocked(void *context)
+static void member_unlocked(struct member *member)
 {
-    struct member *member = context;
-
+    watch_abandon(member->watch);
     member->watch = NULL;
     if (member->record->fate == FATE_DIED && member->pidfd >= 0 &&
-        atomic_load(&member_cell(member)->used_gpu)) {
+        atomic_load(&member_cell(member)->used_gpu) && !process_has_exited(member->pidfd)) {
         AUTO_CLOSE int pidfd = fcntl(member->pidfd, F_DUPFD_CLOEXEC, 0);
         member->exit_source = pidfd < 0 ? NULL : source_open(pidfd, on_exited, member);
         if (member->exit_source) {
@@ -249,6 +251,25 @@ static void on_unlocked(void *context)
         }
     }
     member_set_gone(member);
+}
+
+static void on_unlocked(void *context)
+{
+    struct member *member = context;
+    struct space *space = member->space;
+
+    member_unlocked(member);
+    space_tidy(space);
+}
+
+void members_settle_gone(struct space *space)
+{
+    for (struct member *member = TAILQ_FIRST(&space->members), *next; member; member = next) {
+        next = TAILQ_NEXT(member, link);
+        if (member_state(member) == MEMBER_ENDED && !LIST_EMPTY(&member->handles) &&
+            member->watch && watch_is_unlocked(member->watch))
+            member_unlocked(member);
+    }
 }
 
 void members_init(void)

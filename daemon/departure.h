@@ -14,5 +14,8 @@ int member_resume_watch(struct member *member, struct failure *failure);
 /* Ends the member if its life word says so. This frees nothing. */
 void member_settle(struct member *member);
 
+/* Hands over what ended members owned, if they are gone. This may free members and objects. */
+void members_settle_gone(struct space *space);
+
 /* Its connection closed, which ends it only if it had not joined. */
 void member_disconnected(struct member *member);

@@ -1,6 +1,7 @@
 #include "daemon/ending.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -96,6 +97,11 @@ uint32_t process_ending(int pidfd, int32_t pid)
         return 0;
     return WIFSIGNALED(status) ? ENDING_KILLED | (uint32_t)WTERMSIG(status)
                                : ENDING_EXITED | (uint32_t)WEXITSTATUS(status);
+}
+
+bool process_has_exited(int pidfd)
+{
+    return poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, 0) > 0;
 }
 
 /* Anything else could block the loop in an ioctl or in its close. */

@@ -12,6 +12,8 @@ uint32_t process_ending(int pidfd, int32_t pid);
  */
 void process_await_ending(int32_t pid);
 
+bool process_has_exited(int pidfd);
+
 /* Moves a client's descriptor out of its variable if it is a pidfd, and otherwise returns -1. */
 int pidfd_take(int *fd);
 

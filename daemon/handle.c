@@ -3,6 +3,7 @@
 #include "daemon/buffer.h"
 #include "daemon/departure.h"
 #include "daemon/gpu.h"
+#include "daemon/lifetime.h"
 #include "daemon/quota.h"
 #include "shm/barrier.h"
 #include "shm/cell.h"
@@ -75,34 +76,11 @@ static uint64_t handle_verdict(const struct handle *handle)
     return 0;
 }
 
-/* Whether a transient object loses its name with this handle, which is no longer counted. */
-static bool is_last_close(const struct handle *handle)
-{
-    const struct object *object = handle->object;
-    return (object->record->flags & SHMSYNC_TRANSIENT) && object_is_named(object) &&
-           (!object->open_count || (member_is_keeper(handle->member) && !object->keeper_count));
-}
-
-/* Until a dying owner is gone, a fresh object under the same name would have a second one. */
-static bool may_still_own(const struct handle *handle)
-{
-    return (kind_is_once(handle->object->record->kind) ||
-            handle->object->record->kind == KIND_LOCK) &&
-           handle_death(handle);
-}
-
 /* Commits a step of the handle's, with whatever else is staged. */
-static void handle_commit(struct handle *handle, uint32_t state, bool unlink)
+static void handle_commit(struct handle *handle, uint32_t state)
 {
-    struct object *object = handle->object;
-    struct store *store = &object->space->store;
-
-    if (unlink)
-        STORE_STAGE(store, object->record->record.state, OBJECT_UNLINKED);
-    STORE_STAGE(store, handle->record->record.state, state);
-    store_commit(store);
-    if (unlink)
-        object_unindex_name(object);
+    STORE_STAGE(&handle->object->space->store, handle->record->record.state, state);
+    store_commit(&handle->object->space->store);
 }
 
 static void handle_commit_end(struct handle *handle, uint64_t blame)
@@ -112,7 +90,9 @@ static void handle_commit_end(struct handle *handle, uint64_t blame)
     if (blame)
         object_stage_blame(object, blame);
     handle_count(handle, (uint32_t)-1);
-    handle_commit(handle, HANDLE_ENDED, is_last_close(handle) && !may_still_own(handle));
+    lifetime_stage_close(handle);
+    handle_commit(handle, HANDLE_ENDED);
+    lifetime_review(object);
     if (blame)
         object_announce_blame(object);
 }
@@ -188,13 +168,13 @@ void handle_free(struct handle *handle)
     once_review(object);
     buffer_review(object);
 
-    handle_commit(handle, RECORD_FREE, may_still_own(handle) && is_last_close(handle));
+    handle_commit(handle, RECORD_FREE);
     LIST_REMOVE(handle, member_link);
     LIST_REMOVE(handle, object_link);
     quota_refund(handle->member->record->uid, QUOTA_HANDLES, 1);
     store_release(store, &handle->record->record);
     free(handle);
-    object_collect(object);
+    lifetime_review(object);
 }
 
 void handle_withdraw(struct handle *handle)
@@ -205,7 +185,7 @@ void handle_withdraw(struct handle *handle)
 
     bool unused = handle->object->open_count == 1 && !atomic_load(&first_line->state);
     if ((handle->record->flags & HANDLE_CREATOR) && unused && object_is_named(handle->object))
-        object_unlink(handle->object, NULL);
+        object_remove(handle->object, OBJECT_UNLINKED, NULL);
 
     if (is_signaler(handle) && object->size != SHMSYNC_ANYONE) {
         STORE_STAGE(store, object->size, object->arrived > 1 ? object->size : 0);
@@ -238,7 +218,7 @@ void handles_review(struct member *member)
         handle_review(handle);
 }
 
-static bool handle_owns_anything(const struct handle *handle)
+bool handle_owns_anything(const struct handle *handle)
 {
     const struct object_record *object = handle->object->record;
     struct lock_cell *cell = object_cell(handle->object);

@@ -42,7 +42,8 @@ void handle_review(struct handle *handle);
 /* Reviews all of a member's handles. */
 void handles_review(struct member *member);
 
-/* Whether the member has a permit or an attempt. */
+/* Whether the handle, or any of the member's, has a permit or an attempt. */
+bool handle_owns_anything(const struct handle *handle);
 bool handles_own_anything(const struct member *member);
 
 /* Ends the handle if it or its member has, although the daemon has not been told yet. */

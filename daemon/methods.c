@@ -140,7 +140,7 @@ static int serve_unlink(struct method_call *call, const struct params *params)
         return REFUSE(call, RPC_NOT_FOUND, "space '%s' has no object '%s'", space_name(space),
                       name);
 
-    object_unlink(object, NULL);
+    object_remove(object, OBJECT_UNLINKED, NULL);
     space_tidy(space);
     return succeed(call);
 }

@@ -29,20 +29,8 @@ bool object_index_name(struct object *object)
     struct object **entry = tsearch(object, &object->space->names, name_compare);
     if (!entry)
         return false;
-
-    if (*entry != object)
-        object->space->persistent_count -= object_persists(*entry);
-    object->space->persistent_count += object_persists(object);
     *entry = object;
     return true;
-}
-
-void object_unindex_name(struct object *object)
-{
-    tdelete(object, &object->space->names, name_compare);
-    object->space->persistent_count -= object_persists(object);
-    if (object->record->record.state == OBJECT_UNLINKED)
-        event_of_object("object_unlinked", object, NULL);
 }
 
 struct object *object_new(struct space *space, struct object_record *record)
@@ -118,8 +106,7 @@ void object_collect(struct object *object)
     object_discard(object);
 }
 
-static void object_remove(struct object *object, enum object_state state,
-                          const struct receipt *receipt)
+void object_remove(struct object *object, enum object_state state, const struct receipt *receipt)
 {
     bool named = object_is_named(object);
 
@@ -127,21 +114,12 @@ static void object_remove(struct object *object, enum object_state state,
     receipt_stage(receipt, 0);
     store_commit(&object->space->store);
     if (named)
-        object_unindex_name(object);
+        tdelete(object, &object->space->names, name_compare);
+    if (named && state == OBJECT_UNLINKED)
+        event_of_object("object_unlinked", object, NULL);
     if (state == OBJECT_EXPIRED)
         object_wake(object);
     object_collect(object);
-}
-
-void object_unlink(struct object *object, const struct receipt *receipt)
-{
-    object_remove(object, OBJECT_UNLINKED, receipt);
-}
-
-void object_expire(struct object *object)
-{
-    if (!object_persists(object))
-        object_remove(object, OBJECT_EXPIRED, NULL);
 }
 
 void object_stage_blame(struct object *object, uint64_t blame)

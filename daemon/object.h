@@ -1,4 +1,4 @@
-/* Objects: their names and their lifetimes. */
+/* Objects and their names. */
 #pragma once
 
 #include "daemon/space.h"
@@ -39,14 +39,8 @@ void objects_free(struct space *space);
 /* Enters the name in the index, in place of any other holder. Returns false without memory. */
 bool object_index_name(struct object *object);
 
-/* Removes the name from the index, after the commit that took it away. */
-void object_unindex_name(struct object *object);
-
-/* Takes the name away, and frees the object if nobody has it open. */
-void object_unlink(struct object *object, const struct receipt *receipt);
-
-/* The last member has left. This too may free the object. */
-void object_expire(struct object *object);
+/* Takes the name away, and frees the object if nobody has it open. `receipt` may be NULL. */
+void object_remove(struct object *object, enum object_state state, const struct receipt *receipt);
 
 /* Frees the object if it has neither a name nor a handle. */
 void object_collect(struct object *object);

@@ -1,7 +1,7 @@
 #include "daemon/open.h"
 
 #include "daemon/events.h"
-#include "daemon/handle.h"
+#include "daemon/lifetime.h"
 #include "daemon/quota.h"
 
 static bool is_counted_signaler(const struct wire_request *request)
@@ -29,6 +29,10 @@ static struct object *find(struct space *space, const struct wire_request *reque
 static struct object *find_settled(struct space *space, const struct wire_request *request)
 {
     struct object *object = find(space, request);
+    if (object && object->record->overdue) {
+        lifetime_review(object);
+        object = find(space, request);
+    }
     if (!object)
         return NULL;
 
@@ -202,13 +206,10 @@ static void stage_join(struct object *object, const struct wire_request *request
     struct space *space = object->space;
     struct lifetime lifetime = lifetime_joined(object->record, request);
 
-    if (lifetime.flags != object->record->flags) {
+    if (object->record->overdue)
+        STORE_STAGE(&space->store, object->record->overdue, 0);
+    if (lifetime.flags != object->record->flags)
         STORE_STAGE(&space->store, object->record->flags, lifetime.flags);
-        if (object_is_named(object)) {
-            space->persistent_count -= object_persists(object);
-            space->persistent_count += lifetime.flags == SHMSYNC_PERSIST;
-        }
-    }
     if (lifetime.tentative != object->record->tentative)
         STORE_STAGE(&space->store, object->record->tentative, lifetime.tentative);
     if (!object->record->size && request->size)

@@ -103,7 +103,7 @@ static int serve_unlink(struct call *call, const struct receipt *receipt)
     if (!object)
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT, "space '%s' has no object '%s'",
                            space_name(space), call->request.name);
-    object_unlink(object, receipt);
+    object_remove(object, OBJECT_UNLINKED, receipt);
     return 0;
 }
 

@@ -8,9 +8,8 @@
 #include "daemon/events.h"
 #include "daemon/expect.h"
 #include "daemon/history.h"
+#include "daemon/lifetime.h"
 #include "daemon/log.h"
-#include "daemon/member.h"
-#include "daemon/object.h"
 #include "daemon/quota.h"
 #include "shm/wake.h"
 
@@ -195,6 +194,7 @@ void space_settle(struct space *space)
 
     TAILQ_FOREACH(member, &space->members, link)
         member_settle(member);
+    members_settle_gone(space);
 }
 
 static void space_record_last_fault(struct space *space)
@@ -216,7 +216,7 @@ static void space_start_epoch(struct space *space)
     struct store *store = &space->store;
 
     LIST_EACH_SAFE(object, &space->objects, link)
-        object_expire(object);
+        lifetime_end_epoch(object);
     while (!TAILQ_EMPTY(&space->expected))
         expectation_drop(TAILQ_FIRST(&space->expected));
 
@@ -236,8 +236,8 @@ void space_tidy(struct space *space)
     if (epoch_over || damaged)
         space_record_last_fault(space);
     space->deserted = !space->attached_count;
-    if (damaged || (!space->attached_count && !space->persistent_count))
-        space_free(space, true);
-    else if (epoch_over || observers_left)
+    if (!damaged && (epoch_over || observers_left))
         space_start_epoch(space);
+    if (damaged || (!space->attached_count && !space->names))
+        space_free(space, true);
 }

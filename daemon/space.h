@@ -19,10 +19,9 @@ struct space {
     size_t keeper_count;   /* live, and not observers */
     LIST_HEAD(, object) objects;
     void *names; /* a tsearch() tree of the named objects */
-    size_t persistent_count;
     bool damage_handled;
     bool charged;
-    bool deserted; /* it had nobody attached, and so only persistent objects, when last tidied */
+    bool deserted; /* it had nobody attached, and so had ended its epoch, when last tidied */
 };
 
 /* The request on whose behalf a change is made. It is committed together with that change. */
@@ -68,7 +67,7 @@ void space_abort(struct space *space, const char *reason);
 /* Aborts the space if its arena was truncated, and then returns true. */
 bool space_check_damage(struct space *space);
 
-/* Applies the ends of members that the life words show but the watches have yet to report. */
+/* Applies the ends of members that the kernel shows but the watches have yet to report. */
 void space_settle(struct space *space);
 
 /* Notifies every object's waiters. */

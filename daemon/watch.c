@@ -194,6 +194,11 @@ int watch_start(_Atomic uint32_t *life, uint32_t armed, int32_t pid, int *lock_f
     return 0;
 }
 
+bool watch_is_unlocked(const struct watch *watch)
+{
+    return watch->lock_fd < 0 || life_lock(watch->lock_fd, F_SETLK) == 0;
+}
+
 void watch_abandon(struct watch *watch)
 {
     if (watch)

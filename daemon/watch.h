@@ -23,3 +23,6 @@ int watch_start(_Atomic uint32_t *life, uint32_t armed, int32_t pid, int *lock_f
 
 /* No more callbacks. The thread ends by itself when the member is gone. Accepts NULL. */
 void watch_abandon(struct watch *watch);
+
+/* Whether the second report is due, for a caller that cannot wait for it. */
+bool watch_is_unlocked(const struct watch *watch);

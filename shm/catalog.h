@@ -124,7 +124,8 @@ struct object_record {
     uint32_t creator;           /* the uid that is charged for it */
     _Atomic uint32_t depositor; /* and the one that is charged for a buffer's memory */
     char name[NAME_SIZE];
-    _Atomic uint32_t tentative; /* it persists only because a waiter made it with HANDLE_KEEP_NEW */
+    _Atomic uint32_t tentative; /* nobody stated its lifetime, which a later open may change */
+    _Atomic uint32_t overdue;   /* 0, or the state that it is to take once it has no owner */
 };
 
 enum handle_state {

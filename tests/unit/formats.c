@@ -59,7 +59,7 @@ static const struct pin layout[] = {
     AT(object_record, blame, 40), AT(object_record, blamed_at, 48), AT(object_record, bytes, 56),
     AT(object_record, deposited, 64), AT(object_record, device, 72), AT(object_record, creator, 88),
     AT(object_record, depositor, 92), AT(object_record, name, 96),
-    AT(object_record, tentative, 352),
+    AT(object_record, tentative, 352), AT(object_record, overdue, 356),
 
     SIZE(handle_record, 64), AT(handle_record, record, 0), AT(handle_record, member, 24),
     AT(handle_record, object, 28), AT(handle_record, flags, 32), AT(handle_record, rank, 36),
@@ -69,8 +69,8 @@ static const struct pin layout[] = {
 
     SIZE(bell, 128), AT(bell, word, 0), AT(bell, rings, 4),
 
-    SIZE(member_cell, 16), AT(member_cell, life, 0), AT(member_cell, crash_signal, 4),
-    AT(member_cell, unsent, 8), AT(member_cell, used_gpu, 12),
+    AT(member_cell, life, 0), AT(member_cell, crash_signal, 4),
+    AT(member_cell, unsent, 8), AT(member_cell, used_gpu, 12), AT(member_cell, detached, 16),
 
     SIZE(handle_cell, 128), AT(handle_cell, closure, 0), AT(handle_cell, waiters, 4),
     AT(handle_cell, heirs, 8), AT(handle_cell, goal, 12), AT(handle_cell, target, 16),

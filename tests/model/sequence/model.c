@@ -31,10 +31,8 @@ static void space_end(int code, const struct member *culprit)
 static void space_start_afresh(void)
 {
     EACH(object, model.objects) {
-        if (object->lifetime != SHMSYNC_PERSIST) {
-            object->named = false;
-            object->expired = true;
-        }
+        if (object->lifetime != SHMSYNC_PERSIST)
+            object_outlive(object, EXPIRING);
     }
     model.occupied = false;
     model.end = model.last_death = (struct fault){0};

@@ -33,11 +33,18 @@ struct possession {
     uint32_t died; /* the label of a dead owner whose heir has yet to be told */
 };
 
+enum overdue {
+    NOT_OVERDUE,
+    UNLINKING,
+    EXPIRING,
+};
+
 struct object {
     enum kind kind;
     uint32_t name;
     bool named;
     bool expired;
+    enum overdue overdue;
     uint32_t lifetime;
     uint32_t size;
     uint32_t come; /* signalers */
@@ -82,6 +89,9 @@ size_t model_member_count(void);
 
 struct object *object_named(uint32_t name);
 size_t object_handle_count(const struct object *object);
+
+/* Its lifetime is over. It keeps its name while an observer may own something in it. */
+void object_outlive(struct object *object, enum overdue overdue);
 
 struct outcome handle_open(struct handle *handle, const struct step *step);
 struct outcome handle_renew(struct handle *handle);

@@ -44,6 +44,20 @@ static bool is_participant(const struct step *opening)
     return opening->kind == BARRIER || is_signaler(opening) || (opening->flags & SHMSYNC_BOUND);
 }
 
+static bool may_own(const struct handle *handle)
+{
+    const struct object *object = handle->object;
+    return object->kind == LOCK ||
+           (object->phase == RUNNING && object->possessions->owner == handle);
+}
+
+void object_outlive(struct object *object, enum overdue overdue)
+{
+    object->overdue = object->named && handles_count(object, may_own) ? overdue : NOT_OVERDUE;
+    object->named &= !overdue || object->overdue;
+    object->expired |= overdue == EXPIRING && !object->named;
+}
+
 /* ---- Opening ---- */
 
 static bool flags_are_valid(const struct step *opening)
@@ -93,6 +107,9 @@ static struct outcome object_admit(const struct object *object, const struct ste
 static struct outcome handle_bind(struct handle *handle, struct step opening, bool renew)
 {
     struct object *object = object_named(opening.name);
+    if (object)
+        object_outlive(object, object->overdue);
+    object = object_named(opening.name);
 
     if (object && object->kind != opening.kind)
         return outcome_of(SHMSYNC_EMISMATCH);
@@ -102,6 +119,7 @@ static struct outcome handle_bind(struct handle *handle, struct step opening, bo
     if (outcome.result)
         return outcome;
 
+    object->overdue = NOT_OVERDUE;
     object->lifetime |= opening.flags & LIFETIMES;
     object->size = MAX(object->size, opening.size);
     object->come += is_counted(&opening);
@@ -163,7 +181,7 @@ void handle_end(struct handle *handle, bool died)
         object->phase = EMPTY;
     }
 
-    if (object->lifetime == SHMSYNC_TRANSIENT &&
-        !handles_count(object, keeps_alive(handle) ? keeps_alive : NULL))
-        object->named = false;
+    bool last = object->lifetime == SHMSYNC_TRANSIENT &&
+                !handles_count(object, keeps_alive(handle) ? keeps_alive : NULL);
+    object_outlive(object, last ? UNLINKING : object->overdue);
 }
