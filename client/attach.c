@@ -90,7 +90,7 @@ static int regions_map(shmsync_space *space, const struct exchange *hello)
     space->catalog = region_map(catalog_fd, CATALOG_LIMIT, PROT_READ);
     space->arena = region_map(arena_fd, ARENA_LIMIT, PROT_READ | PROT_WRITE);
     if (!space->catalog || !space->arena)
-        return FAIL_ERRNO(errno, "cannot map space '%s', which takes 1.25 GiB of address space",
+        return FAIL_ERRNO(errno, "cannot map space '%s' into this process's address space",
                           space->name);
 
     if (space->catalog->magic != CATALOG_MAGIC || space->catalog->version != LAYOUT_VERSION)
@@ -167,7 +167,8 @@ static int attach_once(const struct host *host, const char *dir, struct exchange
     };
     memcpy(space->name, hello->request.name, NAME_SIZE);
 
-    int result = link_open(&space->link, host, dir, options->connect_timeout_ns);
+    int result = link_open(&space->link, host, dir, !paths_named_dir(options->dir),
+                           options->connect_timeout_ns);
     if (result == 0)
         result = gate_create(space);
     if (result == 0)

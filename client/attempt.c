@@ -44,6 +44,8 @@ static int attempt_take(struct wait *wait, uint64_t state)
     struct once_cell *cell = handle->cell;
     uint64_t blame = atomic_load(&cell->object.blame);
 
+    if (wait->peeking)
+        return WAIT_OFFER;
     if (!once_take(cell, state, handle->ref))
         return WAIT_PENDING;
     if (!wait->pollable)
@@ -64,8 +66,9 @@ static int attempt_report_orphan(struct handle *handle, uint64_t state)
 
     atomic_store(&once->told, once_attempt(state));
     catalog_read_blame(handle->space->catalog, atomic_load(&cell->object.blame), &fault);
-    return FAIL_FAULT(&fault, "%s '%s' lost its owner, and nobody waits to take over",
-                      handle_kind(handle), handle_name(handle));
+    return FAIL_FAULT(handle->space, &fault,
+                      "%s '%s' lost its owner, and nobody waits to take over", handle_kind(handle),
+                      handle_name(handle));
 }
 
 /* `memo` is the orphaned attempt that the caller has been told of, and now waits past. */
@@ -103,7 +106,7 @@ static bool is_reentry(struct wait *wait)
     uint64_t owner = atomic_load(&cell->thread);
 
     return !wait->pollable && owner >> 32 == (uint32_t)wait->handle->space->member &&
-           owner == thread_token(wait->handle);
+           owner == thread_token(wait->handle) && !host_yields(&wait->handle->space->link.host);
 }
 
 static int attempt_step_at(struct wait *wait, uint64_t state)

@@ -58,6 +58,8 @@ static int step(struct wait *wait)
     uint64_t previous = wait->target - 1;
 
     int result = counter_step(handle, wait->target * handle->size);
+    if (result == 0 && UNLIKELY(wait->peeking))
+        return WAIT_OFFER;
     if (result == 0)
         atomic_compare_exchange_strong(&barrier->completed, &previous, wait->target);
     return result;
@@ -108,30 +110,37 @@ static const struct wait_type wait_for_round = {
     .goal = GOAL_ROUND, .step = step, .explain = explain};
 
 /* Threads that wait on one handle at the same time share its one arrival. */
-static int arrive(struct wait *wait, shmsync_barrier *barrier)
+static struct wait arrive(shmsync_barrier *barrier)
 {
     struct handle *handle = handle_of(barrier);
-    int result = handle_check_wait(handle);
-    if (result < 0)
-        return result;
-
     uint64_t previous = atomic_load(&barrier->completed);
-    *wait = (struct wait){.type = &wait_for_round, .handle = handle, .target = previous + 1};
-    if (atomic_compare_exchange_strong(&barrier->arrived, &previous, wait->target))
-        barrier_arrive(handle->arena, handle->cell, handle->size, handle->rank, wait->target);
-    return 0;
+    uint64_t round = previous + 1;
+
+    if (atomic_compare_exchange_strong(&barrier->arrived, &previous, round))
+        barrier_arrive(handle->arena, handle->cell, handle->size, handle->rank, round);
+    return (struct wait){.type = &wait_for_round, .handle = handle, .target = round};
 }
 
 int shmsync_barrier_wait(shmsync_barrier *barrier, int64_t timeout_ns)
 {
-    struct wait wait;
-    int result = arrive(&wait, barrier);
-    return result < 0 ? result : wait_run(&wait, timeout_ns);
+    int result = handle_check_wait(handle_of(barrier));
+    if (result == 0)
+        result = timeout_check(timeout_ns);
+    if (result < 0)
+        return result;
+
+    struct wait wait = arrive(barrier);
+    return wait_run(&wait, timeout_ns);
 }
 
 int shmsync_barrier_wait_async(shmsync_barrier *barrier, shmsync_poller *poller, uint64_t tag)
 {
-    struct wait wait;
-    int result = arrive(&wait, barrier);
-    return result < 0 ? result : poller_start(poller, &wait, tag);
+    int result = handle_check_wait(handle_of(barrier));
+    if (result == 0)
+        result = poller_check_handle(poller, handle_of(barrier));
+    if (result < 0)
+        return result;
+
+    struct wait wait = arrive(barrier);
+    return poller_start(poller, &wait, tag);
 }

@@ -15,7 +15,6 @@ static inline int negative(int code)
 
 /* Each records an error and evaluates to its code; see shm/failure.h. */
 #define FAIL(...) negative(failure_set(last_failure(), __VA_ARGS__))
-#define FAIL_FAULT(...) failure_set_fault(last_failure(), __VA_ARGS__)
 #define FAIL_ERRNO(...) negative(failure_set_errno(last_failure(), __VA_ARGS__))
 
 static inline int fail_null(const char *argument)

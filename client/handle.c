@@ -78,15 +78,16 @@ int handle_fail_frozen(const struct handle *handle)
     struct object_cell *cell = handle->cell;
     shmsync_fault fault;
     catalog_read_break(handle->space->catalog, handle->object, atomic_load(&cell->blame), &fault);
-    return FAIL_FAULT(&fault, "%s '%s' is %s", handle_kind(handle), handle_name(handle),
-                      fault.code == SHMSYNC_ECLOSED ? "closed" : "broken");
+    return FAIL_FAULT(handle->space, &fault, "%s '%s' is %s", handle_kind(handle),
+                      handle_name(handle), fault.code == SHMSYNC_ECLOSED ? "closed" : "broken");
 }
 
 int handle_tell_owner_died(const struct handle *handle, uint64_t blame)
 {
     shmsync_fault fault;
     catalog_read_blame(handle->space->catalog, blame, &fault);
-    FAIL_FAULT(&fault, "%s '%s' lost its owner", handle_kind(handle), handle_name(handle));
+    FAIL_FAULT(handle->space, &fault, "%s '%s' lost its owner", handle_kind(handle),
+               handle_name(handle));
     return SHMSYNC_OWNER_DIED;
 }
 
@@ -100,7 +101,8 @@ void handle_describe_holder(const struct handle *handle, uint32_t ref, char *mes
 
     if (record &&
         catalog_read_member(catalog, mention_make(holder->member, record->serial, 0), &member))
-        text_append(message, MESSAGE_SIZE, "%s (pid %d)", member.label, member.pid);
+        text_append(message, MESSAGE_SIZE, "%s (pid %d)%s", member.label, member.pid,
+                    member_is_in(&member, space_own_record(handle->space)) ? THIS_PROCESS : "");
     else
         text_append(message, MESSAGE_SIZE, "a former member");
 }
@@ -109,11 +111,8 @@ void handle_describe_holder(const struct handle *handle, uint32_t ref, char *mes
 
 static void handle_give_up(struct handle *handle)
 {
-    const shmsync_space *space = handle->space;
     LOCKED(&handle->ownership);
-
-    cell_release(handle->arena, handle->object, handle->ref,
-                 atomic_load(&space->abandoned) ? blame_make(space->member, SHMSYNC_EPEERDIED) : 0);
+    cell_release(handle->arena, handle->object, handle->ref, space_own_blame(handle->space));
 }
 
 int handle_return_late_take(struct handle *handle)
@@ -173,9 +172,17 @@ void handles_leave(shmsync_space *space)
 {
     LOCKED(&space->mutex);
     for (struct seat *seat = atomic_load(&space->seats); seat; seat = seat->next) {
-        if (seat->handle)
+        if (seat->handle && !atomic_load(&seat->handle->spared))
             handle_leave(seat->handle);
     }
+}
+
+void handle_spare(struct handle *handle, bool spared)
+{
+    LOCKED(&handle->space->mutex);
+    atomic_store(&handle->spared, spared);
+    if (!spared && !(atomic_load(handle->gate) & GATE_ATTACHED))
+        handle_leave(handle);
 }
 
 static void slot_return(shmsync_space *space, struct handle_cell *note, uint32_t ref)
@@ -222,6 +229,10 @@ static int handle_bind(struct handle *handle, struct exchange *open)
     open->request.rank = handle->rank;
     open->request.ref = handle->ref;
     int result = space_call(space, open);
+    if (result == SHMSYNC_EINVAL && (handle->flags & HANDLE_HINTS)) {
+        open->request.flags &= ~HANDLE_HINTS;
+        result = space_call(space, open);
+    }
     if (result < 0)
         return result;
 

@@ -24,11 +24,13 @@ struct handle {
     _Atomic uint32_t polled;    /* waits that pollers hold */
     _Atomic bool shut;          /* see handle_shut() */
     struct seat *seat;
-    bool left;                 /* under the space's mutex */
+    bool left;                     /* under the space's mutex */
+    _Atomic bool spared;           /* see handle_spare() */
+    const shmsync_poller *offered; /* under the poll mutex; see host_poller_take() */
     pthread_mutex_t ownership; /* keeps a detach from giving away a once that is being written */
 };
 
-#define HANDLE_ROLES (HANDLE_SIGNALER | HANDLE_ONLOOKER | HANDLE_KEEP_NEW)
+#define HANDLE_ROLES (HANDLE_SIGNALER | HANDLE_ONLOOKER | HANDLE_KEEP_NEW | HANDLE_HINTS)
 
 struct open_request {
     enum object_kind kind;
@@ -66,6 +68,12 @@ void handle_close(struct handle *handle);
 
 /* For a detach: gives up what every handle holds, as a close would. */
 void handles_leave(shmsync_space *space);
+
+/*
+ * A detach leaves a spared handle what it owns, for the sake of a thread that is at work on that.
+ * It passes on when the handle is no longer spared, or is closed, or when the process is gone.
+ */
+void handle_spare(struct handle *handle, bool spared);
 
 /* Wakes every wait of this member, among others. Async-signal-safe. */
 void handles_wake(shmsync_space *space);

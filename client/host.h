@@ -25,9 +25,20 @@ struct host {
      * library. */
     enum host_answer (*interrupted)(void);
 
+    /* Whether the caller shares its thread with others, which must run while it waits. If so,
+     * `sleep` stands in for the kernel: it returns by `until`, and whenever the member's pollers
+     * have become readable. */
+    bool (*yields)(void);
+    enum host_answer (*sleep)(shmsync_space *space, int64_t until);
+
     const char *daemon; /* a shmsyncd to start whenever none listens; it must outlive the space */
     int64_t linger;     /* how long that daemon stays once it is empty */
 };
+
+static inline bool host_yields(const struct host *host)
+{
+    return host->yields && host->yields();
+}
 
 /* As shmsync_attach(). */
 int host_attach(const struct host *host, const char *space, const shmsync_options *options,
@@ -35,12 +46,25 @@ int host_attach(const struct host *host, const char *space, const shmsync_option
 
 /*
  * As shmsync_abandon(), while other threads are still at work: their waits are cancelled, and what
- * they hold passes on only when the process has ended.
+ * they hold passes on only when the process has ended. `reason` may be NULL, and `exit_status` 0.
  */
-void host_report_failure(shmsync_space *space, const char *reason);
+void host_report_failure(shmsync_space *space, const char *reason, uint32_t exit_status);
+
+/* As shmsync_expect(), but the child or its own child may attach under any label. */
+int host_expect_process(shmsync_space *space, const char *label, int32_t pid);
 
 /* Releases a permit that came with SHMSYNC_OWNER_DIED, and leaves that news for its next holder. */
 int host_return_permit(shmsync_lock *lock, uint32_t permit);
 
 /* The same for an attempt: the next caller is told of the death before it. */
 void host_return_attempt(shmsync_once *once);
+
+/*
+ * A task runs a turn of its loop after the event that woke it, and what it took meanwhile would be
+ * lost to the rest of that turn. So this poller's waits take nothing: where one could, it reports
+ * the result WAIT_OFFER and stays.
+ */
+int host_poller_open(shmsync_space *space, shmsync_poller **out);
+
+/* Takes up an offer. Returns as shmsync_poller_next() does; after 0 the wait goes on. */
+int host_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event);

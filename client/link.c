@@ -30,12 +30,13 @@ void exchange_init(struct exchange *exchange, enum wire_type type)
     exchange->fds_wanted = 0;
 }
 
-int link_open(struct link *link, const struct host *host, const char *dir, int64_t timeout)
+int link_open(struct link *link, const struct host *host, const char *dir, bool dir_is_default,
+              int64_t timeout)
 {
     *link = (struct link){
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .host = *host,
-        .address = paths_socket(dir, ATTACH_SOCKET),
+        .dir_is_default = dir_is_default,
         .timeout = timeout ? MAX(timeout, 0) : RESTART_PATIENCE,
         .fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0),
         .alert_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
@@ -126,7 +127,7 @@ static int link_exchange(struct link *link, struct exchange *exchange)
     if (size <= 0) {
         bool silent = size < 0 && errno == EAGAIN;
         link_disconnect(link);
-        return FAIL(SHMSYNC_ENODAEMON, "the daemon at %s %s", link->address.sun_path,
+        return FAIL(SHMSYNC_ENODAEMON, "the daemon at %s/" ATTACH_SOCKET " %s", link->dir,
                     silent ? "does not answer; see whether shmsyncd is stopped"
                            : "closed the connection; see shmsyncd's log");
     }
@@ -138,27 +139,44 @@ static int link_exchange(struct link *link, struct exchange *exchange)
     return result;
 }
 
-static int socket_connect(const struct link *link, int fd)
+/*
+ * Until it has attached, a process goes wherever this user's daemon turns up. A member stays with
+ * its directory, unless that has been removed. Its own thread must not read the environment.
+ */
+static void link_choose_again(struct link *link)
 {
-    const struct sockaddr *address = (const struct sockaddr *)&link->address;
+    char dir[DIR_SIZE];
+    struct failure failure;
+
+    if (link->dir_is_default && (!link->member || access(link->dir, F_OK) < 0) &&
+        default_dir_choose(link->member ? NULL : environment_get("XDG_RUNTIME_DIR"),
+                           link->host.daemon ? DIR_TO_SPAWN : DIR_TO_FIND, dir, &failure) == 0)
+        memcpy(link->dir, dir, strlen(dir) + 1);
+}
+
+static int socket_connect(struct link *link, int fd)
+{
     char why[MESSAGE_SIZE] = "";
 
-    if (connect(fd, address, sizeof(link->address)) == 0)
+    if (paths_connect(fd, link->dir, ATTACH_SOCKET) == 0)
+        return 0;
+    link_choose_again(link);
+    if (paths_connect(fd, link->dir, ATTACH_SOCKET) == 0)
         return 0;
     if (link->host.daemon && (errno == ENOENT || errno == ECONNREFUSED)) {
-        daemon_spawn_on_demand(&link->host, link->dir, why);
-        if (connect(fd, address, sizeof(link->address)) == 0)
+        daemon_spawn_on_demand(&link->host, link->dir, link->dir_is_default, why);
+        if (paths_connect(fd, link->dir, ATTACH_SOCKET) == 0)
             return 0;
     }
 
     if (why[0])
         return FAIL(SHMSYNC_ENODAEMON, "cannot start a daemon for %s: %s", link->dir, why);
     if (errno != ENOENT && errno != ECONNREFUSED && errno != EAGAIN)
-        return FAIL_ERRNO(errno, "cannot connect to %s", link->address.sun_path);
+        return FAIL_ERRNO(errno, "cannot connect to %s/" ATTACH_SOCKET, link->dir);
     return FAIL(SHMSYNC_ENODAEMON,
-                "no daemon listens on %s (%s); start shmsyncd on that directory, or use "
-                "'shmsync run -- COMMAND'",
-                link->address.sun_path, strerror(errno));
+                "no daemon listens on %s/" ATTACH_SOCKET " (%s); start shmsyncd on that directory, "
+                "or use 'shmsync run -- COMMAND'",
+                link->dir, strerror(errno));
 }
 
 static int link_dial(struct link *link)
@@ -269,8 +287,7 @@ int link_call(struct link *link, struct exchange *exchange)
     int64_t start = clock_now();
     struct timespec turn_by = timespec_of(deadline_after(start, link_patience(link)));
     if (pthread_mutex_clocklock(&link->mutex, CLOCK_MONOTONIC, &turn_by) != 0)
-        return FAIL(SHMSYNC_ENODAEMON, "no daemon answers at %s; see whether shmsyncd is running",
-                    link->address.sun_path);
+        return FAIL(SHMSYNC_ENODAEMON, "no daemon answers; see whether shmsyncd is running");
 
     bool unanswered = false;
     link->number += link->number == UINT32_MAX ? 2 : 1; /* 0 stands for no request */

@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 #include "client/host.h"
-#include "shm/paths.h"
+#include "shm/defaults.h"
 #include "shm/wire.h"
 
 #define RESTART_PATIENCE (5 * SECOND) /* the default wait for a daemon */
@@ -19,7 +19,7 @@ struct link {
     pthread_mutex_t mutex;
     struct host host;
     char dir[DIR_SIZE];
-    struct sockaddr_un address;
+    bool dir_is_default;
     int64_t timeout;
     int fd;       /* keeps its number, so that it can be used without the mutex */
     int alert_fd; /* an eventfd that wakes the keeper */
@@ -47,7 +47,8 @@ struct exchange {
 void exchange_init(struct exchange *exchange, enum wire_type type);
 
 /* link_close() copes with a link that failed to open. */
-int link_open(struct link *link, const struct host *host, const char *dir, int64_t timeout);
+int link_open(struct link *link, const struct host *host, const char *dir, bool dir_is_default,
+              int64_t timeout);
 void link_close(struct link *link);
 
 /* Waits for a daemon if need be. Returns the reply's result, or why there is none. */

@@ -5,7 +5,7 @@
 
 struct shmsync_lock {
     struct handle handle;
-    _Atomic uint64_t last_blame; /* that came with a permit */
+    uint64_t blames[]; /* for each permit, the latest that it came with */
 };
 
 static struct handle *handle_of(shmsync_lock *lock)
@@ -15,7 +15,9 @@ static struct handle *handle_of(shmsync_lock *lock)
 
 int lock_open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
-    return handle_open(space, open, sizeof(shmsync_lock), out);
+    return handle_open(space, open,
+                       sizeof(shmsync_lock) + MIN(open->size, SHMSYNC_GROUP_MAX) * sizeof(uint64_t),
+                       out);
 }
 
 int shmsync_lock_open(shmsync_space *space, const char *name, uint32_t permits, uint32_t flags,
@@ -79,13 +81,15 @@ static int step(struct wait *wait)
         }
         if (must_defer(wait))
             return WAIT_PENDING;
+        if (UNLIKELY(wait->peeking))
+            return WAIT_OFFER;
     } while (!lock_pass(cell, wait->permit, word, handle->ref));
 
     give_up(wait);
     if (word && !(atomic_load(handle->gate) & GATE_ATTACHED))
         lock_pass(cell, wait->permit, handle->ref, word); /* the news is for the next holder */
     if (word)
-        atomic_store(&((shmsync_lock *)handle)->last_blame, word);
+        ((shmsync_lock *)handle)->blames[wait->permit] = word;
     int result = handle_confirm_take(handle);
     return result == 0 && word ? handle_tell_owner_died(handle, word) : result;
 }
@@ -178,5 +182,5 @@ int shmsync_lock_release(shmsync_lock *lock, uint32_t permit)
 
 int host_return_permit(shmsync_lock *lock, uint32_t permit)
 {
-    return lock_release_with(handle_of(lock), permit, atomic_load(&lock->last_blame));
+    return lock_release_with(handle_of(lock), permit, lock->blames[permit]);
 }

@@ -35,7 +35,7 @@ int members_next_event(const shmsync_space *space, uint64_t *next, shmsync_event
     if (event->change == SHMSYNC_MEMBER_DIED || event->change == SHMSYNC_MEMBER_GONE) {
         shmsync_fault fault;
         catalog_read_blame(catalog, blame_make(mention_member(mention), SHMSYNC_EPEERDIED), &fault);
-        FAIL_FAULT(&fault, "space '%s' lost a member", space->name);
+        FAIL_FAULT(space, &fault, "space '%s' lost a member", space->name);
     }
     return 0;
 }
@@ -82,6 +82,14 @@ int shmsync_members(shmsync_space *space, shmsync_member *members, size_t capaci
     return 0;
 }
 
+int shmsync_member_id(shmsync_space *space, uint64_t *id)
+{
+    int result = id ? space_check(space) : fail_null("the place for the id");
+    if (result == 0)
+        *id = (uint32_t)space->member;
+    return result;
+}
+
 static int expectation_send(shmsync_space *space, struct exchange *expect, int *pidfd)
 {
     AUTO_FREE struct deposit *deposit = calloc(1, sizeof(*deposit));
@@ -103,10 +111,10 @@ static int expectation_send(shmsync_space *space, struct exchange *expect, int *
     return 0;
 }
 
-int shmsync_expect(shmsync_space *space, const char *label, int32_t pid)
+static int expect_as(enum wire_type type, shmsync_space *space, const char *label, int32_t pid)
 {
     struct exchange expect;
-    exchange_init(&expect, WIRE_EXPECT);
+    exchange_init(&expect, type);
     expect.request.pid = pid;
 
     int result = space_check(space);
@@ -128,4 +136,14 @@ int shmsync_expect(shmsync_space *space, const char *label, int32_t pid)
     result = expectation_send(space, &expect, &pidfd);
     space_release(space);
     return result;
+}
+
+int shmsync_expect(shmsync_space *space, const char *label, int32_t pid)
+{
+    return expect_as(WIRE_EXPECT, space, label, pid);
+}
+
+int host_expect_process(shmsync_space *space, const char *label, int32_t pid)
+{
+    return expect_as(WIRE_EXPECT_PROCESS, space, label, pid);
 }

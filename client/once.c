@@ -1,7 +1,12 @@
+#include <sys/mman.h>
+
 #include "client/attempt.h"
 #include "client/cuda/share.h"
 #include "client/thread.h"
 #include "shm/cell.h"
+
+/* A replacement takes the daemon a microsecond, unless it is stopped or killed just then. */
+#define REPLACEMENT_PATIENCE SECOND
 
 static struct handle *handle_of(shmsync_once *once)
 {
@@ -53,9 +58,8 @@ static int step_drop(struct wait *wait)
 
     if (once_holds(atomic_load(&cell->object.state), wait->target))
         return WAIT_PENDING;
-    uint64_t blame = atomic_load(&cell->object.blame);
-    bool by_death = blame && atomic_load(&cell->blamed_attempt) == wait->target;
-    return by_death ? handle_tell_owner_died(wait->handle, blame) : 0;
+    uint64_t blame = once_find_death(cell, wait->handle->space->catalog, wait->target);
+    return blame ? handle_tell_owner_died(wait->handle, blame) : 0;
 }
 
 static const struct wait_type wait_to_begin = {
@@ -170,12 +174,28 @@ int shmsync_once_call(shmsync_once *once, int (*init)(shmsync_once *once, void *
     return once_is_done(once) ? 0 : once_call_slowly(once, init, arg, timeout_ns);
 }
 
-/* ---- Reading and resetting ---- */
+/* ---- Reading, resetting and replacing ---- */
+
+/* The state, after any replacement that is under way: a reader finds the old value or the new. */
+static uint64_t state_between_replacements(struct once_cell *cell)
+{
+    uint64_t state = atomic_load(&cell->object.state);
+
+    for (int64_t deadline = 0; UNLIKELY(once_is_being_replaced(cell, state));) {
+        deadline = deadline ? deadline : clock_now() + REPLACEMENT_PATIENCE;
+        uint32_t ticket = wake_arm(&cell->object);
+        if (atomic_load(&cell->object.state) == state &&
+            wake_sleep(&cell->object, ticket, deadline) == -ETIMEDOUT)
+            break;
+        state = atomic_load(&cell->object.state);
+    }
+    return state;
+}
 
 static int once_copy(shmsync_once *once, void *value, size_t capacity, size_t *size,
                      uint64_t *state)
 {
-    *state = atomic_load(&cell_of(once)->object.state);
+    *state = state_between_replacements(cell_of(once));
 
     if (once_phase(*state) == ONCE_FAILED)
         return attempt_report_failure(&once->handle, *state);
@@ -232,17 +252,43 @@ int shmsync_once_reset(shmsync_once *once, uint64_t generation,
     struct handle *handle = &once->handle;
     struct once_cell *cell = cell_of(once);
     uint64_t state = atomic_load(&cell->object.state);
-    bool failed = state == once_state(ONCE_FAILED, 0, generation);
-    if (once_attempt(state) != generation || !(failed || once_holds(state, generation)) ||
+    if (!once_is_finished(state, generation) ||
         !once_read(cell, state, value, sizeof(value), &size) ||
         !once_move(cell, state, ONCE_CLEANING, handle->ref))
         return 0;
 
     attempt_mark_thread(handle);
     wake_notify(handle->arena, &cell->object);
-    if (clean_up && !failed)
+    if (clean_up && once_phase(state) == ONCE_READY)
         clean_up(value, size, arg);
     if (!space_is_forked(handle->space))
         once_abandon(once, once_state(ONCE_CLEANING, handle->ref, generation));
     return SHMSYNC_CHOSEN;
+}
+
+int shmsync_once_replace(shmsync_once *once, uint64_t generation, const void *value, size_t size)
+{
+    struct handle *handle = handle_of(once);
+    struct exchange replace;
+
+    int result = handle_check(handle);
+    if (result == 0)
+        result = value_check(value, size);
+    if (result < 0)
+        return result;
+
+    AUTO_CLOSE int fd = memfd_create("shmsync-value", MFD_CLOEXEC);
+    if (fd < 0 || (size && write(fd, value, size) != (ssize_t)size))
+        return FAIL_ERRNO(errno, "cannot pass the value of once '%s'", handle_name(handle));
+
+    exchange_init(&replace, WIRE_REPLACE);
+    replace.request.ref = handle->ref;
+    replace.request.serial = handle->serial;
+    replace.request.generation = generation;
+    replace.request.bytes = size;
+    replace.fd = fd;
+
+    LOCKED(&handle->ownership);
+    result = space_call(handle->space, &replace);
+    return result == 0 && replace.reply.ref ? SHMSYNC_CHOSEN : result;
 }

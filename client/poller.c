@@ -27,6 +27,7 @@ struct task {
     enum task_kind kind;
     uint64_t tag;
     uint32_t cancels;
+    bool offered; /* passes leave it alone until the offer is taken up */
     struct wait wait;
     uint64_t next_event;
 };
@@ -34,6 +35,7 @@ struct task {
 struct shmsync_poller {
     shmsync_space *space;
     int fd;
+    bool offers; /* see host_poller_open() */
     pthread_t thread;
     _Atomic bool stopping;
     _Atomic bool stale;       /* a pass is due although the bell has not rung */
@@ -100,10 +102,32 @@ static int poller_check(const shmsync_poller *poller)
 
 /* ---- Tasks ---- */
 
-static void task_release_handle(struct task *task, bool completed)
+/* A handle makes one offer at a time, so that a free permit does not wake every task. */
+static int task_offer(shmsync_poller *poller, struct task *task)
+{
+    if (task->wait.handle->offered == poller)
+        return WAIT_PENDING;
+    task->wait.handle->offered = poller;
+    task->offered = true;
+    return WAIT_OFFER;
+}
+
+static void task_end_offer(shmsync_poller *poller, struct task *task)
+{
+    if (!task->offered)
+        return;
+    task->offered = false;
+    if (task->wait.handle->offered == poller)
+        task->wait.handle->offered = NULL;
+    if (atomic_load(&task->wait.handle->polled) > 1)
+        poller_demand_pass(poller);
+}
+
+static void task_release_handle(shmsync_poller *poller, struct task *task, bool completed)
 {
     if (task->kind != TASK_WAIT)
         return;
+    task_end_offer(poller, task);
     wait_finish(&task->wait, completed);
     atomic_fetch_sub(&task->wait.handle->polled, 1);
     task->kind = TASK_CLOSED;
@@ -113,7 +137,7 @@ static void task_free(shmsync_poller *poller, struct task *task)
 {
     if (poller->position == task)
         poller->position = TAILQ_NEXT(task, link);
-    task_release_handle(task, false);
+    task_release_handle(poller, task, false);
     TAILQ_REMOVE(&poller->tasks, task, link);
     free(task);
 }
@@ -137,13 +161,21 @@ static int task_add(shmsync_poller *poller, const struct task *model)
     return 0;
 }
 
-int poller_start(shmsync_poller *poller, const struct wait *wait, uint64_t tag)
+int poller_check_handle(const shmsync_poller *poller, const struct handle *handle)
 {
     if (!poller)
         return fail_null("the poller");
-    if (poller->space != wait->handle->space)
+    if (poller->space != handle->space)
         return FAIL(SHMSYNC_EINVAL, "the poller and %s '%s' are different members'",
-                    handle_kind(wait->handle), handle_name(wait->handle));
+                    handle_kind(handle), handle_name(handle));
+    return 0;
+}
+
+int poller_start(shmsync_poller *poller, const struct wait *wait, uint64_t tag)
+{
+    int result = poller_check_handle(poller, wait->handle);
+    if (result < 0)
+        return result;
     return task_add(poller, &(struct task){.kind = TASK_WAIT, .tag = tag, .wait = *wait});
 }
 
@@ -166,10 +198,12 @@ static int task_step_wait(shmsync_poller *poller, struct task *task)
         wake_watch(wait->handle->cell, poller->space->channel);
         result = wait_step_checked(wait, task->cancels);
     }
+    if (result == WAIT_OFFER)
+        return task_offer(poller, task);
     if (result == WAIT_PENDING)
         poller_set_alarm(poller, wait->retry_at);
     else
-        task_release_handle(task, result >= 0);
+        task_release_handle(poller, task, result >= 0);
     return result;
 }
 
@@ -187,22 +221,29 @@ static int task_step(shmsync_poller *poller, struct task *task, shmsync_event *e
     return result < 0 ? result : members_next_event(space, &task->next_event, event);
 }
 
+/* Steps the task, and returns whether it has something to report. That may free it. */
+static bool task_run(shmsync_poller *poller, struct task *task, bool peeking, shmsync_event *event)
+{
+    task->wait.peeking = peeking;
+    int result = task_step(poller, task, event);
+    if (result == WAIT_PENDING)
+        return false;
+
+    event->tag = task->tag;
+    event->result = result;
+    event->permit = result < 0 ? 0 : task->wait.permit;
+    if (result < 0 || (task->kind != TASK_MEMBERS && result != WAIT_OFFER))
+        task_free(poller, task);
+    return true;
+}
+
 /* Goes on with the pass until a task has something to report. */
 static bool poller_pass(shmsync_poller *poller, shmsync_event *event)
 {
     for (struct task *task; (task = poller->position);) {
-        int result = task_step(poller, task, event);
-        if (result == WAIT_PENDING) {
-            poller->position = TAILQ_NEXT(task, link);
-            continue;
-        }
-
-        event->tag = task->tag;
-        event->result = result;
-        event->permit = result < 0 ? 0 : task->wait.permit;
-        if (task->kind != TASK_MEMBERS || result < 0)
-            task_free(poller, task);
-        return true;
+        if (!task->offered && task_run(poller, task, poller->offers, event))
+            return true;
+        poller->position = TAILQ_NEXT(task, link);
     }
     return false;
 }
@@ -236,6 +277,20 @@ int shmsync_poller_next(shmsync_poller *poller, shmsync_event *event)
     return 0;
 }
 
+int host_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event)
+{
+    struct task *task;
+    LOCKED(&poller->space->poll_mutex);
+
+    TAILQ_FOREACH(task, &poller->tasks, link) {
+        if (task->tag == tag) {
+            task_end_offer(poller, task);
+            return task_run(poller, task, false, event);
+        }
+    }
+    return 0;
+}
+
 int shmsync_poller_cancel(shmsync_poller *poller, uint64_t tag)
 {
     int result = poller_check(poller);
@@ -265,7 +320,7 @@ void pollers_forget(struct handle *handle)
         struct task *task;
         TAILQ_FOREACH(task, &poller->tasks, link) {
             if (task->kind == TASK_WAIT && task->wait.handle == handle) {
-                task_release_handle(task, false);
+                task_release_handle(poller, task, false);
                 poller_demand_pass(poller);
             }
         }
@@ -301,6 +356,14 @@ int shmsync_poller_open(shmsync_space *space, shmsync_poller **out)
     LIST_INSERT_HEAD(&space->pollers, poller, link);
     *out = poller;
     return 0;
+}
+
+int host_poller_open(shmsync_space *space, shmsync_poller **out)
+{
+    int result = shmsync_poller_open(space, out);
+    if (result == 0)
+        (*out)->offers = true;
+    return result;
 }
 
 static void poller_stop(shmsync_poller *poller)

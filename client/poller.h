@@ -3,6 +3,9 @@
 
 #include "client/wait.h"
 
+/* Fails unless the poller and the handle are one member's. */
+int poller_check_handle(const shmsync_poller *poller, const struct handle *handle);
+
 /* Hands a copy of `wait`, whose handle has been checked, to the poller. */
 int poller_start(shmsync_poller *poller, const struct wait *wait, uint64_t tag);
 

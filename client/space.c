@@ -28,12 +28,31 @@ int space_check(const shmsync_space *space)
     return gate & GATE_ATTACHED ? 0 : space_fail_gate(space, gate);
 }
 
+/* A pid alone may be that of another process, in another namespace or at an earlier time. */
+int space_own_up(const shmsync_space *space, int code)
+{
+    const struct member_record *own = space_own_record(space);
+    struct failure *failure = last_failure();
+
+    if (!failure->fault.code || failure->fault.pid != own->pid)
+        return code;
+    for (uint32_t ref = atomic_load(&space->catalog->first_member); ref;) {
+        const struct member_record *member = catalog_at(space->catalog, ref);
+        if (member_is_in(member, own) && !strncmp(member->label, failure->fault.label, NAME_SIZE)) {
+            text_append(failure->message, MESSAGE_SIZE, " (pid %d is this process)", own->pid);
+            break;
+        }
+        ref = member->record.next_member;
+    }
+    return code;
+}
+
 int space_fail_ended(const shmsync_space *space)
 {
     uint32_t ended = atomic_load(&space->catalog->ended_epoch);
     shmsync_fault fault = ended >= space->epoch ? space->catalog->ends[ended % 2]
                                                 : fault_of_abort(0, "", space->link.rejection);
-    return FAIL_FAULT(&fault, "space '%s' has ended", space->name);
+    return FAIL_FAULT(space, &fault, "space '%s' has ended", space->name);
 }
 
 int space_call(shmsync_space *space, struct exchange *exchange)
@@ -42,6 +61,8 @@ int space_call(shmsync_space *space, struct exchange *exchange)
     int result = link_call(&space->link, exchange);
     if (result == SHMSYNC_ENOENT && atomic_load(&space->link.rejected))
         result = space_fail_ended(space);
+    else if (result < 0)
+        space_own_up(space, result);
     space_release(space);
     return result;
 }
@@ -131,19 +152,19 @@ int space_send_reason(shmsync_space *space, enum wire_type type, const struct ha
 
 void shmsync_abandon(shmsync_space *space, const char *reason)
 {
-    if (space && (atomic_load(space->gate) & GATE_ATTACHED)) {
-        atomic_store(&space->abandoned, true);
+    if (space && (atomic_load(space->gate) & GATE_ATTACHED) &&
+        !atomic_exchange(&space->abandoned, true))
         space_send_reason(space, WIRE_FAIL, NULL, reason);
-    }
     shmsync_detach(space);
 }
 
-void host_report_failure(shmsync_space *space, const char *reason)
+void host_report_failure(shmsync_space *space, const char *reason, uint32_t exit_status)
 {
-    if (space_check(space) < 0)
+    if (space_check(space) < 0 || atomic_exchange(&space->abandoned, true))
         return;
-    atomic_store(&space->abandoned, true);
-    space_send_reason(space, WIRE_FAIL, NULL, reason);
+    atomic_store(&space->cell->exit_status, exit_status);
+    if (reason)
+        space_send_reason(space, WIRE_FAIL, NULL, reason);
     shmsync_report_crash(space, 0);
     shmsync_cancel(space);
 }

@@ -64,8 +64,25 @@ static inline bool space_has_ended(const shmsync_space *space)
            atomic_load(&space->link.rejected);
 }
 
+static inline const struct member_record *space_own_record(const shmsync_space *space)
+{
+    return catalog_at(space->catalog, mention_ref(space->member));
+}
+
+/* Adds to the last error that its fault is this process's, if it is. Returns `code`. */
+int space_own_up(const shmsync_space *space, int code);
+
+/* As FAIL, for an error that comes from a fault. Async-signal-safe. */
+#define FAIL_FAULT(space, ...) space_own_up(space, failure_set_fault(last_failure(), __VA_ARGS__))
+
 /* Records the fault that ended the space, and returns its code. Async-signal-safe. */
 COLD int space_fail_ended(const shmsync_space *space);
+
+/* What is left in a permit or an attempt that the member gives up. */
+static inline uint64_t space_own_blame(const shmsync_space *space)
+{
+    return atomic_load(&space->abandoned) ? blame_make(space->member, SHMSYNC_EPEERDIED) : 0;
+}
 
 static inline bool space_is_forked(const shmsync_space *space)
 {

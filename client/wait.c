@@ -16,6 +16,7 @@ struct run {
     int64_t start;
     int64_t deadline;
     int64_t ask_at; /* when to ask the host whether to stop */
+    bool yielding;  /* it sleeps in the host */
 };
 
 /* ---- Notes ---- */
@@ -138,13 +139,10 @@ static ALWAYS_INLINE void run_note(struct run *run)
         wait_note(wait, run->start);
 }
 
-static COLD int run_ask_host(struct run *run)
+static COLD int run_heed_host(struct run *run, enum host_answer answer)
 {
     const shmsync_space *space = run->waits->handle->space;
-    enum host_answer answer =
-        space->link.host.interrupted ? space->link.host.interrupted() : HOST_NEVER_STOPS;
 
-    run->ask_at = answer == HOST_NEVER_STOPS ? NEVER : clock_now() + HOST_POLL;
     if (space_is_forked(space)) {
         EACH_PENDING(wait, run)
             wait->done = true; /* the host forked, and this is the child: it has no regions */
@@ -152,6 +150,15 @@ static COLD int run_ask_host(struct run *run)
     }
     return answer == HOST_STOP ? FAIL(SHMSYNC_EINTR, "a signal interrupted the wait")
                                : WAIT_PENDING;
+}
+
+static COLD int run_ask_host(struct run *run)
+{
+    const struct host *host = &run->waits->handle->space->link.host;
+    enum host_answer answer = host->interrupted ? host->interrupted() : HOST_NEVER_STOPS;
+
+    run->ask_at = answer == HOST_NEVER_STOPS ? NEVER : clock_now() + HOST_POLL;
+    return run_heed_host(run, answer);
 }
 
 /* Spins for `budget` or until the deadline. A spin that lasts is shown like any other wait. */
@@ -192,7 +199,7 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     struct handle *first = run->waits->handle;
     struct bell *bell = &first->arena->bell;
     unsigned channel = first->space->channel;
-    bool single = run->count == 1;
+    bool single = run->count == 1 && LIKELY(!run->yielding);
 
     uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, channel);
     if (!single) {
@@ -211,8 +218,13 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
             until = MIN(until, wait->retry_at);
     }
 
-    int woken =
-        single ? wake_sleep(first->cell, ticket, until) : bell_sleep(bell, channel, ticket, until);
+    int woken = 0;
+    if (single)
+        woken = wake_sleep(first->cell, ticket, until);
+    else if (!run->yielding)
+        woken = bell_sleep(bell, channel, ticket, until);
+    else
+        result = run_heed_host(run, first->space->link.host.sleep(first->space, until));
     if (UNLIKELY(woken == -EINTR && interruptible))
         return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait at %s '%s'", handle_kind(first),
                     handle_name(first));
@@ -226,14 +238,15 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
 {
     struct spin *spin = &run->waits->handle->spin;
-    int64_t budget = timeout ? spin_budget(spin) : 0;
+    const struct host *host = &run->waits->handle->space->link.host;
     int result = WAIT_PENDING;
 
-    const struct host *host = &run->waits->handle->space->link.host;
+    run->yielding = host_yields(host);
+    int64_t budget = timeout && !run->yielding ? spin_budget(spin) : 0;
     if (host->blocking)
         host->blocking();
     run->start = clock_now();
-    run->ask_at = host->interrupted ? run->start + HOST_POLL : NEVER;
+    run->ask_at = host->interrupted && !run->yielding ? run->start + HOST_POLL : NEVER;
     run->deadline = deadline_after(run->start, timeout);
     if (budget && (result = run_spin(run, budget)) != WAIT_PENDING)
         return result;
@@ -274,9 +287,8 @@ static ALWAYS_INLINE int run_waits(struct run *run, int64_t timeout)
 {
     const struct handle *first = run->waits->handle;
 
-    if (UNLIKELY(timeout < 0))
-        return FAIL(SHMSYNC_EINVAL, "the timeout is %ld; use 0 or more, or SHMSYNC_FOREVER",
-                    timeout);
+    if (timeout_check(timeout) < 0)
+        return SHMSYNC_EINVAL;
     run->index = run->count;
     run->cancels = atomic_load(&first->space->cancels);
 

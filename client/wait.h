@@ -12,6 +12,7 @@
 #include "shm/counter.h"
 
 #define WAIT_PENDING INT_MAX
+#define WAIT_OFFER (INT_MAX - 1) /* from a step that is peeking, in place of taking something */
 #define SPINS_PER_CLOCK_READ 32
 
 struct wait;
@@ -36,6 +37,7 @@ struct wait {
     /* Set by the loop. */
     int64_t since; /* when it began, retries included; 0 until it is noted in the arena */
     bool pollable;
+    bool peeking;
     bool done;
 
     /* Set by the step. */
@@ -52,6 +54,13 @@ struct wait {
 int wait_run_many(struct wait *waits, size_t count, size_t needed, int64_t timeout, size_t *index);
 
 int wait_run(struct wait *wait, int64_t timeout);
+
+static inline int timeout_check(int64_t timeout)
+{
+    if (LIKELY(timeout >= 0))
+        return 0;
+    return FAIL(SHMSYNC_EINVAL, "the timeout is %ld; use 0 or more, or SHMSYNC_FOREVER", timeout);
+}
 
 /* Fails if the member detached or was cancelled since `cancels` was read from its space. */
 int wait_check_member(const shmsync_space *space, uint32_t cancels);

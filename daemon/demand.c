@@ -2,9 +2,14 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/resource.h>
 #include <uv.h>
 
 #include "daemon/space.h"
+
+#define USUAL_STACK ((rlim_t)8 << 20)
 
 static struct {
     int ready_fd;
@@ -36,11 +41,33 @@ static void stream_discard(int stream)
     }
 }
 
+/* It will serve other jobs, which did not ask for its starter's core or its starter's limits. */
+static void constraints_drop(void)
+{
+    static const int resources[] = {RLIMIT_AS,     RLIMIT_CPU,        RLIMIT_DATA,
+                                    RLIMIT_FSIZE,  RLIMIT_MEMLOCK,    RLIMIT_NPROC,
+                                    RLIMIT_RTTIME, RLIMIT_SIGPENDING, RLIMIT_STACK};
+    cpu_set_t everywhere;
+
+    for (size_t i = 0; i < COUNT_OF(resources); i++) {
+        struct rlimit limit;
+        if (getrlimit((unsigned)resources[i], &limit) < 0)
+            continue;
+        /* Each thread is given as much stack as the limit allows. */
+        limit.rlim_cur =
+            resources[i] == RLIMIT_STACK ? MIN(limit.rlim_max, USUAL_STACK) : limit.rlim_max;
+        setrlimit((unsigned)resources[i], &limit);
+    }
+    memset(&everywhere, 0xff, sizeof(everywhere)); /* the kernel keeps it within the cpuset */
+    sched_setaffinity(0, sizeof(everywhere), &everywhere);
+}
+
 int demand_detach(struct failure *failure)
 {
     int ends[2];
     char ready;
 
+    constraints_drop();
     inherited_close();
     stream_discard(STDIN_FILENO);
     stream_discard(STDOUT_FILENO);

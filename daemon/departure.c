@@ -4,6 +4,7 @@
 #include "daemon/events.h"
 #include "daemon/handle.h"
 #include "daemon/history.h"
+#include "daemon/inquest.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/watch.h"
@@ -48,7 +49,11 @@ static void member_repair(struct member *member)
 static uint32_t member_ending(const struct member *member)
 {
     uint32_t signal = atomic_load(&member_cell(member)->crash_signal) & ENDING_NUMBER;
-    return signal ? ENDING_KILLED | signal
+    uint32_t status = atomic_load(&member_cell(member)->exit_status) & ENDING_NUMBER;
+
+    if (signal)
+        return ENDING_KILLED | signal;
+    return status ? ENDING_EXITED | ENDING_DECLARED | status
                   : process_ending(member->pidfd, member->record->host_pid);
 }
 
@@ -97,6 +102,7 @@ static void member_end(struct member *member, enum member_fate fate)
     if (fate == FATE_DIED) {
         shmsync_fault fault;
         catalog_read_blame(store->catalog, blame, &fault);
+        inquest_open(member, member->pidfd, &fault);
         log_fault(space_name(space), "", &fault);
     }
 }
@@ -204,10 +210,7 @@ static void member_set_gone(struct member *member)
     struct member_record *record = member->record;
     bool died = record->fate == FATE_DIED;
 
-    if (died && !record->ending) {
-        STORE_STAGE(store, record->ending, member_ending(member));
-        store_commit(store);
-    }
+    inquest_review(member);
     LIST_EACH_SAFE(handle, &member->handles, member_link)
         handle_free(handle);
 

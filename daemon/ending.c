@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "shm/catalog.h"
-
+#define STAT_FIELD_START_TIME 22
 #define STAT_FIELD_EXIT_CODE 52
 #define UNKNOWN (-1)
 #define ENDING_WAIT (300 * MICROSECOND)
@@ -52,37 +52,58 @@ static int exe_probe(int32_t pid)
     return readlink(path, target, sizeof(target)) < 0 ? errno : 0;
 }
 
+bool process_has_memory(int32_t pid)
+{
+    return pid > 0 && exe_probe(pid) == 0;
+}
+
 void process_await_ending(int32_t pid)
 {
     struct timespec pause = timespec_of(MICROSECOND); /* timer slack makes that about 50 us */
     int64_t deadline = clock_now() + ENDING_WAIT;
 
-    while (pid > 0 && exe_probe(pid) == 0 && clock_now() < deadline)
+    while (process_has_memory(pid) && clock_now() < deadline)
         nanosleep(&pause, NULL);
+}
+
+bool process_is_reaped(int pidfd)
+{
+    return syscall(SYS_pidfd_send_signal, pidfd, 0, NULL, 0) < 0 && errno == ESRCH;
+}
+
+/* A number in /proc/PID/stat, or UNKNOWN. */
+static long stat_read(int pidfd, int32_t pid, int wanted)
+{
+    char path[32];
+    char text[1024];
+
+    /* If it still exists after the read, the pid had not passed to another process. */
+    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+    if (!proc_read(path, text, sizeof(text)) || process_is_reaped(pidfd))
+        return UNKNOWN;
+
+    const char *field = strrchr(text, ')'); /* the end of field 2, which may hold anything */
+    for (int number = 2; field && number < wanted; number++)
+        field = strchr(field + 1, ' ');
+    return field ? strtol(field, NULL, 10) : UNKNOWN;
 }
 
 /* Works from when the main thread lets go of its memory until the process is reaped. */
 static int status_from_proc(int pidfd, int32_t pid)
 {
-    char path[32];
-    char text[1024];
-
     /* Reading `stat` takes a reference to the memory, if there is any, and as its last holder the
      * daemon would have to free it all. */
-    if (exe_probe(pid) != ENOENT)
-        return UNKNOWN;
+    return exe_probe(pid) == ENOENT ? (int)stat_read(pidfd, pid, STAT_FIELD_EXIT_CODE) : UNKNOWN;
+}
 
-    snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-    if (!proc_read(path, text, sizeof(text)))
-        return UNKNOWN;
-    /* If it still exists now, the pid had not passed to another process. */
-    if (syscall(SYS_pidfd_send_signal, pidfd, 0, NULL, 0) < 0 && errno != EPERM)
-        return UNKNOWN;
+struct birth process_birth(int pidfd, int32_t pid)
+{
+    struct stat status;
 
-    const char *field = strrchr(text, ')'); /* the end of field 2, which may hold anything */
-    for (int number = 2; field && number < STAT_FIELD_EXIT_CODE; number++)
-        field = strchr(field + 1, ' ');
-    return field ? (int)strtol(field, NULL, 10) : UNKNOWN;
+    if (fstat(pidfd, &status) < 0)
+        return (struct birth){0};
+    long ticks = stat_read(pidfd, pid, STAT_FIELD_START_TIME);
+    return (struct birth){.pidfd_inode = status.st_ino, .ticks = (uint64_t)MAX(ticks, 0)};
 }
 
 uint32_t process_ending(int pidfd, int32_t pid)
@@ -112,13 +133,27 @@ int pidfd_take(int *fd)
     return is_pidfd ? fd_take(fd) : -1;
 }
 
+static int32_t pid_read(const char *path, const char *key)
+{
+    char text[512];
+
+    const char *line = proc_read(path, text, sizeof(text)) ? strstr(text, key) : NULL;
+    long pid = line ? strtol(line + strlen(key), NULL, 10) : 0;
+    return pid > 0 ? (int32_t)pid : 0;
+}
+
+int32_t process_parent(int32_t pid)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", pid);
+    return pid_read(path, "\nPPid:");
+}
+
 int32_t process_pid(int pidfd)
 {
     char path[48];
-    char text[512];
 
     snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", pidfd);
-    const char *line = proc_read(path, text, sizeof(text)) ? strstr(text, "\nPid:") : NULL;
-    long pid = line ? strtol(line + strlen("\nPid:"), NULL, 10) : 0;
-    return pid > 0 ? (int32_t)pid : 0;
+    return pid_read(path, "\nPid:");
 }

@@ -3,8 +3,11 @@
 #include <string.h>
 
 #include "daemon/ending.h"
+#include "daemon/inquest.h"
 #include "daemon/loop.h"
 #include "daemon/quota.h"
+
+#define WRAPPERS_MAX 8
 
 static void on_child_ended(void *context, int pidfd)
 {
@@ -18,6 +21,7 @@ static void on_child_ended(void *context, int pidfd)
     catalog_read_blame(space->store.catalog, blame_make(member_id(child), SHMSYNC_EPEERDIED),
                        &fault);
     space_end(space, &fault, NULL);
+    inquest_open(child, pidfd, &fault);
     expectation_drop(child);
     space_tidy(space);
 }
@@ -37,22 +41,49 @@ int expectation_watch(struct member *child, int *pidfd, struct failure *failure)
     return 0;
 }
 
-static bool is_process(const struct member_record *record, int32_t pid, int32_t host_pid)
+static bool may_be_equal(uint64_t one, uint64_t other)
 {
-    return host_pid && record->host_pid ? record->host_pid == host_pid : record->pid == pid;
+    return !one || !other || one == other;
+}
+
+static bool is_same_process(const struct member_record *one, const struct member_record *other)
+{
+    return (one->host_pid && other->host_pid ? one->host_pid == other->host_pid
+                                             : one->pid == other->pid) &&
+           may_be_equal(one->birth.pidfd_inode, other->birth.pidfd_inode) &&
+           may_be_equal(one->birth.ticks, other->birth.ticks);
+}
+
+/* The child may be a wrapper, such as a shell, around the process that attaches. */
+static bool descends_from(const struct member_record *member, const struct member_record *child)
+{
+    int32_t pid = member->host_pid;
+
+    for (int depth = 0; pid && depth < WRAPPERS_MAX; depth++) {
+        pid = process_parent(pid);
+        if (pid && pid == child->host_pid)
+            return true;
+    }
+    return false;
+}
+
+/* Whether `member` is the expected child for certain. */
+static bool is_child(const struct member_record *member, const struct member_record *child)
+{
+    if (child->flags & MEMBER_ANY_LABEL)
+        return is_same_process(member, child) ||
+               (member->record.state < MEMBER_ENDED && descends_from(member, child));
+    return strcmp(member->label, child->label) == 0 && is_same_process(member, child);
 }
 
 /* The child may have been quicker than its launcher, and may even have left again. */
-static bool has_attached(const struct space *space, const struct wire_request *request,
-                         int32_t host_pid)
+static bool has_attached(const struct space *space, const struct member_record *child)
 {
     const struct catalog_header *catalog = space->store.catalog;
 
     for (uint32_t ref = catalog->first_member; ref;) {
         const struct member_record *record = catalog_at(catalog, ref);
-        if (record->record.state >= MEMBER_LIVE && record->life &&
-            strcmp(record->label, request->label) == 0 &&
-            is_process(record, request->pid, host_pid))
+        if (record->record.state >= MEMBER_LIVE && record->life && is_child(record, child))
             return true;
         ref = record->record.next_member;
     }
@@ -63,13 +94,20 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
                     uint32_t *ref, struct failure *failure)
 {
     struct space *space = receipt->member->space;
-    int32_t host_pid = process_pid(*pidfd);
+    struct member_record wanted = {
+        .flags = request->head.type == WIRE_EXPECT_PROCESS ? MEMBER_ANY_LABEL : 0,
+        .pid = request->pid,
+        .host_pid = process_pid(*pidfd),
+    };
 
     if (!member_is_keeper(receipt->member))
         return failure_set(failure, SHMSYNC_EPERM,
                            "an observer keeps no space alive to report the child's end in; attach "
                            "without SHMSYNC_OBSERVER");
-    if (has_attached(space, request, host_pid))
+    if (wanted.host_pid)
+        wanted.birth = process_birth(*pidfd, wanted.host_pid);
+    memcpy(wanted.label, request->label, NAME_SIZE);
+    if (has_attached(space, &wanted))
         return 0;
 
     struct member *child = NULL;
@@ -85,7 +123,9 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
     }
 
     *ref = member_ref(child);
-    child->record->host_pid = host_pid;
+    child->record->flags = wanted.flags;
+    child->record->host_pid = wanted.host_pid;
+    child->record->birth = wanted.birth;
     child->record->uid = receipt->member->record->uid;
     STORE_STAGE(&space->store, child->record->record.state, MEMBER_EXPECTED);
     receipt_stage(receipt, *ref);
@@ -100,13 +140,12 @@ struct member *expectation_met_by(const struct member *member)
     struct member *oldest = NULL;
     struct member *child;
 
-    /* The pid may be that of a wrapper, such as a shell, so the label alone can do. */
+    /* A wrapper's own children cannot always be seen, so the label alone can do. */
     TAILQ_FOREACH(child, &member->space->expected, link) {
-        if (strcmp(child->record->label, record->label) != 0)
-            continue;
-        if (is_process(child->record, record->pid, record->host_pid))
+        if (is_child(record, child->record))
             return child;
-        if (!oldest)
+        if (!oldest && !(child->record->flags & MEMBER_ANY_LABEL) &&
+            strcmp(child->record->label, record->label) == 0)
             oldest = child;
     }
     return oldest;

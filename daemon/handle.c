@@ -48,6 +48,13 @@ struct handle *handle_find(const struct member *member, uint32_t ref)
     return handle && handle->member == member ? handle : NULL;
 }
 
+struct handle *handle_find_open(const struct member *member, uint32_t ref, uint32_t serial)
+{
+    struct handle *handle = handle_find(member, ref);
+    return handle && handle_is_open(handle) && handle->record->record.serial == serial ? handle
+                                                                                       : NULL;
+}
+
 /* A blame if the member died with the handle open, else 0. */
 static uint64_t handle_death(const struct handle *handle)
 {

@@ -23,6 +23,7 @@ void handle_index(struct handle *handle);
 
 /* The member's handle with this reference, or NULL. */
 struct handle *handle_find(const struct member *member, uint32_t ref);
+struct handle *handle_find_open(const struct member *member, uint32_t ref, uint32_t serial);
 
 /* Ends the handle, if it is still open, and wakes its object's waiters. This frees nothing. */
 void handle_end(struct handle *handle);

@@ -64,6 +64,12 @@ static struct history_entry *entry_to_reuse(struct history_entry *table, size_t 
     return chosen;
 }
 
+static void entry_save(const struct history_entry *entry)
+{
+    if (!home_write_block((size_t)(entry - entries), entry, sizeof(*entry)))
+        log_line(LOG_ERR, "cannot save a fault of space '%s': %s", entry->space, strerror(errno));
+}
+
 static void entry_set(struct history_entry *entry, const struct space *space, uint32_t subject,
                       const char *object, const shmsync_fault *fault)
 {
@@ -77,17 +83,25 @@ static void entry_set(struct history_entry *entry, const struct space *space, ui
         text_clean(entry->space, NAME_SIZE, space_name(space));
         text_clean(entry->object, NAME_SIZE, object ? object : "");
     }
-    if (!home_write_block((size_t)(entry - entries), entry, sizeof(*entry)))
-        log_line(LOG_ERR, "cannot save a fault of space '%s': %s", space_name(space),
-                 strerror(errno));
+    entry_save(entry);
+}
+
+void history_amend(const shmsync_fault *fault)
+{
+    for (struct history_entry *entry = entries; entry < entries + COUNT_OF(entries); entry++) {
+        if (entry->sequence && fault_is_same(&entry->fault, fault)) {
+            entry->fault = *fault;
+            entry_save(entry);
+        }
+    }
 }
 
 void history_add(const struct space *space, enum history_subject subject, const char *object,
                  const shmsync_fault *fault)
 {
     for (const struct history_entry *entry = recent; entry < recent + HISTORY_RECENT; entry++) {
-        if (entry->fault.time_ns == fault->time_ns && entry->fault.pid == fault->pid &&
-            entry->subject == subject && strcmp(entry->space, space_name(space)) == 0)
+        if (fault_is_same(&entry->fault, fault) && entry->subject == subject &&
+            strcmp(entry->space, space_name(space)) == 0)
             return;
     }
     entry_set(entry_to_reuse(recent, HISTORY_RECENT), space, subject, object, fault);

@@ -29,6 +29,9 @@ void history_load(void);
 void history_add(const struct space *space, enum history_subject subject, const char *object,
                  const shmsync_fault *fault);
 
+/* Replaces each record of a fault of which more is known now. */
+void history_amend(const shmsync_fault *fault);
+
 /* The recent fault after `entry`, the oldest if that is NULL, or NULL at the end. */
 const struct history_entry *history_next(const struct history_entry *entry);
 

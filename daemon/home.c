@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include "daemon/service.h"
@@ -18,12 +19,8 @@ static struct {
     int state_fd;
     bool made_sockets;
     struct home_address address;
-    struct state {
-        uint64_t magic;
-        uint32_t version;
-        uint64_t id;
-    } state;
-} home;
+    struct state_head state;
+} home = {.dir_fd = -1};
 
 int random_id(uint64_t *id, struct failure *failure)
 {
@@ -32,22 +29,22 @@ int random_id(uint64_t *id, struct failure *failure)
     return 0;
 }
 
-static int state_lock(bool patient, struct failure *failure)
+static int state_lock(int fd, const char *dir, bool patient, struct failure *failure)
 {
     /* A daemon that was just killed holds the lock for a moment longer. */
     struct timespec pause = timespec_of(5 * MILLISECOND);
     int64_t deadline = clock_now() + (patient ? LOCK_WAIT : 0);
     struct flock lock = {.l_type = F_WRLCK};
 
-    while (fcntl(home.state_fd, F_SETLK, &lock) < 0) {
+    while (fcntl(fd, F_SETLK, &lock) < 0) {
         if (errno != EAGAIN && errno != EACCES)
-            return failure_set_errno(failure, errno, "cannot lock %s/" STATE_FILE, home.dir);
+            return failure_set_errno(failure, errno, "cannot lock %s/" STATE_FILE, dir);
         if (clock_now() >= deadline) {
-            fcntl(home.state_fd, F_GETLK, &lock);
+            fcntl(fd, F_GETLK, &lock);
             return failure_set(failure, SHMSYNC_EBUSY,
                                "another shmsyncd (pid %d) already serves %s; stop it, or choose "
                                "another --dir",
-                               lock.l_pid, home.dir);
+                               lock.l_pid, dir);
         }
         nanosleep(&pause, NULL);
     }
@@ -81,7 +78,8 @@ static int state_load(struct failure *failure)
 
 /*
  * A path means the same only in the same mount namespace, whose number is reused, and on the same
- * file system there. The inode is left 0 if the directory is missing. Fails for a mounted one.
+ * file system there. The inode is left 0 if the directory is missing. Fails for a mounted one,
+ * and for a path that is too long to keep.
  */
 static bool address_find(const char *dir, struct home_address *address)
 {
@@ -91,12 +89,14 @@ static bool address_find(const char *dir, struct home_address *address)
     struct stat own = {0};
 
     *address = (struct home_address){0};
-    snprintf(parent, sizeof(parent), "%s", dir);
+    if (strlen(dir) >= sizeof(parent))
+        return false;
+    memcpy(parent, dir, strlen(dir) + 1);
     if (stat("/proc/self/ns/mnt", &mounts) < 0 || stat(dirname(parent), &above) < 0 ||
         (stat(dir, &own) < 0 ? errno != ENOENT : own.st_dev != above.st_dev))
         return false;
 
-    snprintf(address->dir, sizeof(address->dir), "%s", dir);
+    memcpy(address->dir, dir, strlen(dir) + 1);
     address->mount_namespace = mounts.st_ino;
     address->parent_device = above.st_dev;
     address->parent_inode = above.st_ino;
@@ -113,7 +113,7 @@ bool home_is_gone(const struct home_address *address, uint64_t id)
 {
     char path[sizeof(address->dir) + sizeof("/" STATE_FILE)];
     struct home_address now;
-    struct state state;
+    struct state_head state;
 
     if (address->dir[0] != '/' || !memchr(address->dir, 0, sizeof(address->dir)) ||
         !address_find(address->dir, &now) ||
@@ -136,27 +136,74 @@ bool home_is_gone(const struct home_address *address, uint64_t id)
     return read(fd, &state, sizeof(state)) == sizeof(state) && state.id != id;
 }
 
-int home_open(const char *given, bool patient, struct failure *failure)
+static int dir_enter(const char *dir, bool patient, struct failure *failure)
 {
-    int result = paths_choose_dir(given, DIR_TO_SERVE, home.dir, failure);
+    if (mkdir(dir, 0755) < 0 && errno != EEXIST)
+        return failure_set(failure, SHMSYNC_ESYSTEM, "cannot create %s: %s; choose another --dir",
+                           dir, strerror(errno));
+    AUTO_CLOSE int dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int state_fd =
+        dir_fd < 0 ? -1
+                   : openat(dir_fd, STATE_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (state_fd < 0)
+        return failure_set(failure, SHMSYNC_ESYSTEM,
+                           "cannot open %s/" STATE_FILE ": %s; choose another --dir", dir,
+                           strerror(errno));
+    int result = state_lock(state_fd, dir, patient, failure);
     if (result < 0)
         return result;
 
-    if (mkdir(home.dir, 0755) < 0 && errno != EEXIST)
-        return failure_set(failure, SHMSYNC_ESYSTEM, "cannot create %s: %s; choose another --dir",
-                           home.dir, strerror(errno));
-    home.dir_fd = open(home.dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (home.dir_fd >= 0)
-        home.state_fd =
-            openat(home.dir_fd, STATE_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (home.dir_fd < 0 || home.state_fd < 0)
-        return failure_set(failure, SHMSYNC_ESYSTEM,
-                           "cannot open %s/" STATE_FILE ": %s; choose another --dir", home.dir,
-                           strerror(errno));
-
+    memmove(home.dir, dir, strlen(dir) + 1);
+    fd_close(&home.dir_fd);
+    home.dir_fd = fd_take(&dir_fd);
+    home.state_fd = fd_take(&state_fd);
     address_find(home.dir, &home.address);
-    result = state_lock(patient, failure);
+    return 0;
+}
+
+int home_open(const char *dir, bool patient, struct failure *failure)
+{
+    int result = dir_enter(dir, patient, failure);
     return result < 0 ? result : state_load(failure);
+}
+
+static bool state_is_in_place(void)
+{
+    struct stat ours;
+    struct stat there;
+
+    return fstat(home.state_fd, &ours) == 0 &&
+           stat(path_in(home.dir, STATE_FILE).text, &there) == 0 && ours.st_dev == there.st_dev &&
+           ours.st_ino == there.st_ino;
+}
+
+bool home_is_whole(void)
+{
+    return !home.made_sockets ||
+           (state_is_in_place() && faccessat(home.dir_fd, ATTACH_SOCKET, F_OK, 0) == 0 &&
+            faccessat(home.dir_fd, CONTROL_SOCKET, F_OK, 0) == 0);
+}
+
+int home_restore(struct failure *failure)
+{
+    char dir[DIR_SIZE];
+    int old_state_fd = home.state_fd;
+
+    if (state_is_in_place())
+        return 0;
+    int result = default_dir_make(dir, failure);
+    if (result == 0 && dir_use(dir) > DIR_IDLE && access(path_in(dir, STATE_FILE).text, F_OK) == 0)
+        result = failure_set(failure, SHMSYNC_EBUSY, "%s is another daemon's by now", dir);
+    if (result == 0)
+        result = dir_enter(dir, false, failure);
+    if (result < 0)
+        return result;
+
+    if (ftruncate(home.state_fd, 0) < 0 ||
+        sendfile(home.state_fd, old_state_fd, &(off_t){0}, INT_MAX) < 0)
+        result = failure_set_errno(failure, errno, "cannot write %s/" STATE_FILE, dir);
+    close(old_state_fd);
+    return result;
 }
 
 const char *home_dir(void)
@@ -182,15 +229,14 @@ int home_listen(const char *name, int type, struct failure *failure)
     if (passed >= 0)
         return passed;
 
-    struct sockaddr_un address = paths_socket(home.dir, name);
     AUTO_CLOSE int fd = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
     /* Whoever can reach the directory may connect; each user sees only that user's spaces. */
     unlinkat(home.dir_fd, name, 0);
     home.made_sockets = true;
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        fchmodat(home.dir_fd, name, 0666, 0) < 0 || listen(fd, SOMAXCONN) < 0)
-        return failure_set_errno(failure, errno, "cannot listen on %s", address.sun_path);
+    if (fd < 0 || paths_bind(fd, home.dir, name) < 0 || fchmodat(home.dir_fd, name, 0666, 0) < 0 ||
+        listen(fd, SOMAXCONN) < 0)
+        return failure_set_errno(failure, errno, "cannot listen on %s/%s", home.dir, name);
     return fd_take(&fd);
 }
 

@@ -7,10 +7,16 @@
 #pragma once
 
 #include "shm/catalog.h"
-#include "shm/paths.h"
+#include "shm/defaults.h"
 
-/* Creates and locks the directory; see paths_choose_dir(). `patient` outwaits a dying daemon. */
-int home_open(const char *given, bool patient, struct failure *failure);
+/* Creates and locks the directory. `patient` outwaits a dying daemon. */
+int home_open(const char *dir, bool patient, struct failure *failure);
+
+/* Whether the state file and the sockets are still where clients look for them. */
+bool home_is_whole(void);
+
+/* If the state file has been removed, writes it again in /tmp/shmsync-UID, and moves there. */
+int home_restore(struct failure *failure);
 
 const char *home_dir(void);
 /* Where the last configuration that was accepted is kept. */

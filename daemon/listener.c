@@ -1,6 +1,5 @@
 #include "daemon/listener.h"
 
-#include "daemon/home.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 
@@ -26,17 +25,17 @@ static void on_pending(void *context, int listening)
     }
 }
 
-int listener_open(struct listener *listener, const char *name, int type,
-                  listener_callback *accepted, struct failure *failure)
+int listener_open(struct listener *listener, int fd, listener_callback *accepted,
+                  struct failure *failure)
 {
-    int fd = home_listen(name, type, failure);
     if (fd < 0)
         return fd;
 
+    source_close(listener->source);
     listener->accepted = accepted;
     listener->source = source_open(fd, on_pending, listener);
     if (listener->source)
         return 0;
     close(fd);
-    return failure_set_errno(failure, ENOMEM, "cannot listen on %s", name);
+    return failure_set_errno(failure, ENOMEM, "cannot listen");
 }

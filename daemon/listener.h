@@ -13,5 +13,6 @@ struct listener {
     listener_callback *accepted;
 };
 
-int listener_open(struct listener *listener, const char *name, int type,
-                  listener_callback *accepted, struct failure *failure);
+/* Takes `fd`, in place of any earlier socket. A negative one is an error, and is returned. */
+int listener_open(struct listener *listener, int fd, listener_callback *accepted,
+                  struct failure *failure);

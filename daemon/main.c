@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "daemon/adopt.h"
+#include "daemon/beacon.h"
 #include "daemon/connection.h"
 #include "daemon/control.h"
 #include "daemon/demand.h"
@@ -204,10 +205,22 @@ static int settings_start(const char *path, bool look, struct failure *failure)
     return 0;
 }
 
-static int daemon_start(const struct arguments *arguments, struct failure *failure)
+static int sockets_listen(struct failure *failure)
 {
     static struct listener attach;
     static struct listener control;
+
+    int result = listener_open(&control, home_listen(CONTROL_SOCKET, SOCK_STREAM, failure),
+                               control_accept, failure);
+    if (result < 0)
+        return result;
+    return listener_open(&attach, home_listen(ATTACH_SOCKET, SOCK_SEQPACKET, failure),
+                         connection_accept, failure);
+}
+
+static int daemon_start(const struct arguments *arguments, struct failure *failure)
+{
+    char dir[DIR_SIZE];
 
     /* One job's daemon heeds neither the machine's configuration nor that job's service manager. */
     bool is_service = !arguments->linger && arguments->lifeline < 0;
@@ -219,7 +232,13 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     if (result == 0)
         result = loop_prepare(failure);
     if (result == 0)
-        result = home_open(arguments->dir, !arguments->linger, failure);
+        result = paths_choose_dir(arguments->dir, DIR_TO_SERVE, dir, failure);
+    if (result == 0)
+        result = beacon_consult(dir, arguments->linger, failure);
+    if (result == 0)
+        result = home_open(dir, !arguments->linger, failure);
+    if (result == 0 && arguments->lifeline < 0)
+        result = beacon_light(sockets_listen, arguments->linger && !adopt_has_work(), failure);
     if (result == 0)
         result = settings_start(arguments->config, is_service, failure);
     if (result < 0)
@@ -229,9 +248,7 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     sweep_leftovers();
     result = adopt_spaces(failure);
     if (result == 0)
-        result = listener_open(&control, CONTROL_SOCKET, SOCK_STREAM, control_accept, failure);
-    if (result == 0)
-        result = listener_open(&attach, ATTACH_SOCKET, SOCK_SEQPACKET, connection_accept, failure);
+        result = sockets_listen(failure);
     return result < 0 ? result : announce(arguments, failure);
 }
 

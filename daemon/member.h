@@ -11,6 +11,7 @@ struct member {
     LIST_HEAD(, handle) handles;
     struct connection *connection;
     struct watch *watch;
+    struct inquest *inquest;
     struct source *exit_source; /* watches the pidfd of an expected child or of a GPU's user */
     int lock_fd;                /* until the watch takes it */
     int pidfd;

@@ -3,6 +3,8 @@
 #include "daemon/events.h"
 #include "daemon/lifetime.h"
 #include "daemon/quota.h"
+#include "shm/barrier.h"
+#include "shm/once.h"
 
 static bool is_counted_signaler(const struct wire_request *request)
 {
@@ -50,13 +52,28 @@ static struct object *find_settled(struct space *space, const struct wire_reques
     return object_is_named(object) || request->object ? object : NULL;
 }
 
+/* The ranks of this barrier have met and left, so whoever comes now belongs to the next set. */
+static bool has_served(const struct object *object, const struct wire_request *request)
+{
+    return (request->flags & HANDLE_NEXT_SET) && object->record->kind == KIND_BARRIER &&
+           mention_tag(object->record->blame) == -SHMSYNC_ECLOSED &&
+           counter_read(object_cell(object), memory_order_acquire) >= object->record->size;
+}
+
+static bool exists(const struct object *object)
+{
+    struct object_cell *cell = object ? object_cell(object) : NULL;
+    return cell &&
+           !(kind_is_buffer(object->record->kind) && once_is_vacant(atomic_load(&cell->state)));
+}
+
 static bool asks_for_successor(const struct member *member, const struct object *object,
                                const struct wire_request *request)
 {
     if (!object->record->blame || request->object)
         return false;
     if (request->kind == KIND_BARRIER || is_participant(request->kind, request->flags))
-        return request->ref || (request->flags & SHMSYNC_RENEW);
+        return request->ref || (request->flags & SHMSYNC_RENEW) || has_served(object, request);
 
     /* A plain waiter must not skip the signals of a successor that has broken in its turn. */
     const struct handle *old = handle_find(member, request->ref);
@@ -89,8 +106,8 @@ static int check_size(const struct object *object, const struct wire_request *re
                        kind_name(request->kind), object->name, has, wanted);
 }
 
-static int check_vacancy(const struct object *object, const struct wire_request *request,
-                         struct failure *failure)
+static int check_vacancy(const struct member *member, const struct object *object,
+                         const struct wire_request *request, struct failure *failure)
 {
     bool rank = handle_has_rank(request->kind, request->flags);
     if (!rank && !(is_counted_signaler(request) && object->record->arrived >= request->size))
@@ -99,24 +116,26 @@ static int check_vacancy(const struct object *object, const struct wire_request 
     const struct handle *handle;
     LIST_FOREACH(handle, &object->handles, object_link) {
         const struct member_record *holder = handle->member->record;
+        const char *own = member_is_in(holder, member->record) ? THIS_PROCESS : "";
         if (!handle_is_open(handle))
             continue;
         if (rank && handle_is_rank(handle) && handle->record->rank == request->rank)
-            return failure_set(failure, SHMSYNC_EBUSY,
-                               "rank %u of barrier '%s' is taken by %s (pid %d); give each process "
-                               "its own rank",
-                               request->rank, object->name, holder->label, holder->pid);
+            return failure_set(
+                failure, SHMSYNC_EBUSY,
+                "rank %u of barrier '%s' is taken by %s (pid %d)%s; give each process "
+                "its own rank",
+                request->rank, object->name, holder->label, holder->pid, own);
         if (handle->record->flags & HANDLE_SIGNALER)
             return failure_set(failure, SHMSYNC_EBUSY,
                                "semaphore '%s' already has the %u signaler(s) that it declared, "
-                               "among them %s (pid %d); declare more, or SHMSYNC_ANYONE",
-                               object->name, request->size, holder->label, holder->pid);
+                               "among them %s (pid %d)%s; declare more, or SHMSYNC_ANYONE",
+                               object->name, request->size, holder->label, holder->pid, own);
     }
     return 0;
 }
 
-static int check_join(const struct object *object, const struct wire_request *request,
-                      struct failure *failure)
+static int check_join(const struct member *member, const struct object *object,
+                      const struct wire_request *request, struct failure *failure)
 {
     const struct object_record *record = object->record;
 
@@ -136,7 +155,7 @@ static int check_join(const struct object *object, const struct wire_request *re
                            object_persists(object) ? "SHMSYNC_TRANSIENT" : "SHMSYNC_PERSIST");
 
     int result = check_size(object, request, failure);
-    return result < 0 ? result : check_vacancy(object, request, failure);
+    return result < 0 ? result : check_vacancy(member, object, request, failure);
 }
 
 struct lifetime {
@@ -156,6 +175,8 @@ static struct lifetime lifetime_joined(const struct object_record *record,
 
     if (stated && (!record->flags || record->tentative))
         return (struct lifetime){.flags = stated};
+    if (record->tentative && record->kind == KIND_LOCK && !(request->flags & HANDLE_DISPOSABLE))
+        return (struct lifetime){0};
     if (record->tentative && (request->flags & HANDLE_SIGNALER))
         return (struct lifetime){.flags = request->flags & HANDLE_KEEP_NEW ? SHMSYNC_PERSIST : 0};
     return (struct lifetime){record->flags, record->tentative};
@@ -168,6 +189,8 @@ static struct lifetime lifetime_created(const struct object *predecessor,
         return (struct lifetime){.flags = request->flags & LIFETIME_FLAGS};
     if (predecessor)
         return lifetime_joined(predecessor->record, request);
+    if (request->flags & HANDLE_DISPOSABLE)
+        return (struct lifetime){SHMSYNC_TRANSIENT, true};
     if (!(request->flags & HANDLE_KEEP_NEW))
         return (struct lifetime){0};
 
@@ -272,7 +295,14 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
 {
     struct member *member = receipt->member;
     struct object *holder = find_settled(member->space, request);
+    struct wire_request by_name;
 
+    if (holder && request->object && has_served(holder, request)) {
+        by_name = *request;
+        by_name.object = 0;
+        request = &by_name;
+        holder = find_settled(member->space, request);
+    }
     if (member_state(member) != MEMBER_LIVE)
         return failure_set(failure, SHMSYNC_ECLOSED, "'%s' has ended", member->record->label);
     if (!holder && request->object)
@@ -285,8 +315,11 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
                            holder->name, kind_name(holder->record->kind), kind_name(request->kind));
 
     bool create = !holder || asks_for_successor(member, holder, request);
+    if ((request->flags & SHMSYNC_EXISTING) && !exists(holder))
+        return failure_set(failure, SHMSYNC_ENOENT, "space '%s' has no %s '%s'",
+                           space_name(member->space), kind_name(request->kind), request->name);
     int result = create ? quota_check(member->record->uid, QUOTA_OBJECTS, 1, failure)
-                        : check_join(holder, request, failure);
+                        : check_join(member, holder, request, failure);
     if (result == 0)
         result = quota_check(member->record->uid, QUOTA_HANDLES, 1, failure);
     return result < 0 ? result : commit_open(receipt, request, holder, create, ref, failure);

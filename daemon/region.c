@@ -11,7 +11,6 @@
 #include "daemon/home.h"
 #include "daemon/loop.h"
 
-#define SHM_DIR "/dev/shm"
 #define PREFIX "shmsync."
 #define ID_DIGITS 16
 #define GROWTH_MIN ((size_t)16 << 10)
@@ -54,6 +53,16 @@ void shm_file_remove(uint64_t space, const char *part)
     shm_remove_of(&(struct shm_file){home_id(), space, part});
 }
 
+int shm_fail(struct failure *failure, int error, const char *problem)
+{
+    int code = failure_set_errno(failure, error, "%s in the daemon's " SHM_DIR, problem);
+
+    if (error == EROFS || error == EACCES || error == ENOENT)
+        text_append(failure->message, MESSAGE_SIZE,
+                    "; mount a tmpfs there that the daemon can write to");
+    return code;
+}
+
 static bool id_parse(const char **text, uint64_t *id)
 {
     if (strspn(*text, "0123456789abcdef") != ID_DIGITS || (*text)[ID_DIGITS] != '.')
@@ -83,7 +92,7 @@ int shm_files_visit(bool own, int (*visit)(const struct shm_file *file, struct f
 {
     DIR *dir = opendir(SHM_DIR);
     if (!dir)
-        return failure_set_errno(failure, errno, "cannot list " SHM_DIR);
+        return shm_fail(failure, errno, "cannot list the spaces");
 
     int result = 0;
     for (const struct dirent *entry; result == 0 && (entry = readdir(dir));) {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "daemon/beacon.h"
 #include "daemon/buffer.h"
 #include "daemon/connection.h"
 #include "daemon/ending.h"
@@ -9,6 +10,7 @@
 #include "daemon/join.h"
 #include "daemon/open.h"
 #include "daemon/quota.h"
+#include "daemon/replace.h"
 
 static int out_of_turn(struct call *call)
 {
@@ -35,6 +37,8 @@ static int serve_hello(struct call *call)
     }
 
     int result = caller_check_split(caller, request->name, failure);
+    if (result == 0 && !(space && space->keeper_count))
+        result = beacon_check_split(owner, request->name, failure);
     if (result == 0)
         result = member_check_admission(space, owner, request->name, request->flags, failure);
     if (result == 0)
@@ -56,6 +60,7 @@ static int serve_hello(struct call *call)
 
     connection_bind(call->connection, member);
     member->pidfd = pidfd_take(&call->fd);
+    member->record->birth = process_birth(member->pidfd, peer->pid);
     call->reply.ref = member_ref(member);
     call->reply_fds[WIRE_FD_CATALOG] = space->store.catalog_for_members;
     call->reply_fds[WIRE_FD_ARENA] = space->store.arena_region.fd;
@@ -119,9 +124,9 @@ static int serve_abort(struct call *call, const struct receipt *receipt)
 /* Safe to repeat: an object that has a blame keeps it. */
 static int serve_break(struct call *call, struct member *member)
 {
-    struct handle *handle = handle_find(member, call->request.ref);
+    struct handle *handle = handle_find_open(member, call->request.ref, call->request.serial);
 
-    if (!handle || !handle_is_open(handle) || handle->record->record.serial != call->request.serial)
+    if (!handle)
         return failure_set(&call->reply.failure, SHMSYNC_ECLOSED, "the handle has been closed");
     if (!handle_may_abort(handle))
         return failure_set(&call->reply.failure, SHMSYNC_EPERM,
@@ -138,9 +143,8 @@ static int serve_descriptor(struct call *call, struct member *member)
     struct failure *failure = &call->reply.failure;
     bool deposit = request->head.type == WIRE_DEPOSIT;
 
-    struct handle *handle = handle_find(member, request->ref);
-    if (handle && handle_is_open(handle) && kind_is_buffer(handle->object->record->kind) &&
-        handle->record->record.serial == request->serial) {
+    struct handle *handle = handle_find_open(member, request->ref, request->serial);
+    if (handle && kind_is_buffer(handle->object->record->kind)) {
         if (deposit)
             return buffer_deposit(handle, request, &call->fd, failure);
         int result = buffer_fetch(handle, request, call->reply_fds, failure);
@@ -160,6 +164,8 @@ static int serve_member(struct call *call, struct member *member)
     const struct wire_request *request = &call->request;
     struct receipt receipt = {member, request->head.number};
 
+    if (request->head.type == WIRE_REPLACE)
+        return replace_value(&receipt, request, call->fd, &call->reply.ref, &call->reply.failure);
     if (request->head.number == member->record->request) {
         call->reply.ref = member->record->request_result;
         return 0;
@@ -173,6 +179,7 @@ static int serve_member(struct call *call, struct member *member)
     case WIRE_ABORT:
         return serve_abort(call, &receipt);
     case WIRE_EXPECT:
+    case WIRE_EXPECT_PROCESS:
         return expectation_add(&receipt, request, &call->fd, &call->reply.ref,
                                &call->reply.failure);
     case WIRE_DEPOSIT:

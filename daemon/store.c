@@ -253,7 +253,7 @@ int store_create(struct store *store, uint32_t owner, uint32_t creator, const ch
     if (!error)
         error = region_reserve(&store->arena_region, sizeof(*store->arena));
     if (error)
-        return failure_set_errno(failure, error, "cannot create space '%s'", name);
+        return shm_fail(failure, error, "cannot create the space");
 
     struct catalog_header *catalog = store->catalog;
     catalog->version = LAYOUT_VERSION;

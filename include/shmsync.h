@@ -116,6 +116,7 @@ SHMSYNC_API const char *shmsync_version(void);
 #define SHMSYNC_RENEW 0x800U     /* signaler, bound waiter or rank: replace a broken object */
 #define SHMSYNC_BOUND 0x1000U    /* semaphore waiter: its death breaks the semaphore */
 #define SHMSYNC_WRITABLE 0x2000U /* buffer: map it writable */
+#define SHMSYNC_EXISTING 0x4000U /* fail with ENOENT instead of creating the object */
 
 /* ---- Spaces -------------------------------------------------------------------------------- */
 
@@ -123,7 +124,7 @@ typedef struct shmsync_space shmsync_space;
 
 /* Zero always means the default, and the reserved words must be zero. */
 typedef struct shmsync_options {
-    const char *dir;   /* NULL: $SHMSYNC_DIR, else the first default directory that exists */
+    const char *dir;   /* NULL: $SHMSYNC_DIR, else the default directory that is in use */
     const char *label; /* NULL: the process name */
     uint32_t flags;
     /* How long a wait spins before it sleeps: SHMSYNC_NONE up to SHMSYNC_FOREVER. The default
@@ -182,6 +183,9 @@ typedef struct shmsync_member {
     char label[SHMSYNC_NAME_MAX + 1];
     uint64_t reserved[4];
 } shmsync_member;
+
+/* The `id` of this member itself. */
+SHMSYNC_API int shmsync_member_id(shmsync_space *space, uint64_t *id);
 
 /*
  * Lists the live members, oldest first, and sets `*count` to how many there are. If that exceeds
@@ -338,6 +342,14 @@ SHMSYNC_API int shmsync_once_reset(shmsync_once *once, uint64_t generation,
                                    void (*clean_up)(const void *value, size_t size, void *arg),
                                    void *arg);
 
+/*
+ * Puts `value` in place of `generation`, as the next generation and in one step: no reader finds it
+ * missing, and nobody is chosen to initialise. Returns SHMSYNC_CHOSEN, or 0 if that generation is
+ * not the current one. This call needs the daemon; after ENODAEMON, call it again.
+ */
+SHMSYNC_API int shmsync_once_replace(shmsync_once *once, uint64_t generation, const void *value,
+                                     size_t size);
+
 /* Waits until `generation` is no longer published. SHMSYNC_OWNER_DIED says that a death did it. */
 SHMSYNC_API int shmsync_once_wait_dropped(shmsync_once *once, uint64_t generation,
                                           int64_t timeout_ns);
@@ -350,6 +362,7 @@ typedef struct shmsync_buffer shmsync_buffer;
 /*
  * A published buffer is read-only, unless its publisher opened it with SHMSYNC_WRITABLE. Each
  * handle with that flag then maps it writable; on a read-only buffer its waits fail with EMISMATCH.
+ * For SHMSYNC_EXISTING, a buffer exists from when somebody begins to fill it.
  */
 SHMSYNC_API int shmsync_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
                                     shmsync_buffer **out);

@@ -67,7 +67,8 @@ struct member_cell {
     _Atomic uint32_t crash_signal; /* from a crash handler */
     _Atomic uint32_t unsent;       /* some of its WIRE_REVIEW notices did not fit the socket */
     _Atomic uint32_t used_gpu;
-    _Atomic uint32_t detached; /* none of its handles can take anything more */
+    _Atomic uint32_t detached;    /* none of its handles can take anything more */
+    _Atomic uint32_t exit_status; /* with which a member that has failed is about to exit */
 };
 
 /* What a thread sleeps on when it waits for several objects; see wake.h. */

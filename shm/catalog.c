@@ -46,6 +46,14 @@ bool catalog_read_member(const struct catalog_header *catalog, uint64_t mention,
     return atomic_load(&member->record.serial) == (uint32_t)mention;
 }
 
+void fault_set_ending(shmsync_fault *fault, uint32_t ending)
+{
+    if (ending & ENDING_KILLED)
+        fault->signal = (int32_t)(ending & ENDING_NUMBER);
+    if (ending & ENDING_EXITED)
+        fault->exit_status = (int32_t)(ending & ENDING_NUMBER);
+}
+
 void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, shmsync_fault *out)
 {
     int code = -(int)mention_tag(blame);
@@ -75,12 +83,9 @@ void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, sh
 
     if (member.ended_at)
         out->time_ns = (int64_t)member.ended_at;
-    if (member.has_reason)
+    if (member.has_reason && !(member.ending & ENDING_DECLARED))
         return; /* it gave up, and how its process ends later is beside the point */
-    if (member.ending & ENDING_KILLED)
-        out->signal = (int32_t)(member.ending & ENDING_NUMBER);
-    if (member.ending & ENDING_EXITED)
-        out->exit_status = (int32_t)(member.ending & ENDING_NUMBER);
+    fault_set_ending(out, member.ending);
 
     if (!member.life)
         text_clean(out->reason, NAME_SIZE, "it was expected, and never attached");

@@ -56,7 +56,17 @@ enum member_fate {
 /* How a process ended: 0 if unknown, else one of these bits and a status or a signal number. */
 #define ENDING_EXITED 0x100U
 #define ENDING_KILLED 0x200U
+#define ENDING_DECLARED 0x400U /* the member said so itself, ahead of its exit */
 #define ENDING_NUMBER 0xffU
+
+/* What tells a process from an earlier one with its pid. Either is 0 if it is unknown. */
+struct birth {
+    uint64_t pidfd_inode; /* unique from Linux 6.9 on */
+    uint64_t ticks;       /* its start time */
+};
+
+/* In the flags of an expected child: it may attach under any label. */
+#define MEMBER_ANY_LABEL 0x10000U
 
 struct member_record {
     _Alignas(RECORD_ALIGN) struct record record;
@@ -76,7 +86,17 @@ struct member_record {
     _Atomic uint32_t has_reason;
     char label[NAME_SIZE];
     char reason[NAME_SIZE]; /* its own word on why it failed, written before `has_reason` */
+    struct birth birth;
 };
+
+/* Whether `member` is in the process of `other`. A message then adds THIS_PROCESS to its name. */
+static inline bool member_is_in(const struct member_record *member,
+                                const struct member_record *other)
+{
+    return member->pid == other->pid && member->pid_namespace == other->pid_namespace &&
+           member->birth.pidfd_inode == other->birth.pidfd_inode;
+}
+#define THIS_PROCESS ", which is this process"
 
 enum object_kind {
     KIND_SEMAPHORE = 1,
@@ -135,9 +155,14 @@ enum handle_state {
 
 /* Beside the public flags. */
 #define HANDLE_SIGNALER 0x10000U
-#define HANDLE_CREATOR 0x20000U  /* its open made the object */
-#define HANDLE_ONLOOKER 0x40000U /* at a barrier, without a rank: it can only look and abort */
-#define HANDLE_KEEP_NEW 0x80000U /* the object is persistent if this open creates it */
+#define HANDLE_CREATOR 0x20000U     /* its open made the object */
+#define HANDLE_ONLOOKER 0x40000U    /* at a barrier, without a rank: it can only look and abort */
+#define HANDLE_KEEP_NEW 0x80000U    /* the object is persistent if this open creates it */
+#define HANDLE_DISPOSABLE 0x100000U /* a lock is transient while all its opens have said this */
+#define HANDLE_NEXT_SET 0x200000U   /* a barrier whose ranks have met and left is replaced */
+
+/* An open does without these if the daemon does not know them. */
+#define HANDLE_HINTS (HANDLE_DISPOSABLE | HANDLE_NEXT_SET)
 
 static inline bool handle_has_rank(uint32_t kind, uint32_t flags)
 {
@@ -267,6 +292,9 @@ static inline uint64_t blame_make(uint64_t member, int code)
  */
 bool catalog_read_member(const struct catalog_header *catalog, uint64_t mention,
                          struct member_record *out);
+
+/* Fills in the signal or the exit status. */
+void fault_set_ending(shmsync_fault *fault, uint32_t ending);
 
 /* Turns a blame into a fault, with what is still known of the member. */
 void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, shmsync_fault *out);

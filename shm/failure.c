@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <string.h>
+#include <sys/resource.h>
 
 static void failure_start(struct failure *failure, const char *format, va_list args) PRINTF(2, 0);
 
@@ -34,6 +35,30 @@ int failure_set_fault(struct failure *failure, const shmsync_fault *fault, const
     return fault->code;
 }
 
+static const char *remedy_for(int error)
+{
+    struct rlimit space;
+
+    switch (error) {
+    case EMFILE:
+        return "raise the limit with ulimit -n";
+    case EAGAIN:
+        return "raise the limit on processes and threads (ulimit -u, or the cgroup's pids.max)";
+    case EFBIG:
+        return "raise the limit on the size of files (ulimit -f)";
+    case ENOMEM:
+        return getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY
+                   ? "raise the limit on address space (ulimit -v), of which a space takes 1.25 GiB"
+                   : NULL;
+    case ENOSPC:
+        return "free or enlarge the daemon's /dev/shm (docker run --shm-size)";
+    case ENAMETOOLONG:
+        return "choose a shorter directory, or mount /proc, which a long one needs";
+    default:
+        return NULL;
+    }
+}
+
 int failure_set_errno(struct failure *failure, int error, const char *format, ...)
 {
     va_list args;
@@ -42,11 +67,8 @@ int failure_set_errno(struct failure *failure, int error, const char *format, ..
     va_end(args);
 
     text_append(failure->message, MESSAGE_SIZE, ": %s", strerror(error));
-    if (error == EMFILE)
-        text_append(failure->message, MESSAGE_SIZE, "; raise the limit with ulimit -n");
-    if (error == ENOSPC)
-        text_append(failure->message, MESSAGE_SIZE,
-                    "; free or enlarge the daemon's /dev/shm (docker run --shm-size)");
+    if (remedy_for(error))
+        text_append(failure->message, MESSAGE_SIZE, "; %s", remedy_for(error));
 
     if (error == ENOSPC)
         return SHMSYNC_ENOSPC;

@@ -26,6 +26,12 @@ int failure_check_name(struct failure *failure, const char *what, const char *na
 /* An abort that happens now. Without a culprit, `pid` is 0 and `label` is empty. */
 shmsync_fault fault_of_abort(int32_t pid, const char *label, const char *reason);
 
+/* Whether two faults tell of one event, although one may know more of it. */
+static inline bool fault_is_same(const shmsync_fault *one, const shmsync_fault *other)
+{
+    return one->time_ns == other->time_ns && one->pid == other->pid;
+}
+
 /* Appends, for example, "rank2 (pid 4711) was killed by SIGKILL". */
 void fault_describe(const shmsync_fault *fault, char *out, size_t capacity);
 

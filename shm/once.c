@@ -42,6 +42,69 @@ bool once_read(struct once_cell *cell, uint64_t state, void *value, size_t capac
     return atomic_load(&cell->object.state) == state;
 }
 
+/*
+ * A drop is one word, so that it is never torn: the member's reference, then the low bits of its
+ * serial and of the generation. The cell's `extra` is the latest generation that was pushed out.
+ */
+#define DROP_SERIAL_BITS 16
+#define DROP_GENERATION_BITS 24
+
+static uint64_t low_bits(uint64_t number, unsigned count)
+{
+    return number & ((UINT64_C(1) << count) - 1);
+}
+
+/* How many generations before `generation` the drop was. */
+static uint64_t drop_age(uint64_t drop, uint64_t generation)
+{
+    return drop ? low_bits(generation - drop, DROP_GENERATION_BITS) : UINT64_MAX;
+}
+
+static void drop_record(struct once_cell *cell, uint64_t generation, uint64_t blame)
+{
+    _Atomic uint64_t *oldest = cell->drops;
+    uint64_t member =
+        (uint64_t)mention_ref(blame) << DROP_SERIAL_BITS | low_bits(blame, DROP_SERIAL_BITS);
+
+    for (_Atomic uint64_t *drop = cell->drops; drop < cell->drops + DROPS_KEPT; drop++) {
+        if (drop_age(*drop, generation) == 0)
+            return;
+        if (drop_age(*drop, generation) > drop_age(*oldest, generation))
+            oldest = drop;
+    }
+    if (*oldest)
+        atomic_store(&cell->object.extra, generation - drop_age(*oldest, generation));
+    atomic_store(oldest,
+                 member << DROP_GENERATION_BITS | low_bits(generation, DROP_GENERATION_BITS));
+}
+
+/* The blame names nobody if the member's record has been reused. */
+static uint64_t drop_blame(uint64_t drop, const struct catalog_header *catalog)
+{
+    uint64_t member = drop >> DROP_GENERATION_BITS;
+    uint32_t ref = (uint32_t)(member >> DROP_SERIAL_BITS);
+    const struct record *record = catalog_find(catalog, ref, RECORD_MEMBER);
+    uint32_t serial = record ? atomic_load(&record->serial) : 0;
+
+    bool same = low_bits(serial ^ member, DROP_SERIAL_BITS) == 0;
+    return blame_make(same ? mention_make(ref, serial, 0) : 0, SHMSYNC_EPEERDIED);
+}
+
+uint64_t once_find_death(struct once_cell *cell, const struct catalog_header *catalog,
+                         uint64_t generation)
+{
+    for (size_t i = 0; i < DROPS_KEPT; i++) {
+        uint64_t drop = atomic_load(&cell->drops[i]);
+        if (drop_age(drop, generation) == 0)
+            return drop_blame(drop, catalog);
+    }
+    if (generation && generation <= atomic_load(&cell->object.extra))
+        return blame_make(0, SHMSYNC_EPEERDIED);
+
+    uint64_t blame = atomic_load(&cell->object.blame);
+    return atomic_load(&cell->blamed_attempt) == generation ? blame : 0;
+}
+
 void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only)
 {
     uint64_t state = atomic_load(&cell->object.state);
@@ -50,6 +113,8 @@ void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool 
 
     if (once_phase(state) != ONCE_READY)
         atomic_store(&cell->thread, 0);
+    else if (blame)
+        drop_record(cell, once_attempt(state), blame);
     if (blame) {
         atomic_store(&cell->object.blame, blame);
         atomic_store(&cell->blamed_attempt, once_attempt(state));

@@ -34,13 +34,15 @@ enum once_phase {
 };
 
 #define ONCE_PHASE_BITS 3
+#define DROPS_KEPT 4
 
 struct once_cell {
     struct object_cell object;
     _Atomic uint64_t thread;         /* the owner's thread, to detect re-entry; 0 if unknown */
     _Atomic uint64_t blamed_attempt; /* the attempt or generation that `blame` ended */
-    _Atomic uint64_t kept;           /* buffer: the generation whose descriptor the daemon has */
+    _Atomic uint64_t kept;           /* the generation whose descriptor or value the daemon has */
     _Atomic uint64_t size;
+    _Atomic uint64_t drops[DROPS_KEPT]; /* the latest deaths that dropped a bound value */
     _Alignas(CACHE_LINE) _Atomic uint64_t value[SHMSYNC_VALUE_MAX / sizeof(uint64_t)];
 };
 
@@ -74,6 +76,20 @@ static inline bool once_holds(uint64_t state, uint64_t generation)
     return once_phase(state) == ONCE_READY && once_attempt(state) == generation;
 }
 
+/* Whether `generation` is the present value, or the present failure for good. */
+static inline bool once_is_finished(uint64_t state, uint64_t generation)
+{
+    return once_attempt(state) == generation &&
+           (once_phase(state) == ONCE_READY || once_phase(state) == ONCE_FAILED);
+}
+
+/* Whether the attempt is the daemon's writing of a value in place of the last (daemon/replace.h).
+ */
+static inline bool once_is_being_replaced(struct once_cell *cell, uint64_t state)
+{
+    return once_phase(state) == ONCE_RUNNING && atomic_load(&cell->kept) >= once_attempt(state);
+}
+
 /* Starts the next attempt for `handle`, if the state is still the vacant `state`. */
 bool once_take(struct once_cell *cell, uint64_t state, uint32_t handle);
 
@@ -95,3 +111,10 @@ bool once_read(struct once_cell *cell, uint64_t state, void *value, size_t capac
  * caller wakes.
  */
 void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only);
+
+/*
+ * The blame for the death that ended `generation`, or 0 if none did. One that is older than all the
+ * deaths that are kept counts as ended by an unknown member's.
+ */
+uint64_t once_find_death(struct once_cell *cell, const struct catalog_header *catalog,
+                         uint64_t generation);

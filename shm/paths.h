@@ -1,36 +1,43 @@
-/* Where the daemon's sockets are. */
+/* A daemon's directory, and the sockets in it. */
 #pragma once
 
 #include <limits.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "shm/failure.h"
 
-#define SYSTEM_DIR "/run/shmsync"
-#define TMP_DIR_FORMAT "/tmp/shmsync-%u" /* with a uid */
+#define SHM_DIR "/dev/shm"
 
 #define STATE_FILE "shmsyncd.state"
 #define ATTACH_SOCKET "attach.sock"
 #define CONTROL_SOCKET "control.sock"
 
-/* The longest directory whose sockets have an address, and a NUL. */
-#define DIR_SIZE (sizeof(((struct sockaddr_un *)0)->sun_path) - sizeof(CONTROL_SOCKET))
+/* The longest directory, and a NUL. The rest of a path is for the names in it. */
+#define DIR_SIZE (PATH_MAX - 32)
 
-enum dir_purpose {
-    DIR_TO_FIND,  /* the first that exists */
-    DIR_TO_SERVE, /* the first, which the daemon will create */
-    DIR_TO_SPAWN, /* the first that exists, or else the first that is this user's to create */
+/* The head of the state file. `id` is in the names of its daemon's files in SHM_DIR. */
+struct state_head {
+    uint64_t magic;
+    uint32_t version;
+    uint64_t id;
 };
 
-/*
- * Chooses the directory, as an absolute path. `given`, or else $SHMSYNC_DIR, is final. After those
- * come $XDG_RUNTIME_DIR/shmsync, /run/shmsync and /tmp/shmsync-UID.
- */
-int paths_choose_dir(const char *given, enum dir_purpose purpose, char dir[DIR_SIZE],
-                     struct failure *failure);
+struct path {
+    char text[PATH_MAX];
+};
 
-struct sockaddr_un paths_socket(const char *dir, const char *socket);
+struct path path_in(const char *dir, const char *name);
+
+/* `given`, or else $SHMSYNC_DIR, or else NULL. Such a directory is final. */
+const char *paths_named_dir(const char *given);
+
+/* Makes `path` absolute, and appends `suffix`. */
+int paths_resolve(const char *path, const char *suffix, char dir[DIR_SIZE],
+                  struct failure *failure);
+
+/* As connect() and bind(), for a socket in a directory whose path may have any length. */
+int paths_connect(int fd, const char *dir, const char *name);
+int paths_bind(int fd, const char *dir, const char *name);
 
 /* The value of an environment variable, or NULL if it is unset, empty or not to be trusted. */
 const char *environment_get(const char *name);

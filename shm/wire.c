@@ -20,12 +20,14 @@ static int check_open_flags(const struct wire_request *request, struct failure *
 {
     uint32_t flags = request->flags;
     uint32_t allowed = SHMSYNC_PERSIST | SHMSYNC_TRANSIENT | SHMSYNC_IDLE | SHMSYNC_INTERRUPTIBLE |
-                       HANDLE_KEEP_NEW;
+                       SHMSYNC_EXISTING | HANDLE_KEEP_NEW;
 
     if (request->kind == KIND_SEMAPHORE)
         allowed |= SHMSYNC_RENEW | (flags & HANDLE_SIGNALER ? HANDLE_SIGNALER : SHMSYNC_BOUND);
     if (request->kind == KIND_BARRIER)
-        allowed |= SHMSYNC_RENEW | HANDLE_ONLOOKER;
+        allowed |= SHMSYNC_RENEW | HANDLE_ONLOOKER | HANDLE_NEXT_SET;
+    if (request->kind == KIND_LOCK)
+        allowed |= HANDLE_DISPOSABLE;
     if (kind_is_buffer(request->kind))
         allowed |= SHMSYNC_WRITABLE;
 
@@ -105,6 +107,7 @@ int wire_check_request(const struct wire_request *request, size_t size, struct f
     case WIRE_UNLINK:
         return failure_check_name(failure, "the object's name", request->name);
     case WIRE_EXPECT:
+    case WIRE_EXPECT_PROCESS:
         return failure_check_name(failure, "the label", request->label);
     default:
         return 0;

@@ -29,6 +29,8 @@
  * FETCH      ref, serial, generation, flags                      the buffer's descriptor
  * BREAK      ref, serial; label, as the reason
  * FAIL       label, as the reason for the death that will follow
+ * EXPECT_PROCESS  as EXPECT, but the child may attach under any label
+ * REPLACE    ref, serial, generation, bytes         the value    ref, or 0 if it was too late
  */
 enum wire_type {
     WIRE_HELLO = 1,
@@ -43,6 +45,8 @@ enum wire_type {
     WIRE_FETCH,
     WIRE_BREAK,
     WIRE_FAIL,
+    WIRE_EXPECT_PROCESS,
+    WIRE_REPLACE,
 };
 
 /* The same in every version, as is a reply that refuses one. */

@@ -48,11 +48,8 @@ static void defaults_search(struct list *finds, const char *given)
 
     if (paths_choose_dir(given, DIR_TO_FIND, dir, &failure) == 0)
         find_add(finds, dir);
-    if (runtime && snprintf(dir, sizeof(dir), "%s/shmsync", runtime) < PATH_MAX)
+    for (size_t rank = 0; default_dir_at(rank, runtime, dir); rank++)
         find_add(finds, dir);
-    find_add(finds, SYSTEM_DIR);
-    snprintf(dir, sizeof(dir), TMP_DIR_FORMAT, geteuid());
-    find_add(finds, dir);
 }
 
 /*

@@ -1,10 +1,13 @@
 /* Checks of all that shmsync needs from the machine. Each that fails says how to mend it. */
+#include <fcntl.h>
+#include <glob.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include "client/cli/logind.h"
+#include "client/cli/private.h"
 #include "client/cli/process.h"
 #include "client/cli/query.h"
 #include "client/cli/units.h"
@@ -49,6 +52,20 @@ static enum verdict found(struct finding *finding, enum verdict verdict, const c
     return verdict;
 }
 
+/* The library's messages end with their remedy. `aside` follows the rest, and may be empty. */
+static enum verdict found_error(struct finding *finding, enum verdict verdict, const char *error,
+                                const char *aside, const char *otherwise)
+{
+    static char message[MESSAGE_SIZE];
+
+    text_clean(message, sizeof(message), error);
+    char *remedy = strrchr(message, ';');
+    if (remedy)
+        *remedy = '\0';
+    return found(finding, verdict, remedy ? remedy + strlen("; ") : otherwise, "%s%s", message,
+                 aside);
+}
+
 static enum verdict directory_check(struct patient *patient, struct finding *finding)
 {
     static const char remedy[] = "start shmsyncd, which creates it, or give the right one with "
@@ -58,7 +75,9 @@ static enum verdict directory_check(struct patient *patient, struct finding *fin
     char dir[DIR_SIZE];
 
     if (paths_choose_dir(patient->arguments->texts[OPTION_DIR], DIR_TO_FIND, dir, &failure) < 0)
-        return found(finding, VERDICT_FAILURE, remedy, "%s", failure.message);
+        return found_error(
+            finding, VERDICT_FAILURE, failure.message,
+            access("/tmp", W_OK) < 0 ? ", and this user cannot create one in /tmp" : "", remedy);
     if (stat(dir, &status) < 0)
         return found(finding, VERDICT_FAILURE,
                      errno == EACCES ? "let this user search each directory above it" : remedy,
@@ -78,12 +97,12 @@ static enum verdict permissions_check(struct patient *patient, struct finding *f
     if (stat(patient->dir, &status) < 0)
         return found(finding, VERDICT_NOTE, NULL, "not checked, for want of a directory");
     for (size_t i = 0; i < COUNT_OF(sockets); i++) {
-        struct sockaddr_un address = paths_socket(patient->dir, sockets[i]);
-        if (access(address.sun_path, W_OK) < 0 && errno == EACCES)
+        struct path socket = path_in(patient->dir, sockets[i]);
+        if (access(socket.text, W_OK) < 0 && errno == EACCES)
             return found(finding, VERDICT_FAILURE,
                          "let this user search the directory (chmod a+x) and write to its sockets "
                          "(chmod a+w); the daemon itself keeps users apart",
-                         "uid %u may not connect to %s", geteuid(), address.sun_path);
+                         "uid %u may not connect to %s", geteuid(), socket.text);
     }
     if ((status.st_mode & S_IWOTH) && !(status.st_mode & S_ISVTX))
         return found(finding, VERDICT_WARNING, "chmod o-w the directory",
@@ -112,6 +131,48 @@ static enum verdict daemon_check(struct patient *patient, struct finding *findin
                  json_text(patient->daemon, "pid"));
 }
 
+static enum verdict attach_try(const char *dir, const struct patient *patient,
+                               struct finding *finding)
+{
+    shmsync_options options = {.dir = dir,
+                               .label = "shmsync-doctor",
+                               .connect_timeout_ns = daemon_patience(patient->arguments, 0)};
+    shmsync_space *space = NULL;
+    shmsync_lock *lock = NULL;
+    char name[NAME_SIZE] = "";
+
+    text_append(name, sizeof(name), "shmsync-doctor-%ld", clock_wall());
+    int result = shmsync_attach(name, &options, &space);
+    if (result == 0)
+        result = shmsync_lock_open(space, "trial", 1, 0, &lock);
+    shmsync_lock_close(lock);
+    shmsync_detach(space);
+    if (result < 0)
+        return found_error(finding, VERDICT_FAILURE, shmsync_last_error(), "",
+                           "see shmsyncd's log");
+    return found(finding, VERDICT_OK, NULL, "a trial member attached%s, and opened a lock",
+                 patient->daemon ? "" : " to a private daemon");
+}
+
+/* Without a daemon, this shows whether one could work here. */
+static enum verdict attach_check(struct patient *patient, struct finding *finding)
+{
+    struct private_daemon daemon;
+    struct failure failure;
+
+    if (patient->daemon)
+        return attach_try(patient->dir, patient, finding);
+    if (private_daemon_prepare(&daemon, &failure) < 0)
+        return found_error(finding, VERDICT_FAILURE, failure.message, "", "set $TMPDIR");
+
+    enum verdict verdict =
+        private_daemon_start(&daemon, &failure) < 0
+            ? found_error(finding, VERDICT_FAILURE, failure.message, "", "see what it wrote above")
+            : attach_try(daemon.dir, patient, finding);
+    private_daemon_finish(&daemon);
+    return verdict;
+}
+
 /* The /dev/shm that matters is the daemon's. */
 static enum verdict shm_check(struct patient *patient, struct finding *finding)
 {
@@ -125,6 +186,10 @@ static enum verdict shm_check(struct patient *patient, struct finding *finding)
         return found(finding, patient->daemon ? VERDICT_NOTE : VERDICT_FAILURE,
                      "mount a tmpfs there for the daemon; clients need none", "/dev/shm: %s",
                      strerror(errno));
+    if ((room.f_flag & ST_RDONLY) && (daemons || !patient->daemon))
+        return found(finding, VERDICT_FAILURE,
+                     "mount a writable tmpfs there for the daemon; clients need none",
+                     "%s /dev/shm is read-only", whose);
     if (!room.f_blocks)
         return found(finding, VERDICT_OK, NULL, "%s /dev/shm has no limit", whose);
 
@@ -196,20 +261,35 @@ static enum verdict remove_ipc_check(struct patient *patient, struct finding *fi
     }
 }
 
+/* A driver shows its GPUs in /dev. Without one they are still on the bus, as display controllers.
+ */
+static bool has_nvidia_gpu(void)
+{
+    bool has = access("/dev/nvidiactl", F_OK) == 0;
+    glob_t devices;
+
+    if (glob("/sys/bus/pci/devices/*/modalias", 0, NULL, &devices) != 0)
+        return has;
+    for (size_t i = 0; !has && i < devices.gl_pathc; i++) {
+        char alias[64] = "";
+        AUTO_CLOSE int fd = open(devices.gl_pathv[i], O_RDONLY | O_CLOEXEC);
+        has = read(fd, alias, sizeof(alias) - 1) > 0 && strstr(alias, "pci:v000010DE") &&
+              strstr(alias, "bc03");
+    }
+    globfree(&devices);
+    return has;
+}
+
 static enum verdict cuda_check(struct patient *patient, struct finding *finding)
 {
     (void)patient;
     if (shmsync_gpu_probe() == 0)
         return found(finding, VERDICT_OK, NULL, "the driver starts, and finds a GPU");
-
-    /* The library's message ends with its remedy. */
-    static char message[MESSAGE_SIZE];
-    text_clean(message, sizeof(message), shmsync_last_error());
-    char *remedy = strrchr(message, ';');
-    if (remedy)
-        *remedy = '\0';
-    return found(finding, VERDICT_NOTE, remedy ? remedy + strlen("; ") : "see nvidia-smi",
-                 "%s; only the GPU features need it", message);
+    if (!has_nvidia_gpu())
+        return found(finding, VERDICT_OK, NULL,
+                     "there is no NVIDIA GPU, which only the GPU features need");
+    return found_error(finding, VERDICT_NOTE, shmsync_last_error(),
+                       "; only the GPU features need it", "see nvidia-smi");
 }
 
 static int doctor_run(const struct arguments *arguments)
@@ -222,6 +302,7 @@ static int doctor_run(const struct arguments *arguments)
         {"directory", directory_check},
         {"permissions", permissions_check},
         {"daemon", daemon_check},
+        {"attach", attach_check},
         {"shm", shm_check},
         {"descriptors", descriptors_check},
         {"remove_ipc", remove_ipc_check},
@@ -263,8 +344,9 @@ const struct command command_doctor = {
     .name = "doctor",
     .summary = "check this machine, and say how to mend it",
     .about =
-        "Checks the directory, its permissions, the daemon, the room in /dev/shm, the limits on\n"
-        "open files, logind's RemoveIPC and the CUDA driver. It changes nothing.\n",
+        "Checks the directory, its permissions, the daemon, a trial attach, the room in /dev/shm, "
+        "the\n"
+        "limits on open files, logind's RemoveIPC and the CUDA driver. It leaves nothing behind.\n",
     .offers = {{OPTION_JSON, "print one line of JSON"}, {OFFER_DIR}, {OFFER_PATIENCE}},
     .exits = "Exits with 0 even after warnings, 1 if a check fails, or 2 on bad usage.\n",
     .run = doctor_run,

@@ -40,10 +40,9 @@ int private_daemon_prepare(struct private_daemon *daemon, struct failure *failur
     if (dir_create(environment_get("XDG_RUNTIME_DIR"), daemon->dir) ||
         dir_create(environment_get("TMPDIR"), daemon->dir) || dir_create("/tmp", daemon->dir))
         return 0;
-    return failure_set(
-        failure, SHMSYNC_ESYSTEM,
-        "cannot create a directory in /tmp: %s; set $TMPDIR to a short, writable path",
-        strerror(errno));
+    return failure_set(failure, SHMSYNC_ESYSTEM,
+                       "cannot create a directory in /tmp: %s; set $TMPDIR to a writable path",
+                       strerror(errno));
 }
 
 /* The daemon that was installed with this command comes before any other. */

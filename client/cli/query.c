@@ -47,15 +47,14 @@ static int connect_once(struct query *query)
     if (result < 0)
         return result;
 
-    struct sockaddr_un address = paths_socket(dir, CONTROL_SOCKET);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return failure_set_errno(&query->failure, errno, "cannot make a socket");
 
     socket_set_timeout(fd, query->answer_timeout);
-    if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
+    if (paths_connect(fd, dir, CONTROL_SOCKET) < 0)
         return failure_set(&query->failure, SHMSYNC_ENODAEMON, "no daemon answers on %s (%s); %s",
-                           address.sun_path, strerror(errno),
+                           path_in(dir, CONTROL_SOCKET).text, strerror(errno),
                            errno == EACCES ? "see shmsync doctor"
                                            : "start shmsyncd, or name its directory with --dir or "
                                              "$SHMSYNC_DIR (see shmsync daemons)");

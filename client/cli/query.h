@@ -3,7 +3,7 @@
 
 #include "client/cli/cli.h"
 #include "client/cli/json.h"
-#include "shm/paths.h"
+#include "shm/defaults.h"
 
 /* A way to one daemon. It connects at its first call, and again after it has been closed. */
 struct query {

@@ -102,7 +102,7 @@ static int share_check(const struct handle *handle, uint64_t state)
 
     shmsync_fault fault;
     catalog_read_blame(handle->space->catalog, blame, &fault);
-    return FAIL_FAULT(&fault, "the GPU memory of once '%s' went with its owner",
+    return FAIL_FAULT(handle->space, &fault, "the GPU memory of once '%s' went with its owner",
                       handle_name(handle));
 }
 

@@ -27,30 +27,11 @@ TEST(attach_without_a_daemon_says_how_to_start_one)
           SHMSYNC_ENODAEMON, "/nonexistent/attach.sock");
 }
 
-TEST(attach_waits_for_a_daemon_in_the_runtime_directory)
-{
-    char link[128];
-    pid_t pid;
-
-    snprintf(link, sizeof(link), "%s/shmsync", rig_dir);
-    OK(symlink(".", link));
-    OK(daemon_stop(SIGTERM));
-    CHILD(pid) {
-        unsetenv("SHMSYNC_DIR");
-        setenv("XDG_RUNTIME_DIR", rig_dir, true);
-        step_post();
-        attach("patient", 0);
-    }
-    step_await(1);
-    daemon_start();
-    child_join(pid);
-}
-
 TEST(attach_refuses_bad_options)
 {
-    char long_dir[200] = "/";
+    char long_dir[5000] = "/";
 
-    memset(long_dir + 1, 'd', 150);
+    memset(long_dir + 1, 'd', 4500);
     FAILS(try_attach("", (shmsync_options){0}), SHMSYNC_EINVAL, "space's name is empty");
     FAILS(try_attach("s", (shmsync_options){.label = "a\tb"}), SHMSYNC_EINVAL, "label contains");
     FAILS(try_attach("s", (shmsync_options){.dir = long_dir}), SHMSYNC_EINVAL, "shorter");

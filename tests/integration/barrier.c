@@ -115,3 +115,16 @@ TEST(barrier_ranks_agree_on_the_last_round_before_a_death)
         OK(shmsync_unlink(space, "b"));
     }
 }
+
+TEST(barrier_wait_that_is_refused_has_not_arrived)
+{
+    shmsync_space *space = attach("a", 0);
+    shmsync_barrier *mine = open_barrier(space, "b", 2, 0, 0);
+
+    FAILS(shmsync_barrier_wait(mine, -1), SHMSYNC_EINVAL, "timeout");
+    FAILS(shmsync_barrier_wait_async(mine, NULL, 0), SHMSYNC_EINVAL, "poller");
+    FAILS(shmsync_barrier_wait_async(mine, open_poller(attach("b", 0)), 0), SHMSYNC_EINVAL,
+          "poller");
+    FAILS(shmsync_barrier_wait(open_barrier(space, "b", 2, 1, 0), 0), SHMSYNC_ETIMEDOUT,
+          "not arrived: 0");
+}

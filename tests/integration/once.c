@@ -393,3 +393,24 @@ TEST(once_drops_a_bound_value_with_its_owner)
     OK(shmsync_once_wait_dropped(once, 2, 0));
     CHECK_EQ(shmsync_once_begin(once, 0), SHMSYNC_CHOSEN);
 }
+
+TEST(once_is_replaced_only_at_its_present_generation)
+{
+    shmsync_space *space = attach("a", 0);
+    shmsync_once *once = open_once(space, "o");
+    static char large[SHMSYNC_VALUE_MAX + 1];
+    uint64_t generation;
+    size_t size;
+
+    OK(shmsync_once_replace(once, 0, "early", 5));
+    CHECK_EQ(shmsync_once_begin(once, 0), SHMSYNC_CHOSEN);
+    OK(shmsync_once_replace(once, 0, "running", 7));
+    OK(shmsync_once_publish_bound(once, "old", 3));
+    FAILS(shmsync_once_replace(once, 1, large, sizeof(large)), SHMSYNC_ERANGE, "limit");
+    CHECK_EQ(shmsync_once_replace(once, 1, large, SHMSYNC_VALUE_MAX), SHMSYNC_CHOSEN);
+    OK(shmsync_once_replace(once, 1, "late", 4));
+    OK(shmsync_once_wait_dropped(once, 1, 0));
+    CLOSE(once);
+    OK(shmsync_once_get(open_once(space, "o"), NULL, 0, &size, &generation));
+    CHECK(size == SHMSYNC_VALUE_MAX && generation == 2);
+}

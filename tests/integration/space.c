@@ -345,3 +345,20 @@ TEST(expected_children_may_share_a_label)
     CHECK_EQ(shmsync_sem_wait(open_waiter(space, "s", 0), FOREVER), SHMSYNC_EPEERDIED);
     CHECK_FAULT(SHMSYNC_EPEERDIED, "worker", crasher);
 }
+
+TEST(member_knows_its_id_and_can_open_only_what_exists)
+{
+    shmsync_space *space = attach("a", 0);
+    shmsync_atomic *atomic;
+    shmsync_member member;
+    size_t count;
+    uint64_t id;
+
+    OK(shmsync_members(space, &member, 1, &count));
+    OK(shmsync_member_id(space, &id));
+    CHECK_EQ(id, member.id);
+    FAILS(shmsync_atomic_open(space, "n", SHMSYNC_EXISTING, &atomic), SHMSYNC_ENOENT,
+          "no atomic 'n'");
+    OK(shmsync_atomic_store(open_atomic(space, "n", 0), 5));
+    CHECK_EQ(load(open_atomic(space, "n", SHMSYNC_EXISTING)), 5);
+}

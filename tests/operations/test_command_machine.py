@@ -1,6 +1,7 @@
 """daemons and doctor. They look at the whole machine, so most tests make one of their own."""
 
 import json
+from pathlib import Path
 
 import pytest
 from command import NOBODY, data, isolated, output
@@ -8,6 +9,10 @@ from command import NOBODY, data, isolated, output
 
 def listings(script):
     return [json.loads(line)["daemons"] for line in isolated(script).splitlines()]
+
+
+def has_nvidia_device():
+    return any("10de" in path.read_text() for path in Path("/sys/bus/pci").glob("devices/*/vendor"))
 
 
 def checks_of(report):
@@ -63,7 +68,8 @@ def test_doctor_passes_a_sound_daemon_and_fails_a_missing_one(daemon, tmp_path):
     checks = checks_of(data("doctor"))
     assert [checks[name]["result"] for name in ("directory", "permissions", "daemon")] == ["ok"] * 3
     assert str(daemon.process.pid) in checks["daemon"]["message"]
-    assert checks["cuda"]["result"] == "ok" or checks["cuda"]["remedy"]
+    assert checks["attach"]["result"] == "ok"
+    assert checks["cuda"]["remedy"] is None or has_nvidia_device()
 
     assert checks_of(data("doctor", "--dir", tmp_path, code=1))["daemon"]["result"] == "failure"
     lines = output("doctor", "--dir", tmp_path / "missing", code=1).splitlines()
@@ -90,11 +96,15 @@ REMOVE = "echo RemoveIPC=yes > /run/systemd/logind.conf.d/b.conf"
         (f"nobody {START}; mount -o remount,size=4k /dev/shm", "shm", "failure", "--shm-size"),
         (f"(ulimit -n 500; {START})", "descriptors", "warning", "LimitNOFILE"),
         (f"{START}; ulimit -n 100", "descriptors", "warning", "ulimit -n"),
+        (f"mount -o remount,ro /dev/shm; {START}", "attach", "failure", "mount a tmpfs"),
+        ("mount -o remount,ro /dev/shm", "attach", "failure", "mount a tmpfs"),
+        (f"{START}; ulimit -v 500000", "attach", "failure", "ulimit -v"),
+        (f"(ulimit -f 8; {START})", "attach", "failure", "ulimit -f"),
         (SYSTEMD, "remove_ipc", "warning", "enable-linger"),
         (f"{SYSTEMD}{KEEP}", "remove_ipc", "ok", None),
         (f"{SYSTEMD}{REMOVE}; {KEEP}", "remove_ipc", "warning", "RemoveIPC=no"),
     ],
-    ids=["closed", "open", "small", "full", "daemon", "shell", "logind", "kept", "overridden"],
+    ids=lambda value: value if value and value.isidentifier() else "",
 )
 def test_doctor_finds_each_flaw_and_its_remedy(harm, name, result, remedy):
     report, code = isolated(f"""

@@ -25,7 +25,7 @@ async def started(coroutine):
 
 
 async def cancel_as_it_completes(space, task):
-    """The library has completed the task's wait, and the task never hears of it."""
+    """The task has been woken, and is cancelled before it runs."""
     space._dispatcher()._drain()
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
@@ -140,7 +140,7 @@ def test_a_late_cancellation_loses_no_signal_attempt_or_round(space, peer, run):
         task = await started(once.begin_async())
         attempt.fail()
         await cancel_as_it_completes(space, task)
-        assert peer.once("o").begin(0).number == 3
+        assert peer.once("o").begin(0).number == 2
 
         mine, theirs = space.barrier("b", 2, 0), peer.barrier("b", 2, 1)
         task = await started(mine.wait_async())
@@ -160,6 +160,64 @@ def test_a_late_cancellation_returns_the_permit_with_the_news_of_a_death(space, 
         await cancel_as_it_completes(space, task)
         with peer.lock("l").hold(0) as permit:
             assert permit.owner_died.reason == "why"
+
+    run(main())
+
+
+def test_late_cancellations_leave_each_permit_and_attempt_its_own_news(space, peer, run):
+    async def main():
+        failing = [shmsync.attach(label=label) for label in "ab"]
+        for member in failing:
+            member.lock("l", 2).acquire()
+        unfinished = failing[0].once("o").begin()
+        pool = space.lock("l", 2)
+        waits = pool.acquire_async, pool.acquire_async, space.once("o").begin_async
+        tasks = [await started(wait()) for wait in waits]
+        for member in failing:
+            member.abandon()
+        space._dispatcher()._drain()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        with peer.lock("l", 2).hold(0) as first, peer.lock("l", 2).hold(0) as second:
+            assert [first.owner_died.label, second.owner_died.label] == ["a", "b"]
+        with peer.once("o").begin(0) as attempt:
+            assert (attempt.number, attempt.owner_died.label) == (unfinished.number + 1, "a")
+
+    run(main())
+
+
+def test_a_task_that_has_been_woken_owns_nothing_until_it_runs(space, peer, run):
+    async def main():
+        lock, once, held = space.lock("l"), space.once("o"), peer.lock("l")
+        attempt = held.acquire() and peer.once("o").begin()
+        tasks = [await started(lock.acquire_async()), await started(once.call_async(int))]
+        held.release()
+        attempt.fail()
+        space._dispatcher()._drain()
+        with lock.hold(60):
+            assert once.call(lambda: 7, timeout=60) == 7
+            await asyncio.sleep(0)
+        assert await asyncio.gather(*tasks) == [True, 7]
+
+    run(main())
+
+
+@pytest.mark.parametrize("opener", ["lock", "rlock", "filelock"])
+def test_a_wait_that_would_hold_up_the_task_that_has_the_lock_is_refused(space, run, opener):
+    make = getattr(space, opener)
+
+    async def intrude():
+        with make("l"):
+            pass
+
+    async def main():
+        async with make("l"):
+            with pytest.raises(shmsync.DeadlockError, match="thread"):
+                await asyncio.ensure_future(intrude())
+            with pytest.raises(shmsync.DeadlockError, match="task"):
+                async with make("l"):
+                    pass
 
     run(main())
 

@@ -3,10 +3,12 @@
 import multiprocessing
 import os
 import pickle
+import subprocess
+import sys
 import textwrap
 
 import pytest
-from rig import Child
+from rig import Child, Daemon
 
 import shmsync
 
@@ -154,3 +156,91 @@ def test_a_copy_of_a_signaler_can_be_awaited_while_it_first_signals(space):
         asyncio.run(main())
     """
     assert in_another_process(pickle.dumps(space.signaler("s", 2)), code) == "1"
+
+
+@pytest.mark.parametrize("with_parent", [False, True])
+def test_a_barrier_serves_one_set_of_children_after_another(space, context, with_parent):
+    barrier = space.barrier("b", 2 + with_parent)
+    for _ in range(3):
+        meanwhile = barrier.wait if with_parent else lambda: None
+        assert run_all(context, barrier.wait, count=2, meanwhile=meanwhile) == [0, 0]
+        assert not barrier.broken
+    if with_parent:
+        with pytest.raises(shmsync.ClosedError, match="left it"):
+            barrier.wait()
+
+
+def test_a_second_set_by_name_meets_too_and_hears_of_its_own_death(space):
+    code = "barrier = space.barrier('b', 2, {}); print(); input(); barrier.wait()"
+    barrier = space.barrier("b", 2)
+    for _ in range(2):
+        ranks = [Child(code.format(rank)) for rank in range(2)]
+        for step in Child.line, Child.proceed:
+            [step(rank) for rank in ranks]
+        assert [rank.wait() for rank in ranks] == [0, 0]
+    victim = Child(code.format(0))
+    victim.line()
+    victim.kill()
+    with pytest.raises(shmsync.PeerDiedError):
+        barrier.wait()
+    assert barrier.broken
+
+
+def test_one_call_expects_a_process_whatever_it_calls_itself(space, context):
+    ready = space.atomic("a")
+    process = context.Process(target=ready.add)
+    with pytest.raises(shmsync.UsageError, match="has been started"):
+        space.expect(process)
+    process.start()
+    space.expect(process)
+    code = "import shmsync; input(); shmsync.attach(label='own')"
+    with subprocess.Popen(f'{sys.executable} -c "{code}"; true', shell=True, stdin=-1) as wrapped:
+        space.expect(wrapped)
+        wrapped.communicate(b"\n")
+    process.join()
+    space.expect(wrapped)
+    with subprocess.Popen(["sh", "-c", "read line; exit 3"], stdin=-1) as failing:
+        space.expect(failing)
+    with pytest.raises(shmsync.PeerDiedError, match=rf"sh \(pid {failing.pid}\) .* never attached"):
+        space.semaphore("s").wait()
+
+
+def as_other_user(space):
+    os.setuid(61001)
+    try:
+        sys.exit(not space.lock("l").acquire(False) and 10)
+    except shmsync.UsageError as error:
+        sys.exit(20 if "runs as uid 61001" in str(error) and "by uid 0" in str(error) else 1)
+
+
+@pytest.mark.skipif(os.geteuid(), reason="needs root")
+@pytest.mark.parametrize(
+    ("mode", "shared", "code"), [(0o700, False, 20), (0o755, False, 20), (0o755, True, 10)]
+)
+def test_a_child_that_changes_its_user_is_in_its_parents_space_or_is_told(
+    daemon, mode, shared, code
+):
+    daemon.dir.parent.chmod(mode)
+    if shared:
+        daemon.configure(shared_spaces={"default": {"users": [0, 61001]}})
+    with shmsync.attach(spawn=True) as space, space.lock("l"):
+        assert run_all(multiprocessing.get_context("fork"), as_other_user, space) == [code]
+
+
+def test_a_child_for_which_the_directory_leads_to_another_daemon_is_told(daemon):
+    other = Daemon(daemon.dir.with_name("other"))
+    other.start()
+    link = daemon.dir.with_name("link")
+    link.symlink_to(daemon.dir)
+    with shmsync.attach(dir=link) as space:
+        link.unlink()
+        link.symlink_to(other.dir)
+        code = """
+            try:
+                copies.lock("l")
+            except shmsync.NotFoundError as error:
+                print(error)
+        """
+        answer = in_another_process(pickle.dumps(space), code)
+    other.finish()
+    assert "is not the one that this process was handed" in answer

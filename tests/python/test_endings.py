@@ -1,8 +1,11 @@
 """Which ways of ending are a clean leave, and what the peers are told of the others."""
 
+import contextlib
+import functools
 import multiprocessing
 import os
 import sys
+import threading
 
 import pytest
 from rig import Child
@@ -74,6 +77,54 @@ def test_how_a_child_of_multiprocessing_ends(space, method, how, cause):
     fault = fault_of(waiter)
     child.join()
     assert (fault.cause, fault.label) == (cause, "test/w")
+
+
+def fail_and_join(space, how, what):
+    space.signaler("s")
+    wait = functools.partial(
+        end_of, space.semaphore("s") if what == "child" else space.semaphore("t")
+    )
+    (multiprocessing.Process if what == "child" else threading.Thread)(target=wait).start()
+    if how == "raise":
+        raise RuntimeError("out of memory")
+    sys.exit(how)
+
+
+def end_of(waiter):
+    with contextlib.suppress(shmsync.Error):
+        waiter.wait()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("what", ["child", "thread"])
+@pytest.mark.parametrize(("how", "status"), [("raise", 1), (3, 3)])
+def test_a_failed_child_of_multiprocessing_is_reported_before_it_joins_anything(
+    space, method, what, how, status
+):
+    waiter = space.semaphore("s")
+    child = multiprocessing.get_context(method).Process(
+        target=fail_and_join, args=(space, how, what)
+    )
+    child.start()
+    fault = fault_of(waiter)
+    child.join()
+    assert (fault.cause, fault.exit_status, child.exitcode) == ("died", status, status)
+
+
+def test_an_error_that_blames_this_very_process_says_so(space, peer):
+    peer.lock("l").acquire()
+    with pytest.raises(TimeoutError, match=r"held by peer \(pid \d+\), which is this process"):
+        space.lock("l").hold(0).__enter__()
+    signaler = peer.signaler("s")
+    with pytest.raises(shmsync.BusyError, match="which is this process"):
+        space.signaler("s")
+    signaler.close()
+    for call in space.semaphore("s").wait, lambda: space.signaler("s"):
+        with pytest.raises(shmsync.ClosedError, match=f"pid {os.getpid()} is this process"):
+            call()
+    Child("space.signaler('t')")
+    with pytest.raises(shmsync.ClosedError, match=r"left it$"):
+        space.semaphore("t").wait()
 
 
 def test_an_exception_in_a_vital_members_block_ends_the_space_with_its_text(space):

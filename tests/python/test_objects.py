@@ -249,3 +249,20 @@ def test_the_fast_path_keeps_the_gil():
                 pass
     """)
     assert [child.line(), child.wait()] == ["False", 0]
+
+
+def test_a_member_knows_its_own_id(space, peer):
+    assert [member.id for member in space.members()] == [space.member_id, peer.member_id]
+
+
+def test_a_buffer_can_be_opened_only_if_it_exists(space, peer, daemon):
+    with pytest.raises(shmsync.NotFoundError, match="has no buffer 'b'"):
+        space.buffer("b", create=False)
+    assert not daemon.entries("objects")
+    waiter = peer.buffer("b", writable=True)
+    with pytest.raises(shmsync.NotFoundError):
+        space.buffer("b", 8, create=False)
+    waiter.create(8)
+    assert len(space.buffer("b", create=False)) == len(space.buffer("b", 8, create=False)) == 8
+    with pytest.raises(shmsync.UsageError, match="8 bytes, not 9"):
+        space.buffer("b", 9, create=False)

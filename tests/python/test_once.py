@@ -114,3 +114,29 @@ def test_a_bound_value_lasts_as_long_as_its_process(space):
     assert once.wait(0) == child.pid
     child.kill()
     assert once.wait_dropped(1).pid == child.pid
+
+
+def test_a_value_is_replaced_in_one_step(space, peer):
+    once = space.once("o")
+    assert once.replace("first")
+    reader = Child("""
+        once, last = space.once("o"), 0
+        print()
+        while last != 300:
+            value = once.get(), once.call(lambda: "reverted")
+            assert "reverted" not in value
+            last = value[1]
+    """)
+    reader.line()
+    for version in range(1, 301):
+        assert once.replace(version)
+    assert reader.wait() == 0
+    assert (once.replace("late", generation=300), once.replace("x", generation=301)) == (
+        False,
+        True,
+    )
+    assert peer.once("o").get() == "x"
+
+    failed = space.once("failed")
+    failed.begin().fail_for_good("no")
+    assert (failed.replace(1), failed.get()) == (True, 1)

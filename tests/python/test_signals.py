@@ -11,7 +11,7 @@ WAITS = {
     "any": "shmsync.wait_any([space.semaphore('x'), space.semaphore('y')])",
     "all": "shmsync.wait_all([space.semaphore('x')])",
     "dropped": "o = space.once('x'); o.call(lambda: 1); o.wait_dropped(1)",
-    "filelock": "a, b = space.filelock('x'), space.filelock('x'); a.acquire(); b.acquire()",
+    "filelock": "space.lock('x').acquire(); space.filelock('x').acquire()",
     "awaited": "import asyncio; asyncio.run(space.semaphore('x').wait_async())",
     "once": "space.once('x').wait()",
     "buffer": "space.buffer('x').wait()",

@@ -1,6 +1,7 @@
 """attach(spawn=True)."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -97,25 +98,33 @@ def test_a_daemon_that_cannot_start_says_why():
         shmsync.attach(dir="/no/such/place", spawn=True, connect_timeout=0)
 
 
-def test_without_any_directory_the_command_still_finds_the_daemon():
-    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
-        pytest.skip("this user may not create namespaces")
-    code = """
-import os, subprocess, sys, shmsync
-with shmsync.attach(label="me", spawn=True, linger=0.1) as space:
-    print(space.dir, oct(os.stat(space.dir).st_mode), flush=True)
-    subprocess.run([sys.executable, "-m", "shmsync", "status"])
-"""
-    # Only the two default places are hidden: the package may itself be under /tmp.
-    script = """
-        mount -t tmpfs none /dev/shm && mount -t tmpfs none /run && mkdir /run/up /run/work &&
-        mount -t overlay -o lowerdir=/tmp,upperdir=/run/up,workdir=/run/work none /tmp || exit 77
-        rm -rf /tmp/shmsync-0; exec env -u SHMSYNC_DIR -u XDG_RUNTIME_DIR "$@"
+def test_the_daemon_has_neither_its_starters_core_nor_its_soft_limits(home):
+    limits = resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE
+    code = f"""
+        import resource
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        for limit, soft in zip({limits}, [1 << 46, 1000, 4096, 100]):
+            resource.setrlimit(limit, (soft, resource.getrlimit(limit)[1]))
+        space = shmsync.attach(dir="{home}", spawn=True, linger=0.1)
+        print(); input()
     """
-    command = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-c", script]
-    result = subprocess.run(
-        [*command, "sh", sys.executable, "-c", code], capture_output=True, text=True
-    )
-    if result.returncode == 77:
-        pytest.skip("this kernel cannot lay an overlay over /tmp")
-    assert result.stdout.startswith("/tmp/shmsync-0 0o40700\nSpace default"), result.stderr
+    child = Child(code, attach=None)
+    child.line()
+    (pid,) = daemons_on(home)
+    assert os.sched_getaffinity(pid) >= os.sched_getaffinity(0)
+    for limit in limits:
+        assert resource.prlimit(pid, limit) == (resource.getrlimit(limit)[1],) * 2
+    child.proceed()
+
+
+def test_a_directory_far_longer_than_a_sockets_address_works(daemon):
+    home = daemon.dir.parent.joinpath(*["kubernetes.io~empty-dir" * 8] * 12)
+    home.parent.mkdir(parents=True)
+    with shmsync.attach(dir=home, spawn=True, linger=0.1) as space, space.lock("l"):
+        (first,) = daemons_on(home)
+        os.kill(first, signal.SIGKILL)
+        child = Child("print(space.lock('l').acquire(False))", f"dir='{home}', connect_timeout=60")
+        assert child.line() == "False"
+        assert subprocess.run(["shmsync", "doctor", "--dir", home]).returncode == 0
+        (second,) = daemons_on(home)
+    await_end(second)

@@ -52,7 +52,8 @@ static const struct pin layout[] = {
     AT(member_record, request, 52), AT(member_record, request_result, 56),
     AT(member_record, ended_at, 64), AT(member_record, pid_namespace, 72),
     AT(member_record, nonce, 80), AT(member_record, uid, 88), AT(member_record, has_reason, 92),
-    AT(member_record, label, 96), AT(member_record, reason, 352),
+    AT(member_record, label, 96), AT(member_record, reason, 352), AT(member_record, birth, 608),
+    SIZE(birth, 16), AT(birth, pidfd_inode, 0), AT(birth, ticks, 8),
 
     SIZE(object_record, 384), AT(object_record, record, 0), AT(object_record, kind, 24),
     AT(object_record, flags, 28), AT(object_record, size, 32), AT(object_record, arrived, 36),
@@ -71,6 +72,7 @@ static const struct pin layout[] = {
 
     AT(member_cell, life, 0), AT(member_cell, crash_signal, 4),
     AT(member_cell, unsent, 8), AT(member_cell, used_gpu, 12), AT(member_cell, detached, 16),
+    AT(member_cell, exit_status, 20),
 
     SIZE(handle_cell, 128), AT(handle_cell, closure, 0), AT(handle_cell, waiters, 4),
     AT(handle_cell, heirs, 8), AT(handle_cell, goal, 12), AT(handle_cell, target, 16),
@@ -87,7 +89,7 @@ static const struct pin layout[] = {
 
     SIZE(once_cell, 4224), AT(once_cell, object, 0), AT(once_cell, thread, 64),
     AT(once_cell, blamed_attempt, 72), AT(once_cell, kept, 80), AT(once_cell, size, 88),
-    AT(once_cell, value, 128),
+    AT(once_cell, drops, 96), AT(once_cell, value, 128),
 
     SIZE(lock_cell, 64), AT(lock_cell, object, 0), AT(lock_cell, permits, 64),
 
@@ -105,7 +107,8 @@ static const struct pin layout[] = {
     IS(ARENA_LIMIT, 0x40000000), IS(RECORD_ALIGN, 64), IS(REF_BITS, 24), IS(CELL_ALIGN, 128),
     IS(BELL_CHANNELS, 31), IS(ENDING_EXITED, 256), IS(ENDING_KILLED, 512),
     IS(HANDLE_SIGNALER, 0x10000), IS(HANDLE_CREATOR, 0x20000), IS(HANDLE_ONLOOKER, 0x40000),
-    IS(HANDLE_KEEP_NEW, 0x80000),
+    IS(HANDLE_KEEP_NEW, 0x80000), IS(HANDLE_DISPOSABLE, 0x100000), IS(HANDLE_NEXT_SET, 0x200000),
+    IS(MEMBER_ANY_LABEL, 0x10000), IS(ENDING_DECLARED, 1024),
     IS(OWNER_SHARED, 0xffffffff), IS(COUNTER_FROZEN, 0x4000000000000000), IS(SLEEP_ARMED, 1),
     IS(WATCH_MIRROR, 0x80000000), IS(LIFE_LEFT, 0x80000000), IS(LIFE_DIED, 0x40000000),
     IS(RANK_OPENED, 1), IS(GRACE_MISSED, 0x8000000000000000), IS(CLAIM_DOUBLINGS, 7),
@@ -144,7 +147,7 @@ static const struct pin wire[] = {
     IS(WIRE_FD_ARENA, 1), IS(WIRE_FD_LOCK, 2), IS(WIRE_HELLO, 1), IS(WIRE_JOIN, 2),
     IS(WIRE_RESUME, 3), IS(WIRE_OPEN, 4), IS(WIRE_REVIEW, 5), IS(WIRE_UNLINK, 6), IS(WIRE_ABORT, 7),
     IS(WIRE_EXPECT, 8), IS(WIRE_DEPOSIT, 9), IS(WIRE_FETCH, 10), IS(WIRE_BREAK, 11),
-    IS(WIRE_FAIL, 12),
+    IS(WIRE_FAIL, 12), IS(WIRE_EXPECT_PROCESS, 13), IS(WIRE_REPLACE, 14),
 };
 
 static const struct pin abi[] = {
@@ -187,7 +190,8 @@ static const struct pin abi[] = {
     IS(SHMSYNC_VITAL, 1), IS(SHMSYNC_OBSERVER, 2), IS(SHMSYNC_JOIN, 4),
     IS(SHMSYNC_INTERRUPTIBLE, 128), IS(SHMSYNC_PERSIST, 256), IS(SHMSYNC_TRANSIENT, 512),
     IS(SHMSYNC_IDLE, 1024), IS(SHMSYNC_RENEW, 2048), IS(SHMSYNC_BOUND, 4096),
-    IS(SHMSYNC_WRITABLE, 8192), IS(SHMSYNC_ANYONE, 0xffffffff), IS(SHMSYNC_DEVICE_SIGNALS, 1),
+    IS(SHMSYNC_WRITABLE, 8192), IS(SHMSYNC_EXISTING, 16384),
+    IS(SHMSYNC_ANYONE, 0xffffffff), IS(SHMSYNC_DEVICE_SIGNALS, 1),
     IS(SHMSYNC_DEVICE_RESIDENT, 2), IS(SHMSYNC_DEVICE_GUARDED, 4),
 };
 // clang-format on

@@ -19,6 +19,22 @@ void call_release_gil(void)
         call->released = PyEval_SaveThread();
 }
 
+struct call *call_suspend(void)
+{
+    struct call *call = current_call;
+    if (call->released)
+        PyEval_RestoreThread(call->released);
+    current_call = NULL;
+    return call;
+}
+
+void call_resume(struct call *call)
+{
+    current_call = call;
+    if (call->released)
+        call->released = PyEval_SaveThread();
+}
+
 /* The wait goes on around the handlers, so it keeps its deadline and its place in a queue. */
 static enum host_answer on_interrupted(void)
 {
@@ -26,13 +42,18 @@ static enum host_answer on_interrupted(void)
     if (!call || !call->released || !may_run_handlers())
         return HOST_NEVER_STOPS;
 
-    PyEval_RestoreThread(call->released);
+    call_suspend();
     bool raised = PyErr_CheckSignals() < 0;
-    call->released = PyEval_SaveThread();
+    call_resume(call);
     return raised ? HOST_STOP : HOST_GO_ON;
 }
 
-const struct host python_host = {.blocking = call_release_gil, .interrupted = on_interrupted};
+const struct host python_host = {
+    .blocking = call_release_gil,
+    .interrupted = on_interrupted,
+    .yields = greenlet_yields,
+    .sleep = greenlet_sleep,
+};
 
 static void after_fork(void)
 {

@@ -24,8 +24,12 @@ static void attempt_drop(Object *target, uint64_t state)
     struct resource *resource = target->resource;
     struct handle *handle = resource->pointer;
 
-    if (handle_check(handle) < 0 || state_of(handle) != state)
+    if (state_of(handle) != state)
         return;
+    if (handle_check(handle) < 0) {
+        handle_spare(handle, false);
+        return;
+    }
     resource->uses++;
     CALL_UNBOUND((kind_is_buffer(handle->object->kind) ? shmsync_buffer_fail(resource->pointer)
                                                        : shmsync_once_fail(resource->pointer),
@@ -48,6 +52,14 @@ PyObject *claim_new(Object *target, PyObject *Py_UNUSED(unused))
     claim->state = state;
     claim->lineage = lineage;
     return (PyObject *)claim;
+}
+
+PyObject *claim_is_due(Object *target, PyObject *Py_UNUSED(unused))
+{
+    const struct handle *handle = object_is_open(target) ? target->resource->pointer : NULL;
+    uint64_t state = handle ? state_of(handle) : 0;
+    return PyBool_FromLong(handle && once_owner(state) == handle->ref &&
+                           once_phase(state) != ONCE_READY);
 }
 
 PyObject *claim_if_chosen(Object *target, int result)

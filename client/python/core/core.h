@@ -95,6 +95,20 @@ extern const struct host python_host;
 /* Lets go of the GIL for the rest of the current call. The library does it before any wait. */
 void call_release_gil(void);
 
+/* Brackets Python code that runs inside the current call, and may switch to another greenlet. */
+struct call *call_suspend(void);
+void call_resume(struct call *call);
+
+/* The hooks of the same names in `struct host`. */
+bool greenlet_yields(void);
+enum host_answer greenlet_sleep(shmsync_space *space, int64_t until);
+
+/* What tells threads apart, whatever has been patched. */
+PyObject *thread_id(PyObject *module, PyObject *unused);
+
+/* "gevent" or "eventlet" if the caller can yield to its hub, and otherwise None. */
+PyObject *greenlet_library(PyObject *module, PyObject *unused);
+
 /* Raises the thread's last error as `code`, and returns that. */
 COLD int raise_last_error(int code);
 
@@ -206,6 +220,9 @@ int handle_renew_exclusively(Object *self, int (*renew)(void *pointer));
 
 /* For the owner of an attempt. */
 PyObject *claim_new(Object *target, PyObject *unused);
+
+/* Whether the object owns an attempt, with a claim or before it has one. */
+PyObject *claim_is_due(Object *target, PyObject *unused);
 
 /* The result of a begin: None if there is a value, and otherwise a claim and who died before. */
 PyObject *claim_if_chosen(Object *target, int result);

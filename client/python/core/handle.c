@@ -61,10 +61,12 @@ static PyObject *handle_open_method(Object *self, PyObject *args)
     if (!kind_name(open.kind))
         return PyErr_Format(PyExc_ValueError, "there is no kind %u", open.kind);
 
+    open.role = open.flags & HANDLE_HINTS;
+    open.flags &= ~HANDLE_HINTS;
     if (open.kind == KIND_SEMAPHORE && open.size)
-        open.role = HANDLE_SIGNALER;
+        open.role |= HANDLE_SIGNALER;
     if (open.rank == NO_RANK) {
-        open.role = HANDLE_ONLOOKER;
+        open.role |= HANDLE_ONLOOKER;
         open.rank = 0;
     }
     if (CALL_BLOCKING(space, open_in(pointer, home, &open, &handle)) < 0 ||
@@ -97,6 +99,13 @@ static PyObject *handle_close_method(Object *self, PyObject *unused)
     if (object_is_open(self))
         handle_shut(self->resource->pointer);
     return object_close(self, unused);
+}
+
+static PyObject *handle_spare_method(Object *self, PyObject *spared)
+{
+    return none_unless_failed(
+        object_is_open(self) ? CALL_BLOCKING(self, (handle_spare(pointer, spared == Py_True), 0))
+                             : 0);
 }
 
 static PyObject *handle_abort_method(Object *self, PyObject *args)
@@ -160,6 +169,8 @@ static PyMethodDef methods[] = {
     METHOD("_share", handle_share, METH_NOARGS, NULL),
     METHOD("_open", handle_open_method, METH_VARARGS, NULL),
     METHOD("_close", handle_close_method, METH_NOARGS, NULL),
+    METHOD("_spare", handle_spare_method, METH_O, NULL),
+    METHOD("_is_initialising", claim_is_due, METH_NOARGS, NULL),
     METHOD("_abort", handle_abort_method, METH_VARARGS, NULL),
     METHOD("_fault", handle_fault, METH_NOARGS, NULL),
     {0},

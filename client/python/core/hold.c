@@ -31,7 +31,8 @@ static PyObject *hold_enter(Hold *self, PyObject *Py_UNUSED(unused))
 
     if (!self->lock)
         return PyErr_Format(PyExc_TypeError, "use Lock.hold");
-    if (lock_take(self->lock, self->timeout, false, &permit) < 0)
+    if (lock_take(self->lock, (struct terms){.timeout = self->timeout, .in_block = true}, &permit) <
+        0)
         return NULL;
     self->permit = permit;
 

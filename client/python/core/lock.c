@@ -24,7 +24,7 @@ static PyObject *lock_reset(Lock *self, PyObject *number)
 }
 
 /* Takes `fault`, which may be NULL. A permit of a lock that was closed meanwhile is gone again. */
-static bool lock_record(Lock *self, uint32_t permit, PyObject *fault)
+static bool lock_record(Lock *self, uint32_t permit, bool in_block, PyObject *fault)
 {
     PyObject *earlier = self->owner_died;
 
@@ -33,23 +33,32 @@ static bool lock_record(Lock *self, uint32_t permit, PyObject *fault)
     if (UNLIKELY(self->object.closed))
         return object_reopen(&self->object);
     if (self->held_count < self->permits)
-        self->held[self->held_count++] =
-            self->permits == 1
-                ? (struct held){0}
-                : (struct held){permit, PyThread_get_thread_ident(), PyEval_GetFrame()};
+        self->held[self->held_count++] = (struct held){
+            permit, in_block, pthread_self(), self->permits == 1 ? NULL : PyEval_GetFrame()};
     object_pin(&self->object, true);
     return true;
 }
 
-int lock_take(Lock *self, int64_t timeout, bool quiet, uint32_t *permit)
+static COLD bool deadlock_is_refused(Lock *self, bool in_block)
+{
+    PyObject *result =
+        PyObject_CallMethod((PyObject *)self, "_refuse_deadlock", "N", PyBool_FromLong(in_block));
+    Py_XDECREF(result);
+    return !result;
+}
+
+int lock_take(Lock *self, struct terms terms, uint32_t *permit)
 {
     /* A try never calls back, so it needs none of what a CALL sets up. */
     int taken = object_is_open(&self->object)
                     ? shmsync_lock_acquire(self->object.resource->pointer, 0, permit)
                     : SHMSYNC_ECLOSED;
     if (UNLIKELY(taken < 0)) {
-        int result = CALL(self, (taken = shmsync_lock_acquire(pointer, timeout, permit),
-                                 quiet && taken == SHMSYNC_ETIMEDOUT ? 0 : taken));
+        if (taken == SHMSYNC_ETIMEDOUT && terms.timeout == NEVER &&
+            deadlock_is_refused(self, terms.in_block))
+            return SHMSYNC_EDEADLK;
+        int result = CALL(self, (taken = shmsync_lock_acquire(pointer, terms.timeout, permit),
+                                 terms.quiet && taken == SHMSYNC_ETIMEDOUT ? 0 : taken));
         if (result < 0 || taken < 0)
             return result;
     }
@@ -60,7 +69,7 @@ int lock_take(Lock *self, int64_t timeout, bool quiet, uint32_t *permit)
             host_return_permit(self->object.resource->pointer, *permit);
         return SHMSYNC_ENOMEM;
     }
-    return lock_record(self, *permit, fault) ? 1 : SHMSYNC_ECLOSED;
+    return lock_record(self, *permit, terms.in_block, fault) ? 1 : SHMSYNC_ECLOSED;
 }
 
 static PyObject *lock_acquire(Lock *self, PyObject *const *args, Py_ssize_t count,
@@ -82,7 +91,7 @@ static PyObject *lock_acquire(Lock *self, PyObject *const *args, Py_ssize_t coun
             return NULL;
         timeout = block ? timeout : 0;
     }
-    int result = lock_take(self, timeout, true, &permit);
+    int result = lock_take(self, (struct terms){.timeout = timeout, .quiet = true}, &permit);
     if (LIKELY(result > 0))
         Py_RETURN_TRUE;
     return result < 0 ? NULL : Py_NewRef(Py_False);
@@ -91,19 +100,21 @@ static PyObject *lock_acquire(Lock *self, PyObject *const *args, Py_ssize_t coun
 static PyObject *lock_enter(Lock *self, PyObject *Py_UNUSED(unused))
 {
     uint32_t permit = 0;
-    int result = lock_take(self, SHMSYNC_FOREVER, false, &permit);
+    int result =
+        lock_take(self, (struct terms){.timeout = SHMSYNC_FOREVER, .in_block = true}, &permit);
     return count_unless_failed(result, permit);
 }
 
-static PyObject *lock_take_method(Lock *self, PyObject *args)
+/* Takes a permit if one is free, and returns it with its fault, or None. */
+static PyObject *lock_try(Lock *self, PyObject *args)
 {
-    int64_t timeout;
     uint32_t permit = 0;
     int quiet;
+    int in_block;
 
-    if (!PyArg_ParseTuple(args, "O&p", timeout_convert, &timeout, &quiet))
+    if (!PyArg_ParseTuple(args, "pp", &quiet, &in_block))
         return NULL;
-    int result = lock_take(self, timeout, quiet, &permit);
+    int result = lock_take(self, (struct terms){0, quiet, in_block}, &permit);
     if (result <= 0)
         return none_unless_failed(result);
     return Py_BuildValue("IO", permit, self->owner_died ? self->owner_died : Py_None);
@@ -113,9 +124,10 @@ static PyObject *lock_record_method(Lock *self, PyObject *args)
 {
     unsigned permit;
     PyObject *fault;
+    int in_block;
 
-    if (!PyArg_ParseTuple(args, "IO", &permit, &fault) ||
-        !lock_record(self, permit, fault == Py_None ? NULL : Py_NewRef(fault)))
+    if (!PyArg_ParseTuple(args, "IOp", &permit, &fault, &in_block) ||
+        !lock_record(self, permit, in_block, fault == Py_None ? NULL : Py_NewRef(fault)))
         return NULL;
     Py_RETURN_NONE;
 }
@@ -126,7 +138,7 @@ static size_t held_find(const Lock *self, const uint64_t *permit)
     if (!permit && self->held_count <= 1)
         return 0;
 
-    unsigned long thread = PyThread_get_thread_ident();
+    pthread_t thread = pthread_self();
     const void *frame = PyEval_GetFrame();
     size_t found = self->held_count;
     for (size_t i = self->held_count; i--;) {
@@ -137,6 +149,36 @@ static size_t held_find(const Lock *self, const uint64_t *permit)
             found = i;
     }
     return permit || found < self->held_count ? found : self->held_count - 1;
+}
+
+/* Forgets the permit at that place, and returns it. */
+static uint32_t held_remove(Lock *self, size_t place)
+{
+    uint32_t permit = self->held[place].permit;
+
+    if (place < --self->held_count)
+        memmove(&self->held[place], &self->held[place + 1],
+                (self->held_count - place) * sizeof(*self->held));
+    object_pin(&self->object, self->held_count);
+    return permit;
+}
+
+/* Frees a permit that a detach has spared. */
+static void spared_release(struct handle *handle, uint32_t permit, uint64_t blame)
+{
+    lock_pass(handle->cell, permit, handle->ref, blame);
+    wake_notify(handle->arena, handle->cell);
+}
+
+static COLD PyObject *release_failed(Lock *self, uint32_t permit, int result)
+{
+    struct handle *handle = self->object.resource->pointer;
+
+    if (!atomic_load(&handle->spared))
+        return none_unless_failed(raise_last_error(result));
+    spared_release(handle, permit, 0);
+    return self->held_count || self->object.resource->uses > 1 ? Py_NewRef(Py_None)
+                                                               : object_close(&self->object, NULL);
 }
 
 PyObject *lock_give_back(Lock *self, const uint64_t *wanted)
@@ -152,14 +194,22 @@ PyObject *lock_give_back(Lock *self, const uint64_t *wanted)
         return NULL;
     }
 
-    uint32_t permit = self->held[place].permit;
-    if (place < --self->held_count)
-        memmove(&self->held[place], &self->held[place + 1],
-                (self->held_count - place) * sizeof(*self->held));
-    object_pin(&self->object, self->held_count);
-
+    uint32_t permit = held_remove(self, place);
     int result = shmsync_lock_release((shmsync_lock *)handle, permit);
-    return none_unless_failed(UNLIKELY(result < 0) ? raise_last_error(result) : 0);
+    if (UNLIKELY(result < 0))
+        return release_failed(self, permit, result);
+    Py_RETURN_NONE;
+}
+
+void lock_put_back(Lock *self)
+{
+    if (!object_is_open(&self->object) || !self->held_count)
+        return;
+
+    void *lock = self->object.resource->pointer;
+    uint32_t permit = held_remove(self, 0);
+    if ((self->owner_died ? host_return_permit : shmsync_lock_release)(lock, permit) < 0)
+        handle_spare(lock, false);
 }
 
 static PyObject *lock_release(Lock *self, PyObject *const *args, Py_ssize_t count,
@@ -184,15 +234,62 @@ static PyObject *lock_exit(Lock *self, PyObject *const *Py_UNUSED(args),
     return lock_give_back(self, NULL);
 }
 
-static PyObject *lock_return_permit(Lock *self, PyObject *args)
+static PyObject *lock_put_back_method(Lock *self, PyObject *Py_UNUSED(unused))
 {
-    unsigned permit;
-    int owner_died;
+    lock_put_back(self);
+    Py_RETURN_NONE;
+}
 
-    if (!PyArg_ParseTuple(args, "Ip", &permit, &owner_died))
+/*
+ * After a detach: gives up all that `threads` are not at work on, and returns whether any is left.
+ * Outside a block a thread may never release, so only a failure, which nobody planned, waits for
+ * it.
+ */
+static PyObject *lock_keep_for(Lock *self, PyObject *threads)
+{
+    if (!object_is_open(&self->object))
+        return PyBool_FromLong(false);
+
+    struct handle *handle = self->object.resource->pointer;
+    for (size_t place = self->held_count; place--;) {
+        PyObject *thread = PyLong_FromUnsignedLong((unsigned long)self->held[place].thread);
+        int keep = thread ? PySequence_Contains(threads, thread) : -1;
+        Py_XDECREF(thread);
+        if (keep < 0)
+            return NULL;
+        if (!keep || !(self->held[place].in_block || atomic_load(&handle->space->abandoned)))
+            spared_release(handle, held_remove(self, place), space_own_blame(handle->space));
+    }
+
+    /* The cell also knows of a permit whose thread has yet to get the GIL back. */
+    struct lock_cell *cell = handle->cell;
+    bool kept = false;
+    for (uint32_t permit = 0; permit < handle->size; permit++)
+        kept |= atomic_load(&cell->permits[permit]) == handle->ref;
+    return PyBool_FromLong(kept);
+}
+
+/* Whether `with` blocks of this thread have all that the object holds. */
+static PyObject *lock_is_in_own_blocks(Lock *self, PyObject *Py_UNUSED(unused))
+{
+    bool all = object_is_open(&self->object) && self->held_count;
+    for (size_t place = 0; all && place < self->held_count; place++)
+        all = self->held[place].in_block && self->held[place].thread == pthread_self();
+    return PyBool_FromLong(all);
+}
+
+/* The reference of the handle that holds a permit, or with None of this one. */
+static PyObject *lock_handle_of(Lock *self, PyObject *number)
+{
+    uint64_t permit = 0;
+    if ((number != Py_None && !count_convert(number, &permit)) || !object_reopen(&self->object))
         return NULL;
-    return none_unless_failed(
-        CALL(self, (owner_died ? host_return_permit : shmsync_lock_release)(pointer, permit)));
+
+    const struct handle *handle = self->object.resource->pointer;
+    struct lock_cell *cell = handle->cell;
+    return PyLong_FromUnsignedLong(
+        number == Py_None ? handle->ref
+                          : permit_holder(atomic_load(&cell->permits[permit % handle->size])));
 }
 
 static PyObject *lock_get_held(Lock *self, void *Py_UNUSED(closure))
@@ -240,9 +337,12 @@ static PyMethodDef methods[] = {
     METHOD("__enter__", lock_enter, METH_NOARGS, "Take a permit, and return its number."),
     METHOD("__exit__", lock_exit, METH_FASTCALL, "Give the permit back."),
     METHOD("_reset", lock_reset, METH_O, NULL),
-    METHOD("_take", lock_take_method, METH_VARARGS, NULL),
+    METHOD("_try", lock_try, METH_VARARGS, NULL),
     METHOD("_record", lock_record_method, METH_VARARGS, NULL),
-    METHOD("_return_permit", lock_return_permit, METH_VARARGS, NULL),
+    METHOD("_put_back", lock_put_back_method, METH_NOARGS, NULL),
+    METHOD("_keep_permits_of", lock_keep_for, METH_O, NULL),
+    METHOD("_is_in_own_blocks", lock_is_in_own_blocks, METH_NOARGS, NULL),
+    METHOD("_handle_of", lock_handle_of, METH_O, NULL),
     {0},
 };
 

@@ -1,5 +1,7 @@
 #include "client/python/core/core.h"
 
+#include "client/wait.h"
+
 PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *claim_type,
     *lock_type;
 
@@ -52,15 +54,35 @@ static bool constants_add(PyObject *module)
         const char *name;
         long value;
     } constants[] = {
-        PUBLIC(VITAL),          PUBLIC(OBSERVER),      PUBLIC(JOIN),
-        PUBLIC(PERSIST),        PUBLIC(TRANSIENT),     PUBLIC(IDLE),
-        PUBLIC(RENEW),          PUBLIC(BOUND),         PUBLIC(WRITABLE),
-        PUBLIC(ANYONE),         PUBLIC(GROUP_MAX),     INTERNAL(KIND_SEMAPHORE),
-        INTERNAL(KIND_ONCE),    INTERNAL(KIND_ATOMIC), INTERNAL(KIND_LOCK),
-        INTERNAL(KIND_BARRIER), INTERNAL(KIND_BUFFER), INTERNAL(KIND_GPU_BUFFER),
-        INTERNAL(GOAL_COUNT),   INTERNAL(GOAL_BEGIN),  INTERNAL(GOAL_VALUE),
-        INTERNAL(GOAL_DROP),    INTERNAL(GOAL_PERMIT), INTERNAL(GOAL_ROUND),
+        PUBLIC(VITAL),
+        PUBLIC(OBSERVER),
+        PUBLIC(JOIN),
+        PUBLIC(PERSIST),
+        PUBLIC(TRANSIENT),
+        PUBLIC(IDLE),
+        PUBLIC(RENEW),
+        PUBLIC(BOUND),
+        PUBLIC(WRITABLE),
+        PUBLIC(ANYONE),
+        PUBLIC(GROUP_MAX),
+        INTERNAL(KIND_SEMAPHORE),
+        INTERNAL(KIND_ONCE),
+        INTERNAL(KIND_ATOMIC),
+        INTERNAL(KIND_LOCK),
+        INTERNAL(KIND_BARRIER),
+        INTERNAL(KIND_BUFFER),
+        INTERNAL(KIND_GPU_BUFFER),
+        INTERNAL(GOAL_COUNT),
+        INTERNAL(GOAL_BEGIN),
+        INTERNAL(GOAL_VALUE),
+        INTERNAL(GOAL_DROP),
+        INTERNAL(GOAL_PERMIT),
+        INTERNAL(GOAL_ROUND),
         INTERNAL(NO_RANK),
+        PUBLIC(EXISTING),
+        INTERNAL(HANDLE_DISPOSABLE),
+        INTERNAL(HANDLE_NEXT_SET),
+        INTERNAL(WAIT_OFFER),
     };
 
     for (size_t i = 0; i < COUNT_OF(constants); i++) {
@@ -72,6 +94,8 @@ static bool constants_add(PyObject *module)
 
 static PyMethodDef functions[] = {
     METHOD("wait_semaphores", semaphores_wait, METH_VARARGS, NULL),
+    METHOD("greenlet_library", greenlet_library, METH_NOARGS, NULL),
+    METHOD("thread_id", thread_id, METH_NOARGS, NULL),
     METHOD("gpu_probe", gpu_probe, METH_NOARGS, NULL),
     METHOD("gpu_current", gpu_current, METH_NOARGS, NULL),
     METHOD("gpu_push", gpu_push, METH_O, NULL),

@@ -81,8 +81,10 @@ static PyObject *once_get_generation(Object *self, void *Py_UNUSED(closure))
 
 static void clean_up_call(const void *value, size_t size, void *function)
 {
+    struct call *call = call_suspend();
     PyObject *result = PyObject_CallFunction(function, "y#", value, (Py_ssize_t)size);
     Py_XDECREF(result);
+    call_resume(call);
 }
 
 static PyObject *once_reset(Object *self, PyObject *args)
@@ -94,6 +96,19 @@ static PyObject *once_reset(Object *self, PyObject *args)
         return NULL;
     int result = CALL(self, shmsync_once_reset(pointer, generation, clean_up_call, clean_up));
     return PyErr_Occurred() ? NULL : PyBool_FromLong(result);
+}
+
+static PyObject *once_replace(Object *self, PyObject *args)
+{
+    uint64_t generation;
+    const char *value;
+    Py_ssize_t size;
+
+    if (!PyArg_ParseTuple(args, "O&y#", count_convert, &generation, &value, &size))
+        return NULL;
+    int result =
+        CALL_BLOCKING(self, shmsync_once_replace(pointer, generation, value, (size_t)size));
+    return result < 0 ? NULL : PyBool_FromLong(result);
 }
 
 static PyObject *once_publish_gpu(Object *self, PyObject *args)
@@ -137,6 +152,7 @@ static PyMethodDef methods[] = {
     METHOD("_fail", once_fail, METH_VARARGS, NULL),
     METHOD("_get", once_get, METH_NOARGS, NULL),
     METHOD("_reset", once_reset, METH_VARARGS, NULL),
+    METHOD("_replace", once_replace, METH_VARARGS, NULL),
     METHOD("_publish_gpu", once_publish_gpu, METH_VARARGS, NULL),
     METHOD("_map_gpu", once_map_gpu, METH_VARARGS, NULL),
     {0},

@@ -11,7 +11,7 @@ static PyObject *poller_open(Object *self, PyObject *args)
     PyObject *space;
 
     if (!PyArg_ParseTuple(args, "O!", space_type, &space) ||
-        CALL_BLOCKING(space, shmsync_poller_open(pointer, &poller)) < 0)
+        CALL_BLOCKING(space, host_poller_open(pointer, &poller)) < 0)
         return NULL;
     int fd = shmsync_poller_fd(poller);
     return object_adopt(self, poller, poller_close) ? PyLong_FromLong(fd) : NULL;
@@ -74,20 +74,33 @@ static PyObject *poller_cancel(Object *self, PyObject *number)
 }
 
 /* Returns None, or the tag, result, permit, error or fault, change and member of an event. */
-static PyObject *poller_next(Object *self, PyObject *Py_UNUSED(unused))
+static PyObject *event_new(int result, const shmsync_event *event)
 {
-    shmsync_event event = {0};
-
-    int result = CALL_BLOCKING(self, shmsync_poller_next(pointer, &event));
     if (result <= 0)
         return none_unless_failed(result);
 
-    bool died = event.result == SHMSYNC_OWNER_DIED || event.change >= SHMSYNC_MEMBER_DIED;
-    PyObject *detail =
-        event.result < 0 ? error_new(event.result) : fault_new(died ? shmsync_last_fault() : NULL);
-    return Py_BuildValue("KiININ", (unsigned long long)event.tag, event.result, event.permit,
-                         detail, event.change,
-                         event.change ? member_new(&event.member) : Py_NewRef(Py_None));
+    bool died = event->result == SHMSYNC_OWNER_DIED || event->change >= SHMSYNC_MEMBER_DIED;
+    PyObject *detail = event->result < 0 ? error_new(event->result)
+                                         : fault_new(died ? shmsync_last_fault() : NULL);
+    return Py_BuildValue("KiININ", (unsigned long long)event->tag, event->result, event->permit,
+                         detail, event->change,
+                         event->change ? member_new(&event->member) : Py_NewRef(Py_None));
+}
+
+static PyObject *poller_next(Object *self, PyObject *Py_UNUSED(unused))
+{
+    shmsync_event event = {0};
+    return event_new(CALL_BLOCKING(self, shmsync_poller_next(pointer, &event)), &event);
+}
+
+static PyObject *poller_take(Object *self, PyObject *number)
+{
+    shmsync_event event = {0};
+    uint64_t tag;
+
+    if (!count_convert(number, &tag))
+        return NULL;
+    return event_new(CALL_BLOCKING(self, host_poller_take(pointer, tag, &event)), &event);
 }
 
 static PyMethodDef methods[] = {
@@ -95,6 +108,7 @@ static PyMethodDef methods[] = {
     METHOD("_start", poller_start, METH_VARARGS, NULL),
     METHOD("_watch_members", poller_watch_members, METH_NOARGS, NULL),
     METHOD("_cancel", poller_cancel, METH_O, NULL),
+    METHOD("_take", poller_take, METH_O, NULL),
     METHOD("_next", poller_next, METH_NOARGS, NULL),
     {0},
 };

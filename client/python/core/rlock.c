@@ -3,10 +3,23 @@
 
 typedef struct {
     Lock lock;
-    PyObject
-        *owner; /* from _caller(). Both this and the depth count only while the lock is held. */
+    PyObject *aliases; /* NULL, or a tuple of mutexes that are taken after this one */
+
+    /* These count only while the lock is held. */
+    PyObject *owner; /* from _caller() */
     size_t depth;
 } RLock;
+
+static Py_ssize_t alias_count(const RLock *self)
+{
+    return self->aliases ? PyTuple_Size(self->aliases) : 0;
+}
+
+/* The lock itself is the first, and its aliases follow. */
+static Lock *part_at(RLock *self, Py_ssize_t index)
+{
+    return index ? (Lock *)PyTuple_GetItem(self->aliases, index - 1) : &self->lock;
+}
 
 static bool is_held(const RLock *self)
 {
@@ -27,16 +40,23 @@ static void count_entry(RLock *self, PyObject *caller, size_t depth)
     Py_XDECREF(earlier);
 }
 
-/* Returns as lock_take() does. */
-static int rlock_take(RLock *self, PyObject *caller, int64_t timeout, bool quiet)
+/* Takes all of them or none. Returns as lock_take() does. */
+static int parts_take(RLock *self, struct terms terms)
 {
-    size_t depth = depth_of(self, caller);
+    int64_t deadline = terms.timeout == NEVER ? NEVER : deadline_after(clock_now(), terms.timeout);
     uint32_t permit;
 
-    int result = depth ? 1 : lock_take(&self->lock, timeout, quiet, &permit);
-    if (result > 0)
-        count_entry(self, caller, depth);
-    return result;
+    for (Py_ssize_t taken = 0; taken <= alias_count(self); taken++) {
+        int result = lock_take(part_at(self, taken), terms, &permit);
+        if (result <= 0) {
+            while (taken--)
+                lock_put_back(part_at(self, taken));
+            return result;
+        }
+        if (deadline != NEVER)
+            terms.timeout = MAX(deadline - clock_now(), 0);
+    }
+    return 1;
 }
 
 static PyObject *rlock_take_as(RLock *self, PyObject *args)
@@ -44,11 +64,33 @@ static PyObject *rlock_take_as(RLock *self, PyObject *args)
     PyObject *caller;
     int64_t timeout;
     int quiet;
+    int in_block;
 
-    if (!PyArg_ParseTuple(args, "OO&p", &caller, acquire_timeout_convert, &timeout, &quiet))
+    if (!PyArg_ParseTuple(args, "OO&pp", &caller, acquire_timeout_convert, &timeout, &quiet,
+                          &in_block))
         return NULL;
-    int result = rlock_take(self, caller, timeout, quiet);
+
+    size_t depth = depth_of(self, caller);
+    int result = depth ? 1 : parts_take(self, (struct terms){timeout, quiet, in_block});
+    if (result > 0)
+        count_entry(self, caller, depth);
     return result < 0 ? NULL : PyBool_FromLong(result);
+}
+
+static PyObject *rlock_set_aliases(RLock *self, PyObject *aliases)
+{
+    bool valid = PyTuple_Check(aliases) && !self->aliases;
+    for (Py_ssize_t i = 0; valid && i < PyTuple_Size(aliases); i++)
+        valid = PyObject_TypeCheck(PyTuple_GetItem(aliases, i), lock_type);
+    if (!valid)
+        return PyErr_Format(PyExc_TypeError, "the aliases are one tuple of locks");
+    self->aliases = Py_NewRef(aliases);
+    Py_RETURN_NONE;
+}
+
+static PyObject *rlock_get_owner(RLock *self, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(is_held(self) ? self->owner : Py_None);
 }
 
 static PyObject *rlock_own(RLock *self, PyObject *caller)
@@ -72,7 +114,14 @@ static PyObject *rlock_leave(RLock *self, PyObject *wholly)
 
     PyObject *owner = self->owner;
     self->owner = NULL;
-    PyObject *result = lock_give_back(&self->lock, NULL);
+    PyObject *result = Py_NewRef(Py_None);
+    for (Py_ssize_t left = alias_count(self) + 1; result && left--;) {
+        Lock *part = part_at(self, left);
+        if (object_is_open(&part->object)) {
+            Py_DECREF(result);
+            result = lock_give_back(part, NULL);
+        }
+    }
     Py_XDECREF(owner);
     return result;
 }
@@ -95,6 +144,7 @@ static PyObject *rlock_exit(RLock *self, PyObject *Py_UNUSED(args))
 static void rlock_dealloc(RLock *self)
 {
     Py_XDECREF(self->owner);
+    Py_XDECREF(self->aliases);
     lock_dealloc(&self->lock);
 }
 
@@ -102,12 +152,16 @@ static PyMethodDef methods[] = {
     METHOD("__enter__", rlock_enter, METH_NOARGS, NULL),
     METHOD("__exit__", rlock_exit, METH_VARARGS, NULL),
     METHOD("_take_as", rlock_take_as, METH_VARARGS, NULL),
+    METHOD("_set_aliases", rlock_set_aliases, METH_O, NULL),
     METHOD("_own", rlock_own, METH_O, NULL),
     METHOD("_depth_of", rlock_depth_of, METH_O, NULL),
     METHOD("_leave", rlock_leave, METH_O, NULL),
     {0},
 };
 
-static PyType_Slot slots[] = {{Py_tp_methods, methods}, {Py_tp_dealloc, rlock_dealloc}, {0}};
+static PyGetSetDef properties[] = {{"_owner", (getter)rlock_get_owner, NULL, NULL, NULL}, {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_methods, methods}, {Py_tp_getset, properties}, {Py_tp_dealloc, rlock_dealloc}, {0}};
 
 PyType_Spec rlock_spec = TYPE_SPEC("RLock", RLock, slots);

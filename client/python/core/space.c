@@ -41,7 +41,9 @@ static PyObject *space_attach(Object *self, PyObject *args)
     if (CALL_UNBOUND(host_attach(&host, name, &options, &space)) < 0)
         return NULL;
 
-    PyObject *place = Py_BuildValue("sy", space->name, space->link.dir);
+    PyObject *place = Py_BuildValue("syNIi", space->name, space->link.dir,
+                                    PyBool_FromLong(space->link.dir_is_default),
+                                    space->catalog->owner, space->lock_fd);
     space_retain(space);
     if (!object_adopt(self, space, space_drop_reference)) {
         shmsync_detach(space);
@@ -73,12 +75,23 @@ static PyObject *space_leave(Object *self, PyObject *reason)
     return result;
 }
 
+/* Detaches, and attaches again at its next use. */
+static PyObject *space_leave_for_now(Object *self, PyObject *Py_UNUSED(unused))
+{
+    PyObject *result = space_leave(self, Py_None);
+    self->closed = false;
+    return result;
+}
+
 static PyObject *space_report_failure(Object *self, PyObject *args)
 {
     const char *reason;
-    if (!PyArg_ParseTuple(args, "y", &reason))
+    unsigned status;
+
+    if (!PyArg_ParseTuple(args, "yI", &reason, &status))
         return NULL;
-    return none_unless_failed(CALL_BLOCKING(self, (host_report_failure(pointer, reason), 0)));
+    return none_unless_failed(
+        CALL_BLOCKING(self, (host_report_failure(pointer, reason[0] ? reason : NULL, status), 0)));
 }
 
 static PyObject *space_abort(Object *self, PyObject *args)
@@ -101,9 +114,24 @@ static PyObject *space_expect(Object *self, PyObject *args)
 {
     const char *label;
     int pid;
-    if (!PyArg_ParseTuple(args, "si", &label, &pid))
+    int any_label;
+
+    if (!PyArg_ParseTuple(args, "sip", &label, &pid, &any_label))
         return NULL;
-    return none_unless_failed(CALL_BLOCKING(self, shmsync_expect(pointer, label, pid)));
+    return none_unless_failed(CALL_BLOCKING(
+        self, (any_label ? host_expect_process : shmsync_expect)(pointer, label, pid)));
+}
+
+static PyObject *space_get_member_id(Object *self, void *Py_UNUSED(closure))
+{
+    uint64_t id = 0;
+    int result = CALL(self, shmsync_member_id(pointer, &id));
+    return count_unless_failed(result, id);
+}
+
+static PyObject *space_get_address(Object *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromVoidPtr(object_is_open(self) ? self->resource->pointer : NULL);
 }
 
 static PyObject *space_check_method(Object *self, PyObject *Py_UNUSED(unused))
@@ -156,6 +184,7 @@ static PyObject *space_members(Object *self, PyObject *Py_UNUSED(unused))
 static PyMethodDef methods[] = {
     METHOD("_attach", space_attach, METH_VARARGS, NULL),
     METHOD("_leave", space_leave, METH_O, NULL),
+    METHOD("_leave_for_now", space_leave_for_now, METH_NOARGS, NULL),
     METHOD("_report_failure", space_report_failure, METH_VARARGS, NULL),
     METHOD("_abort", space_abort, METH_VARARGS, NULL),
     METHOD("_unlink", space_unlink, METH_VARARGS, NULL),
@@ -171,6 +200,12 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyType_Slot slots[] = {{Py_tp_methods, methods}, {0}};
+static PyGetSetDef properties[] = {
+    {"member_id", (getter)space_get_member_id, NULL, "The `Member.id` of this member.", NULL},
+    {"_address", (getter)space_get_address, NULL, NULL, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {Py_tp_getset, properties}, {0}};
 
 PyType_Spec space_spec = TYPE_SPEC("Space", Object, slots);

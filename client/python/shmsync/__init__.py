@@ -33,12 +33,13 @@ from ._errors import (
     TimeoutError,
     UsageError,
 )
+from ._filelock import FileLock
 from ._gpu import gpu_available
 from ._lock import Lock, Permit
 from ._members import Member, MemberEvent, MemberWatch
 from ._memory import Memory
 from ._once import Attempt, Once
-from ._rlock import FileLock, RLock
+from ._rlock import RLock
 from ._semaphore import (
     Semaphore,
     wait_all,

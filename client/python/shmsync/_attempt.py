@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
-import threading
 from types import TracebackType
 from typing import Any, TypeVar
 
 from . import _core
 from ._errors import DeadlockError, Error, Fault, UsageError, describe, encode_reason
-from ._events import current_task
+from ._events import current_caller
 from ._object import Closing
 
 A = TypeVar("A", bound="BaseAttempt")
@@ -26,7 +25,15 @@ async def resolve(result: Any) -> Any:
 class Initialised(Closing):
     """The waits for a value, given the library's calls for this kind."""
 
+    _CAN_OWN = True
     _gpu: int | None = None
+
+    def _keep_for(self, threads: set[int]) -> bool:
+        owner = self._space._initialisers.get(self._name)
+        known = owner is not None and owner._target is self and owner._is_running()
+        return self._is_initialising() and (
+            not owner or not known or owner._caller.thread in threads
+        )
 
     def _begin_now(self, timeout: float | None) -> Chosen | None:
         raise NotImplementedError
@@ -38,11 +45,10 @@ class Initialised(Closing):
         raise NotImplementedError
 
     def _refuse_reentry(self, awaiting: bool) -> None:
-        """A blocking wait holds up every task of its thread, and an awaited one only its own."""
         owner = self._space._initialisers.get(self._name)
-        if owner is None or owner._thread != threading.get_ident() or owner._target.closed:
+        if owner is None or owner._target.closed or not owner._is_running():
             return
-        if owner._is_running() and (not awaiting or owner._task in (None, current_task())):
+        if current_caller().holds_up(owner._caller, awaiting):
             raise DeadlockError(
                 f"this {'task' if awaiting else 'thread'} is itself at work on "
                 f"{self._NOUN} {self._name!r}, and cannot wait"
@@ -59,16 +65,10 @@ class Initialised(Closing):
 
     async def _choose_async(self, timeout: float | None) -> Chosen | None:
         self._refuse_reentry(awaiting=True)
-        outcome = await self._space._dispatcher(self._gpu).wait(
-            self,
-            _core.GOAL_BEGIN,
-            0,
-            timeout,
-            lambda late: self._fail_now(None) if late.result else None,
-        )
+        outcome = await self._space._dispatcher(self._gpu).wait(self, _core.GOAL_BEGIN, 0, timeout)
         if outcome is None:
-            self._wait_now(0)
-        return (self._claim(), outcome.fault) if outcome and outcome.result else None
+            return self._begin_now(0)
+        return (self._claim(), outcome.fault) if outcome.result else None
 
     async def _await_value_async(self, timeout: float | None) -> None:
         self._refuse_reentry(awaiting=True)
@@ -84,7 +84,7 @@ class BaseAttempt:
         self._claim, self._owner_died = chosen
         self._sticky = sticky
         self._pid: int | None = os.getpid()  # None once it has ended
-        self._thread, self._task = threading.get_ident(), current_task()
+        self._caller = current_caller()
         target.space._initialisers[target.name] = self
 
     @property
@@ -131,12 +131,14 @@ class BaseAttempt:
     ) -> None:
         if not self._is_running():
             return
-        with contextlib.suppress(Error):  # a close or a detach has failed it already
+        with contextlib.suppress(Error):  # it has been closed, or its member has left
             # An interrupt or a cancellation says nothing about whether the next try would work.
             if self._sticky and isinstance(exception, Exception):
                 self.fail_for_good(describe(exception))
             else:
                 self.fail()
+        if self._target.space.closed:
+            self._target._leave_space()
 
     def __repr__(self) -> str:
         state = "running" if self._is_running() else "ended"

@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 import os
+import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _process
-from ._errors import BusyError, Fault, encode_reason
+from ._errors import BusyError, ClosedError, Fault, encode_reason
 from ._object import BY_NAME, Closing
+from ._time import deadline_of, time_left
 
 if TYPE_CHECKING:
     from ._space import Space
+
+_ranked: weakref.WeakSet[Barrier] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for barrier in list(_ranked):
+        barrier._handed_on = True
+
+
+os.register_at_fork(before=_before_fork)
+
+
+def _is_closure(fault: Fault | None) -> bool:
+    return fault is not None and fault.cause == "closed"
 
 
 class Barrier(Closing, _core.Barrier):
@@ -22,16 +39,21 @@ class Barrier(Closing, _core.Barrier):
     _NOUN = "barrier"
 
     def __init__(self, space: Space, name: str, flags: int, parties: int) -> None:
-        super().__init__(space, name, flags)
+        super().__init__(space, name, flags | _core.HANDLE_NEXT_SET)
         self._parties = parties
         self._rank = 0
+        self._rank_is_given = False
+        self._handed_on = False  # to a child, since this rank's last round
+        self._former = _core.Handle()  # leads children that were handed it to its successor
         self._looker = _core.Barrier()
 
     def _open_rank(self, rank: int) -> None:
         self._rank = rank
         self._open_kind(_core.KIND_BARRIER, self._parties, rank)
+        self._former = self._looker if self._looker._is_open else self._former
         self._looker = _core.Barrier()
         self._pin()
+        _ranked.add(self)
 
     def _open_first(self) -> None:
         start = os.getpid()  # so that processes do not all try the same ranks first
@@ -41,6 +63,27 @@ class Barrier(Closing, _core.Barrier):
             except BusyError:
                 continue
         raise BusyError(f"all {self._parties} ranks of barrier {self._name!r} are taken")
+
+    def _forget_parent(self) -> None:
+        self._handed_on = self._rank_is_given = False
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        self._handed_on = True
+        return super().__reduce__()
+
+    def _follow(self) -> bool:
+        """A rank whose peers have left, and that has started new ones, moves on to meet those."""
+        with _process.mutex:
+            handed_on, self._handed_on = self._handed_on, False
+            if not handed_on or not self._is_open or not _is_closure(self._fault()):
+                return False
+            self._space.check()
+            self._former = self._share()
+            if self._rank_is_given:
+                self._open_rank(self._rank)
+            else:
+                self._open_first()
+            return True
 
     def _is_watched(self) -> bool:
         return True
@@ -56,6 +99,7 @@ class Barrier(Closing, _core.Barrier):
         looker = _core.Barrier()
         kind, rank = _core.KIND_BARRIER, _core.NO_RANK
         looker._open(self._space, kind, self._name, flags, self._parties, rank, identity)
+        self._former = self._looker
         self._looker, self._identity = looker, looker._identify()
         self._flags &= ~_core.RENEW
 
@@ -64,13 +108,13 @@ class Barrier(Closing, _core.Barrier):
         with _process.mutex:
             if self._is_open or self.closed:
                 return self
-            if not self._looker._is_open:
+            if not self._looker._is_open or _is_closure(self._looker._fault()):
                 self._look(self._flags, self._identity)
             return self._looker
 
     def close(self) -> None:
         """Let go of it. If this process has a rank, that closes it for every rank."""
-        self._looker = _core.Barrier()
+        self._former = self._looker = _core.Barrier()
         super().close()
 
     @property
@@ -91,8 +135,8 @@ class Barrier(Closing, _core.Barrier):
 
     @property
     def broken(self) -> bool:
-        """Whether it has a `fault`."""
-        return self.fault is not None
+        """Whether a death or an abort has broken it. A rank that merely left has not."""
+        return (fault := self.fault) is not None and not _is_closure(fault)
 
     @property
     def fault(self) -> Fault | None:
@@ -119,11 +163,32 @@ class Barrier(Closing, _core.Barrier):
             self.abort("it was reset")
         self.renew()
 
+    def wait(self, timeout: float | None = None) -> int:
+        """Arrive, wait for every rank, and return this one's number.
+
+        A TimeoutError names the missing ranks. This rank then stays arrived, and the next call
+        resumes the round.
+        """
+        deadline = deadline_of(timeout)
+        try:
+            self._wait(timeout)
+        except ClosedError:
+            if not self._follow():
+                raise
+            self._wait(time_left(deadline))
+        self._handed_on = False
+        return self._rank
+
     async def wait_async(self, timeout: float | None = None) -> int:
         """As `wait`. After a cancellation too the rank stays arrived, and the next call resumes."""
-        rank = self.rank
-        if self._take_owed() or await self._space._dispatcher().wait(
-            self, _core.GOAL_ROUND, 0, timeout, lambda _: self._owe()
-        ):
-            return rank
-        return self.wait(0)
+        deadline = deadline_of(timeout)
+        try:
+            met = await self._space._dispatcher().wait(self, _core.GOAL_ROUND, 0, timeout)
+        except ClosedError:
+            if not self._follow():
+                raise
+            return await self.wait_async(time_left(deadline))
+        if not met:
+            return self.wait(0)
+        self._handed_on = False
+        return self._rank

@@ -65,7 +65,7 @@ class InitFailedError(Error):
 
 
 class DeadlockError(Error):
-    """An initialiser would wait for itself."""
+    """An initialiser, or the holder of a lock, would wait for itself."""
 
 
 class BusyError(Error):
@@ -168,6 +168,12 @@ def encode_reason(text: str) -> bytes:
 
 def describe(exception: BaseException) -> str:
     return "".join(traceback.format_exception_only(exception)).strip()
+
+
+def exit_status_of(exception: BaseException) -> int:
+    """That of a process which this exception ends."""
+    code = exception.code if isinstance(exception, SystemExit) else 1
+    return code & 0xFF if isinstance(code, int) else int(code is not None)
 
 
 def failure_of(exception: BaseException | None) -> str | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Callable
+import math
+import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
 from ._errors import ClosedError, Error, Fault
 from ._gpu import on_device
-from ._time import deadline_of
+from ._time import deadline_of, time_left
 
 if TYPE_CHECKING:
     from ._object import Named
@@ -41,6 +42,25 @@ def current_task() -> asyncio.Task[Any] | None:
         return None
 
 
+class Caller(NamedTuple):
+    """Who makes a call."""
+
+    thread: int
+    greenlet: object
+    task: asyncio.Task[Any] | None
+
+    def holds_up(self, other: Caller, awaiting: bool) -> bool:
+        """Whether `other` stands still while this one waits. Only an await lets other tasks run."""
+        return self[:2] == other[:2] and (not awaiting or other.task in (None, self.task))
+
+
+def current_caller() -> Caller:
+    greenlet = sys.modules["greenlet"].getcurrent() if _core.greenlet_library() else None
+    if greenlet is not None and greenlet.parent is None:
+        greenlet = None  # the thread's own, which it had before it had a hub
+    return Caller(_core.thread_id(), greenlet, current_task())
+
+
 def wake(future: asyncio.Future[None]) -> None:
     if not future.done():
         future.set_result(None)
@@ -49,9 +69,19 @@ def wake(future: asyncio.Future[None]) -> None:
 class _Pending:
     __slots__ = ("future", "outcome")
 
-    def __init__(self, future: asyncio.Future[None]) -> None:
-        self.future = future
+    def __init__(self) -> None:
+        self.future: asyncio.Future[None] | None = None
         self.outcome: Outcome | Error | None = None
+
+    def settle(self, outcome: Outcome | Error) -> None:
+        self.outcome = outcome
+        if self.future is not None:
+            wake(self.future)
+
+
+def _outcome_of(event: _core.Event) -> Outcome | Error:
+    _, result, permit, detail, _, _ = event
+    return detail if isinstance(detail, Error) else Outcome(result, permit, detail)
 
 
 class Dispatcher(Poller):
@@ -74,45 +104,44 @@ class Dispatcher(Poller):
 
     def _deliver(self) -> None:
         while (event := self._next()) is not None:
-            tag, result, permit, detail, _, _ = event
-            pending = self._pending.pop(tag)
-            pending.outcome = (
-                detail if isinstance(detail, Error) else Outcome(result, permit, detail)
-            )
-            wake(pending.future)
+            self._pending[event[0]].settle(_outcome_of(event))
+
+    def _collect(self, tag: int) -> Outcome | None:
+        """Takes what the task was offered, if that is still to be had."""
+        pending = self._pending[tag]
+        outcome, pending.outcome = pending.outcome, None
+        if isinstance(outcome, Outcome) and outcome.result == _core.WAIT_OFFER:
+            event = self._take(tag)
+            outcome = event and _outcome_of(event)
+        if outcome is not None:
+            del self._pending[tag]
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome
 
     async def wait(
-        self,
-        handle: Named,
-        goal: int,
-        target: int,
-        timeout: float | None,
-        undo: Callable[[Outcome], None] | None = None,
+        self, handle: Named, goal: int, target: int, timeout: float | None
     ) -> Outcome | None:
-        """Returns None if time ran out. `undo` gives back what came as the task was cancelled."""
-        deadline_of(timeout)  # checks it
+        """Returns None if time ran out. Nothing is taken before the task itself runs again."""
+        deadline = deadline_of(timeout)
         tag = next(self._tags)
-        pending = self._pending[tag] = _Pending(self.loop.create_future())
-        timer = None
+        pending = self._pending[tag] = _Pending()
         try:
             self._start(handle, goal, target, tag)
             self._drain()
-            if pending.outcome is None and timeout != 0:
-                if timeout is not None and timeout != float("inf"):
-                    timer = self.loop.call_later(timeout, wake, pending.future)
-                await pending.future
-        except BaseException:
-            if undo is not None and isinstance(pending.outcome, Outcome) and handle._is_open:
-                undo(pending.outcome)
-            raise
+            while (outcome := self._collect(tag)) is None and (left := time_left(deadline)) != 0:
+                future = pending.future = self.loop.create_future()
+                endless = left is None or left == math.inf
+                timer = None if endless else self.loop.call_later(left or 0, wake, future)
+                try:
+                    await future
+                finally:
+                    if timer is not None:
+                        timer.cancel()
+            return outcome
         finally:
-            if timer is not None:
-                timer.cancel()
             if self._pending.pop(tag, None) is not None and self._is_open:
                 self._cancel(tag)
-        if isinstance(pending.outcome, Error):
-            raise pending.outcome
-        return pending.outcome
 
     def retire(self) -> None:
         """Closes it, from any thread."""
@@ -124,7 +153,5 @@ class Dispatcher(Poller):
     def _finish(self) -> None:
         self.loop.remove_reader(self._fd)
         self._close()
-        while self._pending:
-            _, pending = self._pending.popitem()
-            pending.outcome = self._closed_error()
-            wake(pending.future)
+        for pending in self._pending.values():
+            pending.settle(self._closed_error())

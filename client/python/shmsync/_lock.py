@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._errors import Fault
-from ._events import Outcome, current_task
+from ._errors import DeadlockError, Fault
+from ._events import Caller, current_caller, current_task
 from ._object import Named
 
 if TYPE_CHECKING:
     from ._space import Space
+
+# This process's locks, by their space's id and their handle's reference, which a permit holds.
+_by_handle: weakref.WeakValueDictionary[tuple[int, int], BaseLock] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,7 @@ class Permit:
 
 class BaseLock(Named, _core.Lock):
     _NOUN = "lock"
+    _CAN_OWN = True
 
     def __init__(self, space: Space, name: str, flags: int, permits: int) -> None:
         super().__init__(space, name, flags)
@@ -36,6 +41,10 @@ class BaseLock(Named, _core.Lock):
     def _open_first(self) -> None:
         self._reset(self._permits)
         self._open_kind(_core.KIND_LOCK, self._permits)
+        _by_handle[self._identity[0], self._handle_of(None)] = self
+
+    def _keep_for(self, threads: set[int]) -> bool:
+        return self._keep_permits_of(threads)
 
     def _arguments(self) -> tuple[Any, ...]:
         return (self._permits,)
@@ -47,21 +56,37 @@ class BaseLock(Named, _core.Lock):
         """Return whether every permit is held, by anyone."""
         return self.get_value() == 0
 
-    def _undo(self, outcome: Outcome) -> None:
-        self._return_permit(outcome.permit, outcome.fault is not None)
+    def _is_held_up_by(self, caller: Caller, awaiting: bool) -> bool:
+        """Whether nothing that this object holds can be released while `caller` waits."""
+        return not awaiting and not _core.greenlet_library() and self._is_in_own_blocks()
+
+    def _refuse_deadlock(self, in_block: bool, awaiting: Caller | None = None) -> None:
+        """Comes before a wait without a timeout."""
+        for permit in range(self._permits):
+            reference = self._handle_of(permit)
+            holder = _by_handle.get((self._identity[0], reference))
+            # As with threading.Lock, an acquire() may count on another thread's release().
+            if holder is None or (holder is self and not in_block and isinstance(self, Lock)):
+                return
+            if not holder._is_held_up_by(awaiting or current_caller(), awaiting is not None):
+                return
+        raise DeadlockError(
+            f"this {'task' if awaiting else 'thread'} itself holds lock {self._name!r}, and would "
+            "wait for ever; to take a lock again, use one and the same rlock or filelock object"
+        )
 
     async def _take_async(
-        self, timeout: float | None, quiet: bool
+        self, timeout: float | None, quiet: bool, in_block: bool, caller: Caller | None = None
     ) -> tuple[int, Fault | None] | None:
-        taken = self._take(0, True)
+        taken = self._try(True, in_block)
         if taken is not None:
             return taken
-        outcome = await self._space._dispatcher().wait(
-            self, _core.GOAL_PERMIT, 0, timeout, self._undo
-        )
+        if timeout is None:
+            self._refuse_deadlock(in_block, caller or current_caller())
+        outcome = await self._space._dispatcher().wait(self, _core.GOAL_PERMIT, 0, timeout)
         if outcome is None:
-            return self._take(0, quiet)
-        self._record(outcome.permit, outcome.fault)
+            return self._try(quiet, in_block)
+        self._record(outcome.permit, outcome.fault, in_block)
         return outcome.permit, outcome.fault
 
 
@@ -87,7 +112,12 @@ class Lock(BaseLock):
 
     async def acquire_async(self, timeout: float | None = None) -> bool:
         """As `acquire`. A task that is cancelled has taken no permit."""
-        return await self._take_async(timeout, True) is not None
+        return await self._take_async(timeout, quiet=True, in_block=False) is not None
+
+    def _is_held_up_by(self, caller: Caller, awaiting: bool) -> bool:
+        if awaiting:
+            return 0 < self._held == len(self._entered.get(caller.task, ()))
+        return super()._is_held_up_by(caller, awaiting)
 
     def _permit(self, number: int, owner_died: Fault | None) -> Permit:
         return Permit(number=number, owner_died=owner_died)
@@ -99,7 +129,7 @@ class Lock(BaseLock):
     @contextlib.asynccontextmanager
     async def hold_async(self, timeout: float | None = None) -> AsyncIterator[Permit]:
         """As `hold`, for `async with`."""
-        taken = await self._take_async(timeout, False)
+        taken = await self._take_async(timeout, quiet=False, in_block=True)
         assert taken is not None
         try:
             yield self._permit(*taken)
@@ -108,7 +138,7 @@ class Lock(BaseLock):
                 self.release(taken[0])
 
     async def __aenter__(self) -> int:
-        taken = await self._take_async(None, False)
+        taken = await self._take_async(None, quiet=False, in_block=True)
         assert taken is not None
         self._entered.setdefault(current_task(), []).append(taken[0])
         return taken[0]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import math
-import select
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from . import _core
 from ._errors import ClosedError, Error, Fault, TimeoutError
 from ._events import Poller, wake
+from ._greenlets import wait_readable
 from ._time import deadline_of, time_left
 
 if TYPE_CHECKING:
@@ -86,9 +86,7 @@ class MemberWatch:
         deadline = deadline_of(timeout)
         while (event := self._take(deadline)) is None:
             left = time_left(deadline)
-            readable = select.poll()
-            readable.register(self._poller._fd, select.POLLIN)
-            readable.poll(1000 * min(math.inf if left is None else left, _LOOK_AGAIN))
+            wait_readable(self._poller._fd, min(math.inf if left is None else left, _LOOK_AGAIN))
         return event
 
     def _wake(self, loop: asyncio.AbstractEventLoop) -> None:

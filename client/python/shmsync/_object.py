@@ -40,6 +40,7 @@ class Named(_core.Handle):
     """A name in a space, and this process's handle on it, which a copy opens at its first use."""
 
     _NOUN: ClassVar[str]
+    _CAN_OWN: ClassVar[bool] = False
 
     def __init__(self, space: Space, name: str, flags: int) -> None:
         self._space = space
@@ -62,6 +63,14 @@ class Named(_core.Handle):
     def close(self) -> None:
         """Let go of it. Waits of other threads and tasks on this object end with ClosedError."""
         self._close()
+
+    def _keep_for(self, threads: set[int]) -> bool:
+        """After a detach: whether one of these threads is still at work on what it owns."""
+        return False
+
+    def _leave_space(self) -> None:
+        self._spare(False)
+        self.close()
 
     def _opened(self: T) -> T:
         self._open_first()

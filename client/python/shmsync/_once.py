@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import pickle
@@ -10,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 from . import _core
 from ._attempt import BaseAttempt, Chosen, Initialised, resolve
-from ._errors import Fault, NotFoundError
+from ._errors import Fault, InitFailedError, NotFoundError
 from ._gpu import Device, gpu_of, on_device, span_of
 from ._memory import Memory
 
@@ -193,6 +194,22 @@ class Once(Initialised, _core.Once):
             self.generation if generation is None else generation,
             lambda stored: clean_up(_decode(stored)) if clean_up else None,
         )
+
+    def replace(self, value: object, generation: int | None = None) -> bool:
+        """Publish `value` in one step: no reader finds none, and nobody initialises it afresh.
+
+        With a `generation`, replace only that one, and return whether it was still there.
+        """
+        stored = _encode(value)
+        if generation is not None:
+            return self._replace(generation, stored)
+        while not ((present := self.generation) and self._replace(present, stored)):
+            with contextlib.suppress(InitFailedError):  # that has a generation, and is replaced
+                if attempt := self.begin():
+                    with attempt:
+                        attempt.publish(value)
+                    break
+        return True
 
     def wait_dropped(self, generation: int, timeout: float | None = None) -> Fault | None:
         """Wait until `generation` is no longer published. Return the fault, if a death did it."""

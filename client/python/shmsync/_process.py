@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import importlib
 import os
 import sys
 import threading
@@ -9,7 +11,8 @@ import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._errors import describe, encode_reason
+from . import _core
+from ._errors import describe, encode_reason, exit_status_of
 
 if TYPE_CHECKING:
     from ._space import Space
@@ -51,14 +54,24 @@ def as_label(text: str) -> str:
     return printable.encode()[-255:].decode(errors="ignore")
 
 
-def _fail_all(reason: str) -> None:
+def other_threads() -> set[int]:
+    return set(sys._current_frames()) - {_core.thread_id()}
+
+
+def _fail_all(reason: str, exit_status: int = 0) -> None:
     """A thread that is still at work keeps its permits until the process has ended."""
-    alone = len(sys._current_frames()) == 1
     for space in list(spaces):
-        if alone:
+        if space._is_open:
+            space._report_failure(encode_reason(reason), exit_status)
+        if not other_threads():
             space.abandon(reason)
-        elif space._is_open:
-            space._report_failure(encode_reason(reason))
+
+
+def _spare_all() -> None:
+    """Daemon threads run on through a clean exit, so what they own waits for its end."""
+    if other_threads():
+        for space in list(spaces):
+            space._spare_owners()
 
 
 def _hook_exceptions() -> None:
@@ -93,15 +106,36 @@ def _hook_exit() -> None:
     os._exit = exit_after_detaching
 
 
+def _hook_join(module: str, function: str) -> None:
+    """A child of `multiprocessing` that has failed first joins its own children and threads.
+
+    Those may be waiting for it, and the function that runs it reports to no hook.
+    """
+    previous = getattr(importlib.import_module(module), function)
+
+    def join_after_reporting(*arguments: Any) -> Any:
+        caller, error = sys._getframe().f_back, sys.exc_info()[1]
+        if caller and caller.f_globals.get("__name__") == "multiprocessing.process":
+            status = exit_status_of(error) if error else caller.f_locals.get("exitcode")
+            if status:
+                _fail_all(describe(error) if isinstance(error, Exception) else "", status & 0xFF)
+        return previous(*arguments)
+
+    setattr(sys.modules[module], function, join_after_reporting)
+
+
 def watch_exit() -> None:
     """Call it on attaching. The extension module sees to an ordinary exit."""
     global _hooked_exceptions, _hooked_exit
     if not _hooked_exceptions:
         _hooked_exceptions = True
         _hook_exceptions()
+        atexit.register(_spare_all)
     if not _hooked_exit and "multiprocessing" in sys.modules and _may_be_child():
         _hooked_exit = True
         _hook_exit()
+        _hook_join("multiprocessing.util", "_exit_function")
+        _hook_join("threading", "_shutdown")
 
 
 def _may_be_child() -> bool:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import os
+import subprocess
 import weakref
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from . import _core, _process, _programs
 from ._atomic import Atomic
@@ -16,16 +18,38 @@ from ._barrier import Barrier
 from ._buffer import Buffer
 from ._errors import ClosedError, Error, NotFoundError, UsageError, encode_reason, failure_of
 from ._events import Dispatcher
+from ._filelock import FileLock, names_of
 from ._gpu import Device, ordinal_of
+from ._greenlets import Dormitory
 from ._lock import Lock
 from ._members import Member, MemberWatch, make_member
 from ._object import Named, check_range, open_flags
 from ._once import Once
-from ._rlock import FileLock, RLock
+from ._rlock import RLock
 from ._semaphore import Semaphore
 from ._tensors import Framework, Tensors
 
+if TYPE_CHECKING:
+    from multiprocessing.process import BaseProcess
+
 _LEAST_LINGER = 0.1
+_FILE_NAMES_KEPT = 1024
+
+
+class _Origin(NamedTuple):
+    """Which of the spaces of one name a member is in, and as whom."""
+
+    daemon: str
+    owner: int
+    uid: int
+
+
+def _daemon_of(lock_fd: int) -> str:
+    """Its id, from the name of the member's file."""
+    try:
+        return os.readlink(f"/proc/self/fd/{lock_fd}").split(".")[-3]
+    except OSError:
+        return ""
 
 
 class _Terms(NamedTuple):
@@ -38,6 +62,8 @@ class _Terms(NamedTuple):
     spin: float | None
     connect_timeout: float
     linger: float | None  # None unless it spawns
+    dir_is_default: bool = False
+    origin: _Origin | None = None
 
 
 def attach(
@@ -58,7 +84,7 @@ def attach(
     Args:
         name: By default $SHMSYNC_SPACE, else "default".
         label: What faults and `shmsync status` call this member. By default the script's name.
-        dir: The daemon's directory. By default $SHMSYNC_DIR, else the first default that exists.
+        dir: The daemon's directory. By default $SHMSYNC_DIR, else that of this user's daemon.
         vital: The space ends when this member dies or leaves.
         observer: This member keeps nothing alive.
         join: Never start the space. With no member there, raise its last fault or NotFoundError.
@@ -97,11 +123,13 @@ class Space(_core.Space):
         self._terms = terms
         self._token = token
         self._objects: weakref.WeakSet[Named] = weakref.WeakSet()
+        self._file_names: collections.deque[str] = collections.deque(maxlen=_FILE_NAMES_KEPT)
         self._forget_parent()
         _process.spaces.add(self)
 
     def _forget_parent(self) -> None:
         self._dispatchers: dict[tuple[asyncio.AbstractEventLoop, int | None], Dispatcher] = {}
+        self._dormitories: dict[int, Dormitory] = {}
         self._initialisers: weakref.WeakValueDictionary[str, BaseAttempt]
         self._initialisers = weakref.WeakValueDictionary()
         for named in list(self._objects):
@@ -110,29 +138,60 @@ class Space(_core.Space):
     def _join(self, name: str | None, dir: bytes | None, label: str, flags: int) -> None:
         terms = self._terms
         _process.watch_exit()
-        name, dir = self._attach(
+        uid = os.geteuid()
+        spawns = terms.linger is not None and (terms.origin is None or terms.origin.uid == uid)
+        name, dir, default, owner, lock_fd = self._attach(
             name,
             dir,
             label,
             flags | (_core.OBSERVER if terms.observer else 0),
             terms.spin,
             terms.connect_timeout,
-            b"" if terms.linger is None else os.fsencode(_programs.path_of("shmsyncd")),
+            os.fsencode(_programs.path_of("shmsyncd")) if spawns else b"",
             terms.linger or 0,
         )
-        self._terms = terms._replace(name=name, dir=dir, label=label)
+        origin = _Origin(_daemon_of(lock_fd), owner, uid)
+        default = default or terms.dir_is_default
+        self._terms = terms._replace(
+            name=name, dir=dir, label=label, dir_is_default=default, origin=origin
+        )
 
     def _reopen(self) -> None:
-        """A child must not run on in a fresh space when the one that it was given has failed."""
         with _process.mutex:
             if self._is_open or self.closed:
                 return
             terms = self._terms
-            label = _process.as_label(f"{terms.label}/{_process.child_name() or 'child'}")
             try:
-                self._join(terms.name, terms.dir, label, 0 if terms.observer else _core.JOIN)
-            except NotFoundError:
-                self._join(terms.name, terms.dir, label, 0)
+                self._join_as_child()
+            except Error as error:
+                self._terms = terms
+                if terms.origin and terms.origin.uid != os.geteuid() and not error.fault:
+                    raise UsageError(
+                        f"this process runs as uid {os.geteuid()}, and was handed space "
+                        f"{self.name!r} by uid {terms.origin.uid}. A space is private to a user: "
+                        "attach after changing user, or list both in shmsyncd's shared_spaces"
+                    ) from error
+                raise
+
+    def _join_as_child(self) -> None:
+        """A child must not run on in a fresh space when the one that it was given has failed."""
+        terms = self._terms
+        label = _process.as_label(f"{terms.label}/{_process.child_name() or 'child'}")
+        cleared = terms.dir_is_default and not os.path.exists(terms.dir + b"/attach.sock")
+        dir = None if cleared and not os.environ.get("SHMSYNC_DIR") else terms.dir
+        try:
+            self._join(terms.name, dir, label, 0 if terms.observer else _core.JOIN)
+        except NotFoundError:
+            self._join(terms.name, dir, label, 0)
+
+        was, now = terms.origin, self._terms.origin
+        if was and now and (now.owner != was.owner or "" != now.daemon != was.daemon != ""):
+            self._leave_for_now()
+            raise NotFoundError(
+                f"space {self.name!r} in {self.dir} is not the one that this process was handed: "
+                "another daemon serves that path here, or the space is no longer shared. Give this "
+                "process the same directory as its parent, or attach anew"
+            )
 
     def _closed_error(self) -> Error:
         return ClosedError(f"this member has detached from space {self.name!r}")
@@ -154,6 +213,9 @@ class Space(_core.Space):
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         if self.closed:
             raise self._closed_error()
+        return self._recipe()
+
+    def _recipe(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         _process.by_token[self._token] = self
         return _rebuild, (tuple(self._terms), self._token)
 
@@ -178,18 +240,31 @@ class Space(_core.Space):
 
     # ---- Leaving ----
 
+    def _spare_owners(self) -> None:
+        with _process.mutex:
+            owners = [named for named in self._objects if named._CAN_OWN]
+        for named in owners:
+            named._spare(True)
+
     def _end(self, reason: bytes | None) -> None:
+        """What another thread has taken stays its own, until it gives that back."""
+        if threads := _process.other_threads():
+            self._spare_owners()
         self._leave(reason)
         with _process.mutex:
             objects = list(self._objects)
-            dispatchers, self._dispatchers = self._dispatchers, {}
+            dispatchers, self._dispatchers, self._dormitories = self._dispatchers, {}, {}
         for named in objects:
-            named.close()
+            if not (threads and named._keep_for(threads)):
+                named._leave_space()
         for dispatcher in dispatchers.values():
             dispatcher.retire()
 
     def detach(self) -> None:
-        """Leave cleanly, and close every object. Views of buffers stay valid."""
+        """Leave cleanly, and close every object. Views of buffers stay valid.
+
+        A permit or an attempt that another thread has taken passes on when that thread is done.
+        """
         self._end(None)
 
     def close(self) -> None:
@@ -221,11 +296,43 @@ class Space(_core.Space):
 
     def unlink(self, name: str) -> None:
         """Remove an object's name. Those who have it open keep it."""
-        self._unlink(name)
+        try:
+            self._unlink(name)
+        except NotFoundError:
+            if name not in self._file_names:  # a file lock may have gone by itself
+                raise
 
-    def expect(self, label: str, pid: int) -> None:
-        """End the space if process `pid` ends before a member with `label` has attached."""
-        self._expect(label, pid)
+    @overload
+    def expect(self, label: str, pid: int) -> None: ...
+
+    @overload
+    def expect(self, label: BaseProcess | subprocess.Popen[Any]) -> None: ...
+
+    def expect(self, label: Any, pid: int | None = None) -> None:
+        """End the space if a child process ends before it has attached.
+
+        Give a `multiprocessing.Process` that has been started, or a `subprocess.Popen`: it, or a
+        process that it starts, may attach under any label. Or give a label and a pid.
+        """
+        if pid is None:
+            self._expect_process(label)
+        else:
+            self._expect(label, pid, False)
+
+    def _expect_process(self, process: Any) -> None:
+        if getattr(process, "pid", None) is None:
+            raise UsageError(f"expect takes a process that has been started, not {process!r}")
+        if hasattr(process, "exitcode"):
+            label, status = f"{self.label}/{process.name}", "exitcode"
+        else:
+            words = getattr(process, "args", "child")
+            words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words
+            label, status = os.path.basename(os.fsdecode(words[0])), "returncode"
+        try:
+            self._expect(_process.as_label(label or "child"), process.pid, True)
+        except NotFoundError:
+            if getattr(process, status, None) != 0:  # else it has done its work already
+                raise
 
     def members(self) -> list[Member]:
         """Return the live members, oldest first."""
@@ -304,17 +411,26 @@ class Space(_core.Space):
 
     def filelock(
         self,
-        name: str | os.PathLike[str],
+        name: str | bytes | os.PathLike[Any],
         timeout: float | None = -1,
         *,
+        blocking: bool = True,
+        thread_local: bool = True,
         persist: bool = False,
         transient: bool = False,
         idle: bool = False,
     ) -> FileLock:
-        """Open a lock of one permit as a `filelock.FileLock`. A path serves only as its name."""
-        lock = FileLock(self, os.fspath(name), open_flags(persist, transient, idle), None)
-        lock.timeout = timeout
-        return lock._opened()
+        """Open a lock that stands for a file, as a `filelock.FileLock`. No file is made.
+
+        It excludes every other path that leads to that file now, and the lock of the same name.
+        Without `thread_local`, all threads hold it together. It goes when nobody has it open.
+        """
+        path = os.fsdecode(name)
+        first, *aliases = names_of(path)
+        flags = open_flags(persist, transient, idle) | _core.HANDLE_DISPOSABLE
+        self._file_names.append(first)
+        options = (path, tuple(aliases), blocking, thread_local)
+        return FileLock(self, first, flags, timeout, *options)._opened()
 
     def barrier(
         self,
@@ -331,6 +447,8 @@ class Space(_core.Space):
 
         Without a rank, each process takes a free one when it first waits or enters the barrier's
         `with` block. Only from then on does its death break the barrier.
+
+        Once its ranks have met and left, it serves the next set of processes.
         """
         parties = check_range("parties", parties, 1, _core.GROUP_MAX)
         flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
@@ -338,6 +456,7 @@ class Space(_core.Space):
         if rank is None:
             barrier._onlooker()
         else:
+            barrier._rank_is_given = True
             barrier._open_rank(check_range("the rank", rank, 0, parties - 1))
         return barrier
 
@@ -350,6 +469,7 @@ class Space(_core.Space):
         name: str,
         size: int | None = None,
         *,
+        create: bool = True,
         writable: bool = False,
         device: Device = None,
         persist: bool = False,
@@ -360,12 +480,17 @@ class Space(_core.Space):
 
         A published buffer is read-only, unless its publisher and this process both ask for it
         `writable`. With a `size` it is writable, and is made, of zeros, unless it exists.
+        Without `create`, this raises NotFoundError unless it is published or being filled.
         """
         writable = writable or size is not None
         flags = (_core.WRITABLE if writable else 0) | open_flags(persist, transient, idle)
+        flags |= 0 if create else _core.EXISTING
         buffer = Buffer(self, name, flags, ordinal_of(device))._opened()
-        if size is not None:
+        if size is not None and create:
             buffer.create(size)
+        elif size is not None:
+            buffer.wait()
+            buffer._of_size(size)
         return buffer
 
     def tensors(

@@ -1,0 +1,199 @@
+"""A lock with the manners of `filelock.FileLock`."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from . import _core
+from ._errors import ClosedError, Fault
+from ._events import Caller
+from ._lock import BaseLock
+from ._object import BY_NAME
+from ._rlock import Reentrant
+
+if TYPE_CHECKING:
+    from ._space import Space
+
+_NAME_MAX = 255
+_UNFIT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_EVERY_THREAD = "every thread"
+
+
+def _name_for(path: str) -> str:
+    """The path itself if that is a valid name, and otherwise its end and a digest."""
+    if not _UNFIT.search(path) and len(path.encode()) <= _NAME_MAX:
+        return path
+    end = _UNFIT.sub("?", path).encode()[-200:].decode(errors="ignore")
+    return f"...{end} {hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}"
+
+
+def _place_of(real: str) -> str:
+    """What all hard links and bind mounts of a file have in common, whether it exists or not."""
+    with contextlib.suppress(OSError):
+        if (file := os.stat(real)).st_nlink > 1 and os.path.isfile(real):
+            return f"inode {file.st_dev}:{file.st_ino}"
+    with contextlib.suppress(OSError):
+        folder = os.stat(os.path.dirname(real))
+        return f"inode {folder.st_dev}:{folder.st_ino}/{os.path.basename(real)}"
+    return real
+
+
+def names_of(path: str) -> list[str]:
+    """The locks that stand for a file. All are taken, in this order, so any one excludes.
+
+    The path as it was given comes first, because it is the name that `Space.lock` would share.
+    """
+    real = os.path.realpath(path)
+    return [_name_for(name) for name in dict.fromkeys([path, real, _place_of(real)])]
+
+
+class _Disposable(BaseLock):
+    def _open_copy(self) -> None:
+        try:
+            self._open_first()
+        except ClosedError:  # it went when nobody had it open
+            self._identity = BY_NAME
+            self._open_first()
+
+
+class _Alias(_Disposable):
+    def __init__(self, lock: FileLock, name: str) -> None:
+        flags = _core.HANDLE_DISPOSABLE | (lock._flags & _core.IDLE)
+        super().__init__(lock.space, name, flags, 1)
+        self._lock = weakref.ref(lock)
+
+    def _is_held_up_by(self, caller: Caller, awaiting: bool) -> bool:
+        lock = self._lock()
+        return lock is not None and lock._is_held_up_by(caller, awaiting)
+
+
+class _Acquired(contextlib.AbstractContextManager["FileLock"]):
+    def __init__(self, lock: FileLock) -> None:
+        self.lock = lock
+
+    def __enter__(self) -> FileLock:
+        return self.lock
+
+    def __exit__(self, *exception: object) -> None:
+        self.lock.release()
+
+
+class FileLock(_Disposable, Reentrant, contextlib.ContextDecorator):
+    """Stands in for `filelock.FileLock`, with no file and no polling. See `Space.filelock`."""
+
+    blocking: bool
+    """If it is False, taking the lock by default fails instead of waiting."""
+
+    def __init__(
+        self,
+        space: Space,
+        name: str,
+        flags: int,
+        timeout: float | None,
+        path: str | None = None,
+        aliases: tuple[str, ...] = (),
+        blocking: bool = True,
+        thread_local: bool = True,
+    ) -> None:
+        Reentrant.__init__(self, space, name, flags, None)
+        self.timeout = timeout
+        self.blocking = blocking
+        self._path = path or name
+        self._thread_local = thread_local
+        self._aliases = tuple(_Alias(self, alias) for alias in aliases)
+        self._set_aliases(self._aliases)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        aliases = tuple(alias.name for alias in self._aliases)
+        return self._timeout, self._path, aliases, self.blocking, self._thread_local
+
+    def _open_first(self) -> None:
+        super()._open_first()
+        for alias in self._aliases:
+            alias._ensure_open()
+
+    def close(self) -> None:
+        """Let go of it, and so release it."""
+        for alias in self._aliases:
+            alias.close()
+        super().close()
+
+    @property
+    def lock_file(self) -> str:
+        """The path, as it was given."""
+        return self._path
+
+    @property
+    def timeout(self) -> float:
+        """The default timeout. A negative one waits for ever."""
+        return -1 if self._timeout is None else self._timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float | None) -> None:
+        self._timeout = None if seconds is None or float(seconds) < 0 else float(seconds)
+
+    def is_thread_local(self) -> bool:
+        """Return whether each thread or task holds it for itself."""
+        return self._thread_local
+
+    @property
+    def owner_died(self) -> Fault | None:
+        """The Fault of the holder before the latest, if it died with the lock; else None."""
+        faults = super().owner_died, *(alias.owner_died for alias in self._aliases)
+        return next(filter(None, reversed(faults)), None)
+
+    def locked(self) -> bool:
+        """Return whether anyone holds it."""
+        return super().locked() or any(alias.locked() for alias in self._aliases)
+
+    def _entrant(self) -> object:
+        return super()._entrant() if self._thread_local else _EVERY_THREAD
+
+    def _terms(self) -> tuple[object, float | None, bool, bool]:
+        return self._entrant(), self._choose(None, None), False, True
+
+    def _refuse_deadlock(self, in_block: bool, awaiting: Caller | None = None) -> None:
+        """Whoever holds the first name may be waiting for a later one, which the caller holds."""
+        super()._refuse_deadlock(in_block, awaiting)
+        for alias in self._aliases:
+            alias._refuse_deadlock(in_block, awaiting)
+
+    def _choose(self, timeout: float | None, blocking: bool | None) -> float | None:
+        if not (self.blocking if blocking is None else blocking):
+            return 0
+        if timeout is None:
+            return self._timeout
+        return None if timeout < 0 else timeout
+
+    def acquire(  # type: ignore[override]
+        self,
+        timeout: float | None = None,
+        poll_interval: float | None = None,
+        *,
+        blocking: bool | None = None,
+    ) -> contextlib.AbstractContextManager[FileLock]:
+        """Take it or raise TimeoutError. A `with` block on the result gets it, and releases it."""
+        self._take_as(self._entrant(), self._choose(timeout, blocking), False, self._thread_local)
+        return _Acquired(self)
+
+    def acquire_async(
+        self, timeout: float | None = None, *, blocking: bool | None = None
+    ) -> Coroutine[Any, Any, contextlib.AbstractContextManager[FileLock]]:
+        """As `acquire`, for the task that makes this call."""
+
+        async def take(entrant: object) -> _Acquired:
+            await self._take_as_async(entrant, self._choose(timeout, blocking), False, False)
+            return _Acquired(self)
+
+        return take(self._entrant())
+
+    def release(self, force: bool = False) -> None:  # type: ignore[override]
+        """Undo one `acquire` of this thread or task, or with `force` all of them."""
+        if self.is_locked:
+            self._leave(bool(force))

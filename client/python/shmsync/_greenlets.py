@@ -1,0 +1,74 @@
+"""Sleeping under gevent and eventlet: the thread's other greenlets run meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import select
+from typing import TYPE_CHECKING, Any
+
+from . import _core, _process
+from ._events import Poller
+
+if TYPE_CHECKING:
+    from ._space import Space
+
+_LONGEST_SLEEP = 86400  # the hubs' timers do not take the library's "for ever"
+
+# Where each library has its wait for a descriptor, with what that needs to be told, and its Event.
+_LIBRARIES = {
+    "gevent": ("gevent.socket", "wait_read", {}, "gevent.event"),
+    "eventlet": ("eventlet.hubs", "trampoline", {"read": True}, "eventlet.green.threading"),
+}
+
+
+class _Expired(Exception):
+    pass
+
+
+def wait_readable(fd: int, seconds: float) -> None:
+    """Returns when the descriptor is readable, or time is up."""
+    library = _core.greenlet_library()
+    if library is None:
+        readable = select.poll()
+        readable.register(fd, select.POLLIN)
+        readable.poll(1000 * seconds)
+        return
+    module, function, options, _ = _LIBRARIES[library]
+    with contextlib.suppress(_Expired):
+        wait = getattr(importlib.import_module(module), function)
+        wait(fd, timeout=seconds, timeout_exc=_Expired(), **options)
+
+
+class Dormitory(Poller):
+    """One member's sleepers in one thread. The first watches the descriptor, and wakes the rest."""
+
+    _woken: Any = None
+
+    def sleep(self, library: str, seconds: float) -> None:
+        if self._woken is not None:
+            self._woken.wait(seconds)
+            return
+        woken = self._woken = importlib.import_module(_LIBRARIES[library][3]).Event()
+        try:
+            wait_readable(self._fd, seconds)
+            self._next()  # makes it unreadable again
+        finally:
+            self._woken = None
+            woken.set()
+
+
+def _dormitory_of(space: Space) -> Dormitory | None:
+    """A new one has missed what has happened so far, so its caller must look again first."""
+    dormitory = space._dormitories.get(_core.thread_id())
+    if dormitory is None:
+        space._dormitories[_core.thread_id()] = Dormitory(space)
+    return dormitory
+
+
+def sleep(address: int, seconds: float) -> None:
+    """The library calls this in place of a sleep in the kernel. It may return early."""
+    library = _core.greenlet_library()
+    for space in list(_process.spaces):
+        if library and space._address == address and (dormitory := _dormitory_of(space)):
+            dormitory.sleep(library, min(seconds, _LONGEST_SLEEP))

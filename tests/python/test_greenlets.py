@@ -1,0 +1,95 @@
+"""Under gevent and eventlet a wait lets the thread's other greenlets run."""
+
+import textwrap
+
+import pytest
+from rig import Child
+
+LIBRARIES = {
+    "gevent": """
+        from gevent import monkey; monkey.patch_all()
+        from gevent import sleep, spawn
+        result = lambda greenlet: greenlet.get()
+    """,
+    "unpatched": """
+        from gevent import sleep, spawn
+        result = lambda greenlet: greenlet.get()
+    """,
+    "eventlet": """
+        import warnings; warnings.simplefilter("ignore")
+        import eventlet; eventlet.monkey_patch()
+        from eventlet import sleep, spawn
+        result = lambda greenlet: greenlet.wait()
+    """,
+}
+
+
+@pytest.fixture(params=LIBRARIES)
+def run(request):
+    def run(code):
+        return Child(
+            textwrap.dedent(LIBRARIES[request.param]) + textwrap.dedent(code), "spin=float('inf')"
+        )
+
+    return run
+
+
+def test_greenlets_take_turns_at_each_kind_of_lock(run):
+    child = run("""
+        for lock in space.lock("a"), space.rlock("b"), space.filelock("c"):
+            inside = []
+            def request():
+                with lock:
+                    inside.append(1); sleep(0.001); seen = len(inside); inside.pop()
+                return seen
+            print([result(greenlet) for greenlet in [spawn(request) for _ in range(4)]])
+    """)
+    assert [child.line() for _ in range(3)] == ["[1, 1, 1, 1]"] * 3
+
+
+def test_every_wait_yields_to_the_greenlet_that_ends_it(run):
+    child = run("""
+        peer, watch = shmsync.attach(), space.watch()
+        sem, once, old = space.signaler("s"), space.once("o"), space.once("old")
+        attempt, draft = once.begin(), space.buffer("b").begin()
+        old.call(int)
+        waits = [spawn(wait) for wait in (
+            space.semaphore("s").wait,
+            lambda: shmsync.wait_any([space.semaphore("t"), (sem, 1)]),
+            lambda: once.call(int),
+            lambda: old.wait_dropped(1),
+            lambda: len(space.buffer("b").wait()),
+            space.barrier("bar", 2, 0).wait,
+            lambda: watch.next().change,
+        )]
+        try:
+            space.semaphore("never").wait(0.01)
+        except TimeoutError:
+            sem.signal(); attempt.publish(7); old.reset(); draft.allocate(4); draft.publish()
+            peer.barrier("bar", 2, 1).wait(); peer.detach()
+        print([result(wait) for wait in waits])
+    """)
+    assert child.line() == "[1, 1, 7, None, 4, 0, 'left']"
+
+
+def test_a_killed_greenlet_takes_nothing_and_the_others_still_hear_of_a_death_or_a_detach(
+    space, daemon, run
+):
+    holder = Child("space.lock('l').acquire(); print(); input()")
+    holder.line()
+    child = run("""
+        def enter():
+            with space.lock("l").hold() as permit:
+                return permit.owner_died.pid
+        def idle():
+            try:
+                space.semaphore("s").wait()
+            except shmsync.ClosedError:
+                return "closed"
+        first, second, third = spawn(enter), spawn(enter), spawn(idle)
+        sleep(0.01); first.kill(); print()
+        print(result(second)); space.detach(); print(result(third))
+    """)
+    child.line()
+    holder.kill()
+    assert [child.line(), child.line()] == [str(holder.pid), "closed"]
