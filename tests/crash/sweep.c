@@ -21,7 +21,9 @@ void sweep_run(const struct sweep *sweep)
 
     fprintf(stderr, "%s, %s: ", sweep->name, sweep->fate);
     for (bool last = false; !last; points++) {
+        CHECK(points < POINTS_MAX);
         bool outcome = sweep->trial(points, &last);
+        watchdog_feed();
         marked += outcome;
         fputc(outcome ? '#' : '.', stderr);
     }

@@ -3,6 +3,8 @@
  *
  * It prints a mark for each trial as that ends: '.' or '#', for the two outcomes. A log therefore
  * shows where the operation takes effect and, after a failure, which point is to blame.
+ *
+ * It may take any time, but each trial must end before the watchdog does.
  */
 #pragma once
 
@@ -10,6 +12,9 @@
 
 /* What takes longer than this has hung. No trial that passes waits it out. */
 #define PATIENCE (15 * SECOND)
+
+/* An operation that has more points than this never ends. */
+#define POINTS_MAX 8192
 
 /* As EVENTUALLY, but a hang is reported at its line. */
 #define SOON(condition)                                                         \

@@ -6,8 +6,6 @@
 
 #include "tests/crash/tracer.h"
 
-#define STEPS_MAX 8192
-
 /* How far a trial is, for step_await(). */
 enum {
     ENTERED = 1,
@@ -22,7 +20,7 @@ shmsync_space *self;
 static enum points points;
 static bool (*ending)(void);
 static _Atomic bool *operated;
-static uintptr_t trail[STEPS_MAX]; /* the address of each point so far */
+static uintptr_t trail[POINTS_MAX]; /* the address of each point so far */
 
 static struct victim {
     pid_t pid;
@@ -129,7 +127,6 @@ static bool victim_lead_by_steps(size_t point, bool retrace)
 {
     size_t known = retrace && point > 1 ? point - 1 : 0;
 
-    CHECK(point < COUNT_OF(trail));
     if (known && !victim_retrace(known))
         return false;
     while (known < point && !victim.returned) {

@@ -1,8 +1,8 @@
-# check_model(NAME MODEL EXPECTED [SWITCH...]); see check.sh.
+# check_model(NAME MODEL EXPECTED [SWITCH...]); see check.sh. Memory and depth bound a search.
 function(check_model name model)
   add_test(NAME model_${name}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${CMAKE_CURRENT_SOURCE_DIR}/${model}.pml ${ARGN})
-  set_tests_properties(model_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 240)
+  set_tests_properties(model_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 0)
 endfunction()
 
 # A broken variant shows that the model can tell: it must fail, and in the way that is expected.

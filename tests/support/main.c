@@ -9,6 +9,8 @@
 
 #define TESTS_MAX 512
 #define TIMEOUT_SECONDS 240
+#define WATCHDOG_SECONDS 60
+#define SWEEP_PREFIX "step_"
 #define EXIT_SKIP 77
 
 static struct {
@@ -18,6 +20,7 @@ static struct {
 static size_t test_count;
 
 static void (*chosen)(void);
+static bool is_sweep;
 static pid_t test_pid;
 static bool *skipped;
 
@@ -39,6 +42,22 @@ void rig_fail(const char *file, int line, const char *message)
     if (test_pid)
         kill(test_pid, SIGABRT);
     _exit(EXIT_FAILURE);
+}
+
+/* Check then kills whatever the test has started. */
+static void on_watchdog(int signal)
+{
+    static const char message[] = "\nthe watchdog: the sweep hangs at its next point\n";
+
+    (void)signal;
+    (void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+    _exit(EXIT_FAILURE);
+}
+
+void watchdog_feed(void)
+{
+    OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_watchdog}, NULL));
+    alarm(WATCHDOG_SECONDS);
 }
 
 void test_skip(const char *why)
@@ -93,6 +112,8 @@ START_TEST(run_chosen)
 {
     test_pid = getpid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    if (is_sweep)
+        watchdog_feed();
     int descriptors = own_descriptors();
     daemon_start();
 
@@ -127,9 +148,10 @@ int main(int argc, char **argv)
     }
 
     skipped = shared_alloc(sizeof(*skipped));
+    is_sweep = strncmp(argv[1], SWEEP_PREFIX, strlen(SWEEP_PREFIX)) == 0;
     Suite *suite = suite_create(argv[1]);
     TCase *test = tcase_create(argv[1]);
-    tcase_set_timeout(test, TIMEOUT_SECONDS);
+    tcase_set_timeout(test, is_sweep ? 0 : TIMEOUT_SECONDS);
     tcase_add_unchecked_fixture(test, rig_create, rig_destroy);
     tcase_add_test(test, run_chosen);
     suite_add_tcase(suite, test);

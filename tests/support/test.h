@@ -1,6 +1,9 @@
 /*
  * Declaring tests. Each runs under Check in a process of its own, with a timeout and a daemon of
  * its own. It fails if it leaves a descriptor, a child or a file in /dev/shm behind.
+ *
+ * One whose name starts with step_ is a sweep: it belongs to `./dev exhaustive`, and has a watchdog
+ * in place of the timeout.
  */
 #pragma once
 
@@ -20,6 +23,9 @@
     static void test_##name(void)
 
 void test_register(const char *name, void (*run)(void));
+
+/* A sweep calls this as it makes progress, and fails if a minute passes without. */
+void watchdog_feed(void);
 
 /* Ends the test, and has CTest report a skip. */
 _Noreturn void test_skip(const char *why);
