@@ -22,6 +22,9 @@ static bool (*ending)(void);
 static _Atomic bool *operated;
 static uintptr_t trail[POINTS_MAX]; /* the address of each point so far */
 
+static const char *const formatter_names[] = {"text_append", "text_append_list"};
+static uintptr_t formatters[COUNT_OF(formatter_names)]; /* 0 if not found, and then it is stepped */
+
 static struct victim {
     pid_t pid;
     struct tracee tracee;
@@ -68,10 +71,28 @@ static const void *module_of(uintptr_t address)
     return dladdr((const void *)address, &info) ? info.dli_fbase : NULL;
 }
 
+static void formatters_find(void)
+{
+    char command[PATH_MAX + 64];
+
+    for (size_t i = 0; i < COUNT_OF(formatters); i++) {
+        snprintf(command, sizeof(command), "nm '%s' | grep ' %s$'", program("libshmsync.so"),
+                 formatter_names[i]);
+        if (shell(command) == 0)
+            formatters[i] =
+                (uintptr_t)module_of((uintptr_t)shmsync_attach) + strtoul(shell_output, NULL, 16);
+    }
+}
+
 /* The victim is a fork of this process, so it has everything at the same address. */
-static bool is_own_code(uintptr_t address)
+static bool is_stepped(uintptr_t address)
 {
     const void *module = module_of(address);
+
+    for (size_t i = 0; i < COUNT_OF(formatters); i++) {
+        if (address == formatters[i])
+            return false;
+    }
     return module == module_of((uintptr_t)shmsync_attach) ||
            module == module_of((uintptr_t)victim_play);
 }
@@ -96,7 +117,7 @@ static void victim_step(void)
     struct tracee *tracee = &victim.tracee;
 
     tracee_step(tracee);
-    if (!is_own_code(tracee->pc))
+    if (!is_stepped(tracee->pc))
         victim_run_to(tracee_return_address(tracee));
     victim.returned = tracee->sp > victim.frame;
 }
@@ -301,6 +322,7 @@ void victim_sweep(const struct scenario *scenarios, size_t count, enum points wa
     if (wanted == EVERY_INSTRUCTION && !tracer_code_is_plain())
         test_skip("stepping through instructions needs an optimised build without sanitizers");
     tracer_require();
+    formatters_find();
     points = wanted;
     operated = shared_alloc(sizeof(*operated));
     sweep_prepare();

@@ -17,7 +17,8 @@
 
 enum points {
     /* Those of the library. A call into the C library is one step: it changes only private memory
-     * or makes one system call, and the clock's retry loop would never end if it were stepped. */
+     * or makes one system call, and the clock's retry loop would never end if it were stepped.
+     * So is the formatting of a message, which takes thousands and writes only private memory. */
     EVERY_INSTRUCTION,
     EVERY_SYSTEM_CALL, /* its entry and its exit */
     EVERY_KEEPER_CALL, /* the same, on the thread that the library keeps for the member */
