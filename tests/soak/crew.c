@@ -7,8 +7,8 @@
 #define LONGEST_FUSE_BITS 20 /* a millisecond */
 
 static const struct load *const loads[] = {
-    &addition_load, &barrier_load, &buffer_load,    &churn_load,
-    &lock_load,     &once_load,    &semaphore_load, &watch_load,
+    &addition_load, &alone_load, &barrier_load,   &buffer_load, &churn_load,
+    &lock_load,     &once_load,  &semaphore_load, &watch_load,
 };
 
 static struct seat {
@@ -132,7 +132,9 @@ void crew_doom_one(void)
     /* Steps take from nanoseconds to milliseconds, so the fuses have every order of magnitude. */
     uint32_t longest = UINT32_C(1) << (LONGEST_FUSE_BITS - random_next(dice) % 10);
     life_in(seat)->doomed = true;
-    if (random_next(dice) % 2)
+    if (seat->worker.load->can_linger && random_next(dice) % 4)
+        life_in(seat)->lingers = true;
+    else if (random_next(dice) % 2)
         life_in(seat)->fuse_ns = 1 + random_next(dice) % longest;
     else
         OK(kill(seat->pid, SIGKILL));

@@ -8,7 +8,7 @@
 /* Starts every load on every space. The workers draw their seeds, and it its victims, from this. */
 void crew_start(uint64_t *random);
 
-/* Has one more worker killed, at once or by its own timer. */
+/* Has one more worker killed, at once, by its own timer, or after it has lingered. */
 void crew_doom_one(void);
 
 /* Returns when all the doomed have died, and have been replaced. */

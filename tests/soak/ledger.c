@@ -36,17 +36,22 @@ uint32_t ledger_check_death(void)
     return number;
 }
 
-void ledger_take(_Atomic uint32_t *owner, uint32_t life, int result)
+uint32_t ledger_enter(_Atomic uint32_t *owner, uint32_t life, int result)
 {
     uint32_t earlier = atomic_exchange(owner, life);
 
     if (earlier && !life_at(earlier)->doomed)
         rig_failf(__FILE__, __LINE__, "%u and %u own the same thing", earlier, life);
-    if (earlier)
-        CHECK_EQ(result, SHMSYNC_OWNER_DIED);
     /* It may name a later owner, who was killed before it got as far as the ledger. */
     if (result == SHMSYNC_OWNER_DIED)
         ledger_check_death();
+    return earlier;
+}
+
+void ledger_take(_Atomic uint32_t *owner, uint32_t life, int result)
+{
+    if (ledger_enter(owner, life, result))
+        CHECK_EQ(result, SHMSYNC_OWNER_DIED);
 }
 
 void ledger_give_back(_Atomic uint32_t *owner, uint32_t life)

@@ -11,6 +11,7 @@
 #define SPACES 2
 #define RANKS 3 /* the most workers that one load has in a space */
 #define PERMITS 2
+#define PRIZES 4
 #define GENERATIONS_KEPT 1024
 
 /* One process. Its number, from 1, is its label: a pid comes round again within a long run. */
@@ -18,6 +19,7 @@ struct life {
     _Atomic pid_t pid;
     _Atomic bool doomed;       /* set before it is killed */
     _Atomic uint32_t fuse_ns;  /* if set, it is to have a timer kill it this much later */
+    _Atomic bool lingers;      /* it is to report a crash, run on, and then kill itself */
     _Atomic uint32_t answered; /* the last roll call since which it has done a whole step */
 
     /* Of the semaphore that it signals. */
@@ -34,6 +36,7 @@ struct page {
     _Atomic uint64_t cleaned;                  /* the last generation that a reset handed out */
     _Atomic uint64_t rounds[RANKS];            /* that each rank is arriving for */
     _Atomic uint32_t additions[RANKS];
+    _Atomic uint32_t winners[PRIZES]; /* of the objects that nobody keeps */
 };
 
 struct ledger {
@@ -59,8 +62,11 @@ uint32_t ledger_check_death(void);
 
 /*
  * Enters `life` as the owner of what `owner` stands for, after a call that returned `result`. An
- * earlier owner must have left, or else have been killed and reported.
+ * earlier owner must have left, or else have been doomed, and then is returned.
  */
+uint32_t ledger_enter(_Atomic uint32_t *owner, uint32_t life, int result);
+
+/* The same, and `result` must report such an owner's death. */
 void ledger_take(_Atomic uint32_t *owner, uint32_t life, int result);
 void ledger_give_back(_Atomic uint32_t *owner, uint32_t life);
 

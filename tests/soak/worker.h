@@ -26,12 +26,13 @@ struct load {
     const char *name;
     uint32_t ranks;
     bool spared;                          /* it is never a victim */
+    bool can_linger;                      /* its step heeds a life's `lingers` */
     void (*start)(struct worker *worker); /* may be NULL */
     void (*step)(struct worker *worker);
 };
 
-extern const struct load addition_load, barrier_load, buffer_load, churn_load, lock_load, once_load,
-    semaphore_load, watch_load;
+extern const struct load addition_load, alone_load, barrier_load, buffer_load, churn_load,
+    lock_load, once_load, semaphore_load, watch_load;
 
 /* What a worker sends its parent when it has answered a roll call. */
 #define SIGNAL_ANSWERED SIGUSR1
