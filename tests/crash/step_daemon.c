@@ -2,6 +2,8 @@
  * The daemon is killed at every point of each request, of a repair and of its start. Each request
  * is one whose loss, or whose repetition, the actor would notice.
  */
+#include <sys/socket.h>
+
 #include "tests/crash/outage.h"
 
 #define REASON "it gave up"
@@ -406,6 +408,124 @@ TEST(step_daemon_through_its_start)
 {
     static const struct outage outages[] = {
         {"start", death_enter, death, death_check, 200, 30, WHILE_STARTING},
+    };
+    SWEEP(outages);
+}
+
+/* ---- The mark and the end of a holder that is the only member ---- */
+
+/* The next member opens the first two while the holder runs, and the others when it is gone. */
+static const struct {
+    const char *name;
+    uint32_t flags;
+} held[] = {
+    {"wanted", 0},
+    {"wanted, transient", SHMSYNC_TRANSIENT},
+    {"forgotten", 0},
+    {"forgotten, transient", SHMSYNC_TRANSIENT},
+};
+#define WANTED 2
+
+static int holder_line;
+
+static shmsync_lock *held_open(shmsync_space *space, size_t index)
+{
+    shmsync_lock *opened;
+    OK(shmsync_lock_open(space, held[index].name, 1, held[index].flags, &opened));
+    return opened;
+}
+
+static void line_pass(int line)
+{
+    char turn = 0;
+    CHECK_EQ(write(line, &turn, 1), 1);
+    CHECK_EQ(read(line, &turn, 1), 1);
+}
+
+static void holder_enter(void)
+{
+    int ends[2];
+    char turn;
+
+    OK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    CHILD(child) {
+        shmsync_space *space = attach("victim", 0);
+        for (size_t i = 0; i < COUNT_OF(held); i++)
+            OK(shmsync_lock_acquire(held_open(space, i), 0, NULL));
+        line_pass(ends[1]);
+        shmsync_report_crash(space, SIGABRT);
+        line_pass(ends[1]);
+    }
+    holder_line = ends[0];
+    CHECK_EQ(read(holder_line, &turn, 1), 1);
+}
+
+/* The daemon applies a mark before it answers an attach, and this one does not keep the space. */
+static void holder_mark(void)
+{
+    shmsync_options options = {.flags = SHMSYNC_JOIN, .connect_timeout_ns = PATIENCE};
+
+    line_pass(holder_line);
+    CHECK_BLAMES_CHILD(shmsync_attach(NULL, &options, &peer), SHMSYNC_EPEERDIED);
+}
+
+static void check_fresh_from(size_t first)
+{
+    for (size_t i = first; i < COUNT_OF(held); i++) {
+        lock = held_open(peer, i);
+        OK(shmsync_lock_acquire(lock, 0, NULL));
+        shmsync_lock_close(lock);
+    }
+}
+
+static void holder_mark_check(void)
+{
+    shmsync_lock *locks[WANTED];
+
+    peer = attach("next", 0);
+    for (size_t i = 0; i < WANTED; i++) {
+        locks[i] = held_open(peer, i);
+        FAILS(shmsync_lock_acquire(locks[i], 0, NULL), SHMSYNC_ETIMEDOUT, "victim");
+    }
+    child_kill(child);
+    for (size_t i = 0; i < WANTED; i++) {
+        CHECK_BLAMES_CHILD(shmsync_lock_acquire(locks[i], PATIENCE, NULL), SHMSYNC_OWNER_DIED);
+        shmsync_lock_close(locks[i]);
+    }
+    check_fresh_from(WANTED);
+}
+
+static void holder_end_enter(void)
+{
+    holder_enter();
+    holder_mark();
+}
+
+static void holder_end(void)
+{
+    child_kill(child);
+    SOON(rig_regions("arena", NULL) == 1);
+}
+
+static void holder_end_check(void)
+{
+    peer = attach("next", 0);
+    check_fresh_from(0);
+}
+
+TEST(step_daemon_through_a_sole_holders_death)
+{
+    static const struct outage outages[] = {
+        {"mark", holder_enter, holder_mark, holder_mark_check, 16, 30, WHILE_SERVING},
+        {"end", holder_end_enter, holder_end, holder_end_check, 16, 30, WHILE_SERVING},
+    };
+    SWEEP(outages);
+}
+
+TEST(step_daemon_through_its_start_after_a_sole_holders_mark)
+{
+    static const struct outage outages[] = {
+        {"start", holder_enter, holder_mark, holder_mark_check, 200, 30, WHILE_STARTING},
     };
     SWEEP(outages);
 }
