@@ -11,7 +11,7 @@ from rig import Child, eventually
 
 import shmsync
 
-pytestmark = pytest.mark.packaging
+pytestmark = [pytest.mark.packaging, pytest.mark.exhaustive]
 
 WEIGHTS = bytes(range(256)) * 4096
 BAD_SETTINGS = '{"no_such_key": 1}'

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from rig import eventually
 
-pytestmark = pytest.mark.packaging
+pytestmark = [pytest.mark.packaging, pytest.mark.exhaustive]
 
 CHECKOUT = Path(__file__).parents[2]
 USE = """
