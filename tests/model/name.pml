@@ -2,9 +2,9 @@
  * The name of a lock, and the lifetimes of its object and its space: daemon/lifetime.h.
  *
  * Three members each attach, open the name, take its permit and leave, and may skip the taking or
- * the opening. Nobody else keeps anything open. Any one may die at any step, and can take the permit
- * between its mark and its end. TRANSIENT is 0 or 1, for the object's lifetime. The daemon does one
- * thing at a time, so each request is one step, and so are the mark and the end.
+ * the opening. Nobody else keeps anything open. Any one may die at any step, and can take the
+ * permit between its mark and its end. TRANSIENT is 0 or 1, for the object's lifetime. The daemon
+ * does one thing at a time, so each request is one step, and so are the mark and the end.
  *
  * All who have the name open share one object, so lock.pml shows that the next holder is told.
  *
@@ -96,7 +96,10 @@ active proctype daemon()
     :: atomic { is_live(victim) -> state[victim] = MARKED; tidy(victim) };
         kill(victim);
         atomic {
-            permit[handle[victim]] = (permit[handle[victim]] == victim -> 0 : permit[handle[victim]]);
+            if
+            :: permit[handle[victim]] == victim -> permit[handle[victim]] = 0
+            :: else
+            fi;
             handle[victim] = 0;
             state[victim] = GONE;
 #ifdef OPEN_LEAVES_OVERDUE
