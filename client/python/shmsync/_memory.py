@@ -19,12 +19,14 @@ _COPY_STEP = 16 << 20  # between steps other threads get the GIL
 
 def _numpy_dtype(dtype: Any) -> Any:
     numpy = importlib.import_module("numpy")
-    if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8", "float4")):
+    try:
+        resolved = numpy.dtype(dtype)
+    except TypeError:
         try:
-            importlib.import_module("ml_dtypes")
+            importlib.import_module("ml_dtypes")  # which teaches NumPy more names
         except ImportError:
             raise TypeError(f"NumPy has no {dtype}; install ml_dtypes, or use PyTorch") from None
-    resolved = numpy.dtype(dtype)
+        resolved = numpy.dtype(dtype)
     if resolved.hasobject:
         raise TypeError("Python objects cannot be in shared memory")
     return resolved
@@ -36,6 +38,15 @@ def _torch_dtype(dtype: Any) -> Any:
     if not isinstance(resolved, torch.dtype):
         raise TypeError(f"{dtype!r} is not a dtype of PyTorch")
     return resolved
+
+
+def torch_span(tensor: Any) -> tuple[int, int]:
+    """The offsets in its storage at which the bytes of a tensor with elements start and end."""
+    first, item_size = tensor.storage_offset(), tensor.element_size()
+    last = first + sum(
+        (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return first * item_size, (last + 1) * item_size
 
 
 class Memory(_core.Memory):
