@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _process, _tensors
+from . import _core, _process, _tensors, _views
 from ._attempt import BaseAttempt, Chosen, Initialised, resolve
 from ._errors import Error, UsageError
 from ._gpu import on_device
@@ -33,6 +33,7 @@ class Draft(BaseAttempt):
         memory = Memory()
         with on_device(buffer._gpu):
             buffer._allocate(memory, buffer._place(), size)
+        _views.track(buffer, memory)
         self._memory = memory
         buffer._draft = weakref.ref(memory)
         return memory
@@ -40,9 +41,13 @@ class Draft(BaseAttempt):
     def publish(self, metadata: bytes = b"") -> None:
         """Share what was allocated, with up to 4 KiB of metadata."""
         self._check_running()
-        buffer = self._target
+        buffer, memory, metadata = self._target, self._memory, bytes(memoryview(metadata))
         with on_device(buffer._gpu):
-            buffer._publish(self._memory, bytes(memoryview(metadata)))
+            buffer._publish(memory, metadata)
+        assert memory is not None
+        _views.mark_published(buffer, memory, self.number)
+        if buffer._gpu is not None:  # it stays at its address, which must have one Memory
+            buffer._mapped = (memory, metadata, self.number)
         self._finish()
 
     def _finish(self) -> None:
@@ -90,6 +95,7 @@ class Buffer(Initialised, _core.Buffer):
     def _fail_now(self, message: bytes | None) -> None:
         draft, self._draft = self._draft, None
         self._discard(None if draft is None else draft())
+        _views.forget_unmapped()
         with on_device(self._gpu):
             return self._fail() if message is None else self._fail(message)
 
@@ -111,7 +117,10 @@ class Buffer(Initialised, _core.Buffer):
             with _process.mutex:
                 if (mapped := self._mapped) is None:
                     memory = Memory()
-                    mapped = self._mapped = (memory, *self._map(memory, self._place()))
+                    metadata, generation = self._map(memory, self._place())
+                    _views.track(self, memory)
+                    _views.mark_published(self, memory, generation)
+                    mapped = self._mapped = (memory, metadata, generation)
         return mapped
 
     @property

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._gpu import on_device
+
+if TYPE_CHECKING:
+    from ._views import Origin
 
 Shape = int | Sequence[int] | None
 
@@ -49,16 +53,26 @@ def torch_span(tensor: Any) -> tuple[int, int]:
     return first * item_size, (last + 1) * item_size
 
 
+def _mark_shared(storage: Any) -> None:
+    """Otherwise `share_memory_` moves a tensor out of its buffer, into memory of PyTorch's."""
+    storage.share_memory_ = weakref.ref(storage)  # a call returns the storage, as the method's does
+    storage.is_shared = lambda: True
+
+
 class Memory(_core.Memory):
     """Shared bytes on the host or on a GPU. They stay mapped while anything refers to them.
 
-    It supports `len`, DLPack and, on the host, the buffer protocol.
+    It supports `len`, DLPack and, on the host, the buffer protocol. That of a published buffer
+    pickles as a reference to it. So do, in `multiprocessing` only, the arrays and tensors on it.
     """
+
+    _origin: Origin | None = None
 
     def slice(self, offset: int, size: int | None = None) -> Memory:
         """Return a view of `size` bytes at `offset`, or of all from there."""
         part = Memory()
         self._slice_into(part, offset, max(len(self) - offset, 0) if size is None else size)
+        part._origin = self._origin
         return part
 
     def read(self) -> bytes:
@@ -109,7 +123,9 @@ class Memory(_core.Memory):
             return torch.empty(dimensions, dtype=resolved, device=where)
         if part.address % item_size:
             raise ValueError(f"the offset {offset} is not aligned for {resolved}")
-        return torch.from_dlpack(part).view(resolved).view(dimensions)
+        tensor = torch.from_dlpack(part)
+        _mark_shared(tensor.untyped_storage())
+        return tensor.view(resolved).view(dimensions)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_DLPACK_CPU, 0) if self.device is None else (_DLPACK_CUDA, self.device)
@@ -125,6 +141,11 @@ class Memory(_core.Memory):
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("shared memory is lent where it is, and never copied")
         return self._export(max_version is not None and max_version[0] >= 1)
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        if self._origin is None:
+            raise TypeError("only the memory of a buffer can be pickled; pass the once instead")
+        return self._origin.reduce(self)
 
     def _summary(self) -> str:
         place = "" if self.device is None else f" on cuda:{self.device}"
