@@ -240,6 +240,37 @@ TEST(step_daemon_through_aborting_and_expecting)
     SWEEP(outages);
 }
 
+/* ---- REPLACE ---- */
+
+static shmsync_once *swapped;
+
+static void replace_enter(void)
+{
+    enter();
+    swapped = open_once(actor, "o");
+    CHECK_EQ(shmsync_once_begin(swapped, 0), SHMSYNC_CHOSEN);
+    OK(shmsync_once_publish(swapped, "the old value", sizeof("the old value")));
+}
+
+static void replace(void)
+{
+    char value[32];
+    uint64_t generation;
+
+    CHECK_EQ(shmsync_once_replace(swapped, 1, "the new value", sizeof("the new value")),
+             SHMSYNC_CHOSEN);
+    OK(shmsync_once_get(open_once(peer, "o"), value, sizeof(value), NULL, &generation));
+    CHECK(generation == 2 && strcmp(value, "the new value") == 0);
+}
+
+TEST(step_daemon_through_replacing_a_value)
+{
+    static const struct outage outages[] = {
+        {"replace", replace_enter, replace, NULL, 8, 4, WHILE_SERVING},
+    };
+    SWEEP(outages);
+}
+
 /* ---- DEPOSIT, FETCH and RESUME ---- */
 
 static shmsync_buffer *made;

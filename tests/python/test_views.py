@@ -309,17 +309,19 @@ def test_derived_tensors_stay_views_on_both_sides(space):
 
 
 @heavy
-def test_share_memory_leaves_a_model_in_its_buffer_which_still_goes_with_it(space):
+def test_share_memory_leaves_a_writable_view_in_its_buffer_and_copies_a_read_only_one(space):
     import torch
 
-    model = torch.nn.Linear(2, 2)
-    model.load_state_dict(space.tensors("model", model.state_dict), assign=True)
-    address = model.weight.data_ptr()
+    view = space.buffer("model", 16).torch("float32")
+    address = view.data_ptr()
     gc.collect()
-    model.share_memory()
-    assert (model.weight.data_ptr(), model.weight.is_shared()) == (address, True)
-    del model
+    assert (view.share_memory_().data_ptr(), view.is_shared()) == (address, True)
+    del view
     assert mappings("model") == 0
+
+    weights = space.tensors("w", lambda: {"w": torch.ones(2)})["w"]
+    address = weights.data_ptr()
+    assert weights.share_memory_().data_ptr() != address
 
 
 @heavy

@@ -124,7 +124,8 @@ class Memory(_core.Memory):
         if part.address % item_size:
             raise ValueError(f"the offset {offset} is not aligned for {resolved}")
         tensor = torch.from_dlpack(part)
-        _mark_shared(tensor.untyped_storage())
+        if not self.readonly:  # else it is a copy that `share_memory_` is asked for, to write to
+            _mark_shared(tensor.untyped_storage())
         return tensor.view(resolved).view(dimensions)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -213,9 +213,6 @@ class Space(_core.Space):
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         if self.closed:
             raise self._closed_error()
-        return self._recipe()
-
-    def _recipe(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         _process.by_token[self._token] = self
         return _rebuild, (tuple(self._terms), self._token)
 
