@@ -1,8 +1,8 @@
 add_library(client OBJECT
   atomic.c attach.c attempt.c barrier.c buffer.c deposit.c error.c handle.c keeper.c link.c lock.c
   members.c memory.c once.c poller.c semaphore.c space.c spawn.c wait.c
-  cuda/context.c cuda/device.c cuda/driver.c cuda/memory.c cuda/rescue.c cuda/sem.c cuda/share.c
-  cuda/stream.c)
+  cuda/context.c cuda/device.c cuda/driver.c cuda/mapping.c cuda/memory.c cuda/rescue.c cuda/sem.c
+  cuda/share.c cuda/stream.c)
 target_link_libraries(client PRIVATE shm)
 # A fast path is a few cycles long, and loses one for each cache line that it straddles.
 target_compile_options(client PRIVATE -falign-functions=64)

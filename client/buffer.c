@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "client/attempt.h"
+#include "client/cuda/mapping.h"
 #include "client/deposit.h"
 #include "client/memory.h"
 #include "client/poller.h"
@@ -86,6 +87,8 @@ void shmsync_buffer_close(shmsync_buffer *buffer)
         buffer->memory->unmap(&buffer->mapping);
     fd_close(&buffer->draft_fd);
     deposit_remove(space, &buffer->deposit);
+    if (buffer->memory == &gpu_memory)
+        gpu_tidy(space);
     handle_close(handle_of(buffer));
 }
 
@@ -229,6 +232,12 @@ int shmsync_buffer_allocate(shmsync_buffer *buffer, size_t size, void **data)
     return result;
 }
 
+struct gpu_mapping *buffer_hold_draft(shmsync_buffer *buffer)
+{
+    LOCKED(&buffer->mutex);
+    return gpu_mapping_hold(buffer->mapping.gpu);
+}
+
 /* The daemon has the sealed memory before the state says so: nobody can map it half filled. */
 int shmsync_buffer_publish(shmsync_buffer *buffer, const void *metadata, size_t size)
 {
@@ -276,6 +285,8 @@ static int draft_discard(shmsync_buffer *buffer)
     if (result == 0) {
         buffer->memory->unmap(&buffer->mapping);
         fd_close(&buffer->draft_fd);
+        if (buffer->memory == &gpu_memory)
+            gpu_tidy(handle_of(buffer)->space);
     }
     return result;
 }

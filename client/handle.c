@@ -193,6 +193,13 @@ static void slot_return(shmsync_space *space, struct handle_cell *note, uint32_t
     space_ask_review(space, ref);
 }
 
+void handle_retire(struct handle *handle)
+{
+    pollers_forget(handle);
+    LOCKED(&handle->space->mutex);
+    handle_leave(handle);
+}
+
 static void handle_unseat(struct handle *handle)
 {
     LOCKED(&handle->space->mutex);

@@ -75,6 +75,9 @@ void handles_leave(shmsync_space *space);
  */
 void handle_spare(struct handle *handle, bool spared);
 
+/* To the peers it is then closed, but it keeps its record until handle_close(). */
+void handle_retire(struct handle *handle);
+
 /* Wakes every wait of this member, among others. Async-signal-safe. */
 void handles_wake(shmsync_space *space);
 

@@ -31,6 +31,9 @@ struct host {
     bool (*yields)(void);
     enum host_answer (*sleep)(shmsync_space *space, int64_t until);
 
+    /* It closes handles from destructors, so it calls gpu_collect() itself, when that is safe. */
+    bool collects;
+
     const char *daemon; /* a shmsyncd to start whenever none listens; it must outlive the space */
     int64_t linger;     /* how long that daemon stays once it is empty */
 };

@@ -7,8 +7,7 @@ struct mapping {
     void *data; /* NULL if nothing is mapped */
     size_t size;
     uint8_t device[UUID_SIZE];
-    size_t span;                 /* GPU: the size of the allocation */
-    struct gpu_context *context; /* GPU: where it is mapped */
+    struct gpu_mapping *gpu;
 };
 
 #define MEMORY_LOST 1
@@ -28,9 +27,12 @@ struct memory_type {
     int (*map)(shmsync_space *space, const char *name, int fd, bool writable,
                struct mapping *mapping);
 
-    /* Accepts a mapping with no data. */
+    /* Accepts a mapping with no data. That of a GPU is only retired; see cuda/mapping.h. */
     void (*unmap)(struct mapping *mapping);
 };
+
+/* The GPU mapping of the handle's attempt, with a hold that outlasts a failure. Or NULL. */
+struct gpu_mapping *buffer_hold_draft(shmsync_buffer *buffer);
 
 extern const struct memory_type host_memory;
 extern const struct memory_type gpu_memory;

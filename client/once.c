@@ -39,9 +39,8 @@ int shmsync_once_open(shmsync_space *space, const char *name, uint32_t flags, sh
 
 void shmsync_once_close(shmsync_once *once)
 {
-    if (once)
-        gpu_import_close(once);
-    handle_close(handle_of(once));
+    if (once && !gpu_import_defer_close(once))
+        handle_close(handle_of(once));
 }
 
 /* ---- Waiting ---- */

@@ -8,6 +8,9 @@
 #define FIRST_GPU_POLL (20 * MICROSECOND)
 #define LONGEST_GPU_POLL MILLISECOND
 
+/* As `last_raised`, it sends a signaler's first signal off the fast path. */
+#define NOT_YET_RAISED (COUNTER_FROZEN + 1)
+
 static struct handle *handle_of(shmsync_sem *sem)
 {
     return (struct handle *)sem;
@@ -16,7 +19,8 @@ static struct handle *handle_of(shmsync_sem *sem)
 static void sem_start(shmsync_sem *sem)
 {
     sem->cursor = 0;
-    RELAXED_STORE(&sem->last_raised, sem->handle.flags & HANDLE_SIGNALER ? 0 : COUNTER_FROZEN);
+    RELAXED_STORE(&sem->last_raised,
+                  sem->handle.flags & HANDLE_SIGNALER ? NOT_YET_RAISED : COUNTER_FROZEN);
 }
 
 int sem_open_as(shmsync_space *space, const struct open_request *open, void *out)
@@ -104,15 +108,34 @@ static COLD int fail_resident(const struct handle *handle)
                 handle_name(handle));
 }
 
-/* One that counts in GPU memory always has a GPU waiting, so its signals all come this way. */
 static NOINLINE int sem_wake(const struct handle *handle)
 {
-    struct semaphore_cell *cell = handle->cell;
-    wake_armed(handle->arena, &cell->object);
-    return atomic_load(&cell->gpu) & GPU_RESIDENT ? fail_resident(handle) : 0;
+    wake_armed(handle->arena, handle->cell);
+    return 0;
 }
 
 typedef bool raise_function(struct object_cell *cell, uint64_t operand, uint64_t *state);
+
+static ALWAYS_INLINE int sem_raised(shmsync_sem *sem, struct object_cell *cell, uint64_t state)
+{
+    RELAXED_STORE(&sem->last_raised, state);
+    return UNLIKELY(wake_wanted(cell)) ? sem_wake(&sem->handle) : 0;
+}
+
+static COLD int sem_raise_again(shmsync_sem *sem, raise_function *raise, uint64_t operand)
+{
+    struct semaphore_cell *cell = sem->handle.cell;
+    uint64_t state = RELAXED_LOAD(&sem->last_raised);
+
+    if (state == NOT_YET_RAISED) {
+        if (atomic_load(&cell->placement) || !semaphore_choose_side(cell, SIDE_HOST))
+            return fail_resident(&sem->handle);
+        if (atomic_compare_exchange_strong(&sem->last_raised, &state, 0))
+            state = 0;
+    }
+    return raise(&cell->object, operand, &state) ? sem_raised(sem, &cell->object, state)
+                                                 : fail_raise(sem);
+}
 
 static ALWAYS_INLINE int sem_raise_checked(shmsync_sem *sem, raise_function *raise,
                                            uint64_t operand)
@@ -120,10 +143,8 @@ static ALWAYS_INLINE int sem_raise_checked(shmsync_sem *sem, raise_function *rai
     struct object_cell *cell = sem->handle.cell;
     uint64_t state = RELAXED_LOAD(&sem->last_raised);
 
-    if (UNLIKELY(!raise(cell, operand, &state)))
-        return fail_raise(sem);
-    RELAXED_STORE(&sem->last_raised, state);
-    return UNLIKELY(wake_wanted(cell)) ? sem_wake(&sem->handle) : 0;
+    return LIKELY(raise(cell, operand, &state)) ? sem_raised(sem, cell, state)
+                                                : sem_raise_again(sem, raise, operand);
 }
 
 static COLD int sem_raise_slowly(shmsync_sem *sem, raise_function *raise, uint64_t operand)

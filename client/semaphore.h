@@ -6,7 +6,7 @@
 struct shmsync_sem {
     struct handle handle;
     uint64_t cursor;
-    /* Relaxed: only a guess for counter_add(). COUNTER_FROZEN if the host may not signal. */
+    /* Relaxed: only a guess for counter_add(). Frozen if the host may not signal, or not yet. */
     _Atomic uint64_t last_raised;
     _Atomic(struct gpu_sem *) gpu; /* NULL until it is registered */
 };

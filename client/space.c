@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "client/cuda/mapping.h"
 #include "client/cuda/sem.h"
 #include "client/deposit.h"
 #include "client/handle.h"
@@ -134,6 +135,7 @@ void shmsync_detach(shmsync_space *space)
         atomic_store(&space->cell->detached, true);
         handles_wake(space);
         keeper_stop(space, atomic_load(&space->abandoned) ? LIFE_DIED : LIFE_LEFT);
+        gpu_tidy(space);
     }
     space_release(space);
 }

@@ -33,16 +33,17 @@ static void put_memory(cJSON *entry, const struct object *object, uint64_t state
 {
     const struct object_record *record = object->record;
     bool ready = once_phase(state) == ONCE_READY;
-    struct gpu_share share;
+    struct gpu_share_value value;
+    size_t unused;
 
     if (kind_is_buffer(record->kind)) {
         uint64_t device[] = {record->device[0], record->device[1]};
         json_put_count(entry, "bytes", ready ? record->bytes : 0);
         if (ready && record->kind == KIND_GPU_BUFFER)
             put_device(entry, (const uint8_t *)device);
-    } else if (gpu_share_read(object_cell(object), state, &share)) {
-        json_put_count(entry, "bytes", share.size);
-        put_device(entry, share.device);
+    } else if (gpu_share_read(object_cell(object), state, &value, &unused)) {
+        json_put_count(entry, "bytes", value.share.size);
+        put_device(entry, value.share.device);
     }
 
     /* This includes those who still map a value that was dropped, and so keep its memory. */
@@ -50,7 +51,8 @@ static void put_memory(cJSON *entry, const struct object *object, uint64_t state
     size_t listed = 0;
     const struct handle *handle;
     LIST_FOREACH(handle, &object->handles, object_link) {
-        if (!handle_is_open(handle) || !atomic_load(&handle_cell(handle)->mapped))
+        if (!atomic_load(&handle_cell(handle)->mapped) ||
+            (!handle_is_open(handle) && record->kind != KIND_ONCE))
             continue;
         if (!mappers)
             mappers = cJSON_AddArrayToObject(entry, "mapped_by");

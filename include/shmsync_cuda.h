@@ -4,14 +4,16 @@
  *
  * The rules of shmsync.h hold. These calls are in the same library, which loads the CUDA driver
  * (12.0 or later) at the first of them. Without a driver or a GPU each fails with ENOGPU, and an
- * error from the driver is EGPU. They work in the calling thread's current context. Before that is
- * destroyed or the process exits: synchronise, close the handles, and detach. This header needs no
- * toolkit: a shmsync_stream is a CUstream or a cudaStream_t, and NULL is the legacy default stream.
+ * error from the driver is EGPU. They work in the calling thread's current context, or in that of
+ * the stream that they are given. Before a context is destroyed or the process exits: synchronise,
+ * close the handles, and detach. This header needs no toolkit: a shmsync_stream is a CUstream or a
+ * cudaStream_t, and NULL is the legacy default stream.
  */
 #ifndef SHMSYNC_CUDA_H
 #define SHMSYNC_CUDA_H
 
 #include "shmsync.h"
+#include "shmsync_device_sem.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -67,18 +69,6 @@ SHMSYNC_API int shmsync_sem_check_stream(shmsync_sem *sem);
 
 /* ---- Semaphores in kernels; see shmsync_device.cuh ----------------------------------------- */
 
-/* Pass it to kernels by value. They must have ended before the handle is closed or renewed. */
-typedef struct shmsync_device_sem {
-    uint64_t *count;       /* what GPUs signal and wait on */
-    const uint64_t *state; /* in host memory: the fault, and the last valid count */
-    uint64_t *local;       /* in device memory: the cursor, and the signals sent */
-    uint64_t flags;
-} shmsync_device_sem;
-
-#define SHMSYNC_DEVICE_SIGNALS 0x1U  /* kernels may signal, and from then on only they */
-#define SHMSYNC_DEVICE_RESIDENT 0x2U /* set by the library: the count is in GPU memory */
-#define SHMSYNC_DEVICE_GUARDED 0x4U  /* set by the library: a signal checks for a fault first */
-
 /*
  * Makes the handle's one device handle, which starts at its cursor and the present count. `flags`
  * is 0 or SHMSYNC_DEVICE_SIGNALS, which needs a semaphore with exactly one signaler. Like
@@ -101,8 +91,11 @@ SHMSYNC_API int shmsync_sem_device_in(shmsync_sem *sem, shmsync_buffer *buffer, 
  * Opens a buffer whose memory is on a GPU. The shmsync_buffer_* calls work on it, with device
  * addresses. It is allocated on the current context's GPU, and mapped for the current context's.
  * Publishing synchronises that context first, and fails with the fault if one of this member's
- * streams was released. A buffer that a GPU reset has destroyed is made
- * again.
+ * streams was released. A buffer that a GPU reset has destroyed is made again.
+ *
+ * Closing or failing it synchronises the context before the memory is unmapped, so do neither
+ * during a graph capture. While a stream of this member waits for a semaphore, the memory stays
+ * mapped until the member next allocates, closes or detaches.
  */
 SHMSYNC_API int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
                                         shmsync_buffer **out);
@@ -111,7 +104,8 @@ SHMSYNC_API int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, 
 
 /*
  * Ends the handle's attempt by publishing `size` bytes at any `address` inside a cudaMalloc
- * allocation. The value is bound to this handle. Keep the memory until the importers are done.
+ * allocation. It first synchronises the memory's context, as publishing a buffer does. The value is
+ * bound to this handle. Keep the memory until the importers are done.
  */
 SHMSYNC_API int shmsync_once_publish_gpu(shmsync_once *once, const void *address, size_t size);
 
@@ -122,7 +116,7 @@ SHMSYNC_API int shmsync_once_publish_gpu(shmsync_once *once, const void *address
  */
 SHMSYNC_API int shmsync_once_map_gpu(shmsync_once *once, const shmsync_view **view);
 
-/* Closing the handle does this too. */
+/* Synchronises the context, and unmaps. Closing the handle unmaps as closing a GPU buffer does. */
 SHMSYNC_API int shmsync_once_unmap_gpu(shmsync_once *once);
 
 #ifdef __cplusplus

@@ -17,12 +17,16 @@
  * next, also when a graph is replayed. Without MPS, processes take turns on one GPU, and kernels
  * there should not spin on each other: use stream waits.
  *
- * It also compiles for the host, where the pointers must be host addresses.
+ * It compiles under NVRTC, and also for the host, where the pointers must be host addresses.
  */
 #ifndef SHMSYNC_DEVICE_CUH
 #define SHMSYNC_DEVICE_CUH
 
+#ifdef __CUDACC_RTC__
+#include "shmsync_device_sem.h"
+#else
 #include "shmsync_cuda.h"
+#endif
 
 #ifdef __CUDACC__
 #define SHMSYNC_INLINE __host__ __device__ __forceinline__
@@ -43,16 +47,16 @@ namespace detail
 {
 
 /* Set in `state` by a fault, and afterwards in `count` to release streams. */
-constexpr uint64_t fault_bit = SHMSYNC_COUNT_MAX + 1;
+constexpr unsigned long fault_bit = 1UL << 62;
 
 /* Reading `state` crosses the bus, so a count in GPU memory is read this many times for each. */
-constexpr uint64_t spins_per_check = 4096;
+constexpr unsigned long spins_per_check = 4096;
 
 /* The other side may be a CPU or another GPU, so every access has system scope. */
-template <bool acquire> SHMSYNC_INLINE uint64_t load(const uint64_t *word)
+template <bool acquire> SHMSYNC_INLINE unsigned long load(const unsigned long *word)
 {
 #ifdef __CUDA_ARCH__
-    uint64_t value;
+    unsigned long value;
     if (acquire)
         asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
     else
@@ -64,7 +68,7 @@ template <bool acquire> SHMSYNC_INLINE uint64_t load(const uint64_t *word)
 }
 
 /* A plain store: a GPU's read-modify-write on host memory need not be atomic. */
-template <bool release> SHMSYNC_INLINE void store(uint64_t &word, uint64_t value)
+template <bool release> SHMSYNC_INLINE void store(unsigned long &word, unsigned long value)
 {
 #ifdef __CUDA_ARCH__
     if (release)
@@ -88,13 +92,13 @@ class device_sem
     }
 
     /* Waits for the next signal, looking at most `spins` + 1 times. Only success consumes it. */
-    SHMSYNC_INLINE status wait(uint64_t spins) const
+    SHMSYNC_INLINE status wait(unsigned long spins) const
     {
         return take<true>(spins);
     }
 
     /* The same, but later reads are not ordered after the signaler's writes. */
-    SHMSYNC_INLINE status relaxed_wait(uint64_t spins) const
+    SHMSYNC_INLINE status relaxed_wait(unsigned long spins) const
     {
         return take<false>(spins);
     }
@@ -119,12 +123,12 @@ class device_sem
     }
 
     /* The signals that this handle has taken, and the count that it has raised. */
-    SHMSYNC_INLINE uint64_t received() const
+    SHMSYNC_INLINE unsigned long received() const
     {
         return sem.local[0];
     }
 
-    SHMSYNC_INLINE uint64_t sent() const
+    SHMSYNC_INLINE unsigned long sent() const
     {
         return sem.local[1];
     }
@@ -134,7 +138,7 @@ class device_sem
      * A count in host memory is valid only if no fault is seen after it: a released stream goes on
      * to store counts that mean nothing. One in GPU memory is guarded by its signaler instead.
      */
-    template <bool acquire> SHMSYNC_INLINE status look(uint64_t target, bool check) const
+    template <bool acquire> SHMSYNC_INLINE status look(unsigned long target, bool check) const
     {
         bool resident = (sem.flags & SHMSYNC_DEVICE_RESIDENT) != 0;
         bool reached = detail::load<acquire>(sem.count) >= target;
@@ -143,18 +147,18 @@ class device_sem
         if (!acquire)
             detail::load<true>(sem.count); /* keeps the look for a fault after the count */
 
-        uint64_t state = detail::load<true>(sem.state);
+        unsigned long state = detail::load<true>(sem.state);
         if (state < detail::fault_bit)
             return reached ? satisfied : timed_out;
-        uint64_t last = resident ? detail::load<true>(sem.count) : state - detail::fault_bit;
+        unsigned long last = resident ? detail::load<true>(sem.count) : state - detail::fault_bit;
         return last >= target ? satisfied : broken;
     }
 
-    template <bool acquire> SHMSYNC_INLINE status take(uint64_t spins) const
+    template <bool acquire> SHMSYNC_INLINE status take(unsigned long spins) const
     {
-        uint64_t target = received() + 1;
+        unsigned long target = received() + 1;
 
-        for (uint64_t spin = 0;; spin++) {
+        for (unsigned long spin = 0;; spin++) {
             bool last = spin == spins;
             status result =
                 look<acquire>(target, last || (spin + 1) % detail::spins_per_check == 0);
@@ -167,7 +171,7 @@ class device_sem
 
     template <bool release> SHMSYNC_INLINE bool send() const
     {
-        if (!(sem.flags & SHMSYNC_DEVICE_SIGNALS) || sent() >= SHMSYNC_COUNT_MAX ||
+        if (!(sem.flags & SHMSYNC_DEVICE_SIGNALS) || sent() + 1 >= detail::fault_bit ||
             ((sem.flags & SHMSYNC_DEVICE_GUARDED) &&
              detail::load<true>(sem.state) >= detail::fault_bit))
             return false;

@@ -35,10 +35,13 @@ uint64_t semaphore_peek(struct semaphore_cell *cell)
     return counter_count(MAX(state, mirror));
 }
 
-bool gpu_share_read(struct once_cell *cell, uint64_t state, struct gpu_share *share)
+bool gpu_share_read(struct once_cell *cell, uint64_t state, struct gpu_share_value *value,
+                    size_t *metadata_size)
 {
     size_t size;
-    return once_phase(state) == ONCE_READY &&
-           once_read(cell, state, share, sizeof(*share), &size) && size == sizeof(*share) &&
-           share->magic == GPU_SHARE_MAGIC;
+
+    if (once_phase(state) != ONCE_READY || !once_read(cell, state, value, sizeof(*value), &size))
+        return false;
+    *metadata_size = size - sizeof(value->share);
+    return size >= sizeof(value->share) && value->share.magic == GPU_SHARE_MAGIC;
 }

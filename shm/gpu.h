@@ -59,7 +59,7 @@ static inline void mirror_release(struct semaphore_cell *cell)
     atomic_fetch_or(&cell->object.extra, MIRROR_RELEASE);
 }
 
-/* The value of a once that shares existing GPU memory. */
+/* The value of a once that shares existing GPU memory. Metadata may follow it. */
 #define GPU_SHARE_MAGIC UINT64_C(0x3175706773636e79)
 
 struct gpu_share {
@@ -72,5 +72,11 @@ struct gpu_share {
     uint64_t address; /* there */
 };
 
+struct gpu_share_value {
+    struct gpu_share share;
+    char metadata[SHMSYNC_VALUE_MAX - sizeof(struct gpu_share)];
+};
+
 /* Returns false unless `state` is still the once's, and its value is such a share. */
-bool gpu_share_read(struct once_cell *cell, uint64_t state, struct gpu_share *share);
+bool gpu_share_read(struct once_cell *cell, uint64_t state, struct gpu_share_value *value,
+                    size_t *metadata_size);

@@ -52,6 +52,8 @@ typedef unsigned long long cu_allocation;
     X(CU_READ_WRITE, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                   \
     X(CU_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                              \
     X(CU_LAZY_PEER_ACCESS, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                             \
+    X(CU_CONTEXT_OF_POINTER, 1, CU_POINTER_ATTRIBUTE_CONTEXT)                                 \
+    X(CU_POINTER_HAS_IPC, 10, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)                \
     X(CU_ORDINAL_OF_POINTER, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                          \
     X(CU_LEGACY_STREAM_LOOKUP, 1, CU_GET_PROC_ADDRESS_LEGACY_STREAM)
 
@@ -113,6 +115,7 @@ typedef struct {
     X(StreamCreate, 2000, (cu_stream *, unsigned))                                              \
     X(StreamDestroy, 4000, (cu_stream))                                                         \
     X(StreamGetId, 12000, (cu_stream, unsigned long long *))                                    \
+    X(StreamGetCtx, 9020, (cu_stream, cu_context *))                                            \
     X(StreamQuery, 2000, (cu_stream))                                                           \
     X(StreamSynchronize, 2000, (cu_stream))                                                     \
     X(StreamIsCapturing, 10000, (cu_stream, int *))                                             \
@@ -125,6 +128,7 @@ typedef struct {
     X(MemFree, 3020, (cu_address))                                                              \
     X(MemcpyHtoDAsync, 3020, (cu_address, const void *, size_t, cu_stream))                     \
     X(MemcpyDtoHAsync, 3020, (void *, cu_address, size_t, cu_stream))                           \
+    X(MemcpyDtoDAsync, 3020, (cu_address, cu_address, size_t, cu_stream))                       \
     X(MemsetD8Async, 3020, (cu_address, unsigned char, size_t, cu_stream))                      \
     X(MemGetAllocationGranularity, 10020, (size_t *, const cu_properties *, int))               \
     X(MemCreate, 10020, (cu_allocation *, size_t, const cu_properties *, unsigned long long))   \

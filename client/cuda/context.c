@@ -1,5 +1,6 @@
 #include "client/cuda/context.h"
 
+#include "client/cuda/mapping.h"
 #include "client/cuda/rescue.h"
 #include "client/thread.h"
 
@@ -102,21 +103,14 @@ static int context_add(struct gpu *gpu, struct gpu_context *model, struct gpu_co
     return 0;
 }
 
-int gpu_context_current(shmsync_space *space, struct gpu_context **out)
+int gpu_context_get(shmsync_space *space, cu_context handle, struct gpu_context **out)
 {
-    struct gpu_context model = {.space = space};
+    struct gpu_context model = {.space = space, .handle = handle};
 
-    /* Once this member has used a GPU, its gate tells of a fork, and the driver is loaded. */
-    int result = atomic_load(&space->gpu) ? 0 : shmsync_gpu_probe();
-    if (result < 0)
-        return result;
-
-    int error = cu.CtxGetCurrent(&model.handle);
-    if (!error && !model.handle)
+    if (!handle)
         return FAIL(SHMSYNC_EGPU, "this thread has no current CUDA context; call cudaSetDevice or "
                                   "cuCtxSetCurrent first");
-    if (!error)
-        error = cu.CtxGetId(model.handle, &model.id);
+    int error = cu.CtxGetId(handle, &model.id);
     if (error)
         return driver_fail(error, "use this CUDA context in space", space->name);
 
@@ -125,6 +119,25 @@ int gpu_context_current(shmsync_space *space, struct gpu_context **out)
         return FAIL_ERRNO(ENOMEM, "cannot use a GPU");
     *out = context_find(gpu, model.id);
     return *out ? 0 : context_add(gpu, &model, out);
+}
+
+int gpu_context_of(shmsync_space *space, cu_stream stream, struct gpu_context **out)
+{
+    cu_context handle = NULL;
+
+    /* Once this member has used a GPU, its gate tells of a fork, and the driver is loaded. */
+    int result = atomic_load(&space->gpu) ? 0 : shmsync_gpu_probe();
+    if (result < 0)
+        return result;
+
+    int error = stream ? cu.StreamGetCtx(stream, &handle) : cu.CtxGetCurrent(&handle);
+    return error ? driver_fail(error, "find the CUDA context to use in space", space->name)
+                 : gpu_context_get(space, handle, out);
+}
+
+int gpu_context_current(shmsync_space *space, struct gpu_context **out)
+{
+    return gpu_context_of(space, NULL, out);
 }
 
 static int page_register(struct gpu_page *page, const char *name)
@@ -211,6 +224,7 @@ void gpu_free(shmsync_space *space)
         return;
 
     rescue_stop(space);
+    gpu_mappings_free(gpu);
     for (struct gpu_counters *counters; (counters = gpu->counters); free(counters)) {
         IN_CONTEXT(counters->context);
         if (scope.entered && counters->address)

@@ -31,6 +31,7 @@ struct gpu {
     _Atomic(struct gpu_context *) contexts; /* only ever added to */
     struct gpu_page *pages;
     struct gpu_counters *counters;
+    _Atomic(struct gpu_mapping *) retired; /* see mapping.h */
 
     pthread_mutex_t mutex; /* never held across a driver call, so a rescue can always have it */
     LIST_HEAD(, gpu_sem) sems;
@@ -40,6 +41,12 @@ struct gpu {
 
 /* Checks that the handle's member may use a GPU, and finds the calling thread's context. */
 int gpu_context_current(shmsync_space *space, struct gpu_context **out);
+
+/* The same for the context of a stream. That of stream 0 is the calling thread's. */
+int gpu_context_of(shmsync_space *space, cu_stream stream, struct gpu_context **out);
+
+/* The same for a context that the driver has named. */
+int gpu_context_get(shmsync_space *space, cu_context handle, struct gpu_context **out);
 
 /* Marks the context as ruined, if that is what the driver's `error` means. */
 void gpu_notice(struct gpu_context *context, int error);

@@ -4,12 +4,8 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "client/cuda/mapping.h"
 #include "client/cuda/sem.h"
-
-static cu_address address_of(const struct mapping *mapping)
-{
-    return (uintptr_t)mapping->data;
-}
 
 static cu_properties properties_on(int device)
 {
@@ -18,7 +14,7 @@ static cu_properties properties_on(int device)
 }
 
 /* Every process works the allocation's size out in this way. */
-static int span_find(struct mapping *mapping, int device)
+static int span_find(const struct mapping *mapping, int device)
 {
     cu_properties properties = properties_on(device);
     size_t granule = 1;
@@ -26,49 +22,64 @@ static int span_find(struct mapping *mapping, int device)
     int error = cu.MemGetAllocationGranularity(&granule, &properties, CU_LEAST_GRANULARITY);
     if (!error && mapping->size > SIZE_MAX - granule)
         return CU_OUT_OF_MEMORY;
-    mapping->span = ROUND_UP(mapping->size, granule);
+    mapping->gpu->span = ROUND_UP(mapping->size, granule);
     return error;
 }
 
-static int access_set(const struct mapping *mapping, bool writable)
+static int access_set(const struct gpu_mapping *gpu, bool writable)
 {
-    cu_access access = {{CU_ON_DEVICE, mapping->context->device},
-                        writable ? CU_READ_WRITE : CU_READ};
-    return cu.MemSetAccess(address_of(mapping), mapping->span, &access, 1);
+    cu_access access = {{CU_ON_DEVICE, gpu->context->device}, writable ? CU_READ_WRITE : CU_READ};
+    return cu.MemSetAccess(gpu->address, gpu->span, &access, 1);
+}
+
+static int mapping_begin(shmsync_space *space, const char *name, struct mapping *mapping)
+{
+    struct gpu_context *context;
+    int result = gpu_context_current(space, &context);
+
+    if (result == 0 && !(mapping->gpu = gpu_mapping_new(context)))
+        return FAIL_ERRNO(ENOMEM, "cannot map GPU buffer '%s'", name);
+    return result;
+}
+
+/* Hands the memory to the caller if `result` is 0, and otherwise undoes the mapping. */
+static int mapping_end(struct mapping *mapping, int result)
+{
+    if (result == 0) {
+        mapping->data = pointer_of(mapping->gpu->address);
+    } else {
+        gpu_mapping_free(mapping->gpu);
+        mapping->gpu = NULL;
+    }
+    return result;
 }
 
 static void memory_unmap(struct mapping *mapping)
 {
-    if (!mapping->data)
-        return;
-    IN_CONTEXT(mapping->context);
-    cu.MemUnmap(address_of(mapping), mapping->span);
-    cu.MemAddressFree(address_of(mapping), mapping->span);
+    gpu_mapping_release(mapping->gpu);
+    mapping->gpu = NULL;
     mapping->data = NULL;
 }
 
 /* Releases the allocation's handle: from here on the mapping and the descriptor keep it. */
-static int allocation_map(cu_allocation allocation, bool writable, struct mapping *mapping)
+static int allocation_map(cu_allocation allocation, bool writable, struct gpu_mapping *gpu)
 {
     cu_address address;
 
-    int error = cu.MemAddressReserve(&address, mapping->span, 0, 0, 0);
-    if (!error && (error = cu.MemMap(address, mapping->span, 0, allocation, 0)))
-        cu.MemAddressFree(address, mapping->span);
+    int error = cu.MemAddressReserve(&address, gpu->span, 0, 0, 0);
+    if (!error && (error = cu.MemMap(address, gpu->span, 0, allocation, 0)))
+        cu.MemAddressFree(address, gpu->span);
     cu.MemRelease(allocation);
     if (error)
         return error;
 
-    mapping->data = pointer_of(address);
-    error = access_set(mapping, writable);
-    if (error)
-        memory_unmap(mapping);
-    return error;
+    gpu->address = address;
+    return access_set(gpu, writable);
 }
 
 static int allocation_create(struct mapping *mapping, int *fd)
 {
-    struct gpu_context *context = mapping->context;
+    struct gpu_context *context = mapping->gpu->context;
     cu_properties properties = properties_on(context->device);
     cu_allocation allocation;
     cu_uuid uuid;
@@ -78,7 +89,7 @@ static int allocation_create(struct mapping *mapping, int *fd)
     if (!error)
         error = span_find(mapping, context->device);
     if (!error)
-        error = cu.MemCreate(&allocation, mapping->span, &properties, 0);
+        error = cu.MemCreate(&allocation, mapping->gpu->span, &properties, 0);
     if (error)
         return error;
 
@@ -90,51 +101,49 @@ static int allocation_create(struct mapping *mapping, int *fd)
     fcntl(exported, F_SETFD, FD_CLOEXEC);
     *fd = exported;
     memcpy(mapping->device, uuid.bytes, UUID_SIZE);
-    return allocation_map(allocation, true, mapping);
+    return allocation_map(allocation, true, mapping->gpu);
 }
 
 static int memory_create(shmsync_space *space, const char *name, size_t size, int *fd,
                          struct mapping *mapping)
 {
-    struct gpu_context *context;
-    int result = gpu_context_current(space, &context);
+    gpu_tidy(space);
+    *mapping = (struct mapping){.size = size};
+    int result = mapping_begin(space, name, mapping);
     if (result < 0)
         return result;
 
+    struct gpu_context *context = mapping->gpu->context;
     IN_CONTEXT(context);
     AUTO_CLOSE int exported = -1;
-    *mapping = (struct mapping){.size = size, .context = context};
     int error = allocation_create(mapping, &exported);
     if (!error)
-        error = cu.MemsetD8Async(address_of(mapping), 0, mapping->span, context->stream);
-    if (!error)
-        error = cu.StreamSynchronize(context->stream);
-    if (!error) {
-        *fd = fd_take(&exported);
-        return 0;
-    }
+        error = cu.MemsetD8Async(mapping->gpu->address, 0, mapping->gpu->span, context->stream);
+    if (!error && (error = cu.StreamSynchronize(context->stream)))
+        cu.StreamSynchronize(context->stream); /* the zeroing must not outlast the mapping */
 
-    memory_unmap(mapping);
     result = gpu_check(context, error, "allocate GPU buffer", name);
-    gpu_explain(context, CU_HAS_VMM, "virtual memory management");
-    gpu_explain(context, CU_CAN_EXPORT_FD, "memory that can be exported as a descriptor");
-    return result;
+    if (result == 0) {
+        *fd = fd_take(&exported);
+    } else {
+        gpu_explain(context, CU_HAS_VMM, "virtual memory management");
+        gpu_explain(context, CU_CAN_EXPORT_FD, "memory that can be exported as a descriptor");
+    }
+    return mapping_end(mapping, result);
 }
 
 /* Whatever stream is filling it, nobody else may see it before that has finished, and truly. */
 static int memory_seal(int fd, bool writable, const struct mapping *mapping)
 {
-    (void)fd;
-    IN_CONTEXT(mapping->context);
+    static const char doing[] = "finish a GPU buffer in space";
+    struct gpu_context *context = mapping->gpu->context;
+    IN_CONTEXT(context);
 
-    int error = cu.CtxSynchronize();
-    int released = error ? 0 : gpu_sems_check_released(mapping->context->space);
-    if (released < 0)
-        return released;
-    if (!error && !writable)
-        error = access_set(mapping, false);
-    return gpu_check(mapping->context, error, "finish a GPU buffer in space",
-                     mapping->context->space->name);
+    (void)fd;
+    int result = gpu_sems_finish(context, doing, context->space->name);
+    if (result < 0 || writable)
+        return result;
+    return gpu_check(context, access_set(mapping->gpu, false), doing, context->space->name);
 }
 
 /* The driver documents no code for memory that a reset has destroyed. The daemon checks too. */
@@ -144,13 +153,8 @@ static bool may_be_lost(int error)
            error == CU_NOT_FOUND;
 }
 
-static int memory_map(shmsync_space *space, const char *name, int fd, bool writable,
-                      struct mapping *mapping)
+static int allocation_import(const char *name, int fd, bool writable, const struct mapping *mapping)
 {
-    int result = gpu_context_current(space, &mapping->context);
-    if (result < 0)
-        return result;
-
     int device = driver_find_device(mapping->device);
     if (device < 0) {
         char uuid[UUID_TEXT_SIZE];
@@ -161,7 +165,7 @@ static int memory_map(shmsync_space *space, const char *name, int fd, bool writa
                     name, uuid);
     }
 
-    IN_CONTEXT(mapping->context);
+    IN_CONTEXT(mapping->gpu->context);
     cu_allocation allocation;
     int error = span_find(mapping, device);
     if (!error) {
@@ -170,8 +174,15 @@ static int memory_map(shmsync_space *space, const char *name, int fd, bool writa
             return MEMORY_LOST;
     }
     if (!error)
-        error = allocation_map(allocation, writable, mapping);
-    return gpu_check(mapping->context, error, "map GPU buffer", name);
+        error = allocation_map(allocation, writable, mapping->gpu);
+    return gpu_check(mapping->gpu->context, error, "map GPU buffer", name);
+}
+
+static int memory_map(shmsync_space *space, const char *name, int fd, bool writable,
+                      struct mapping *mapping)
+{
+    return mapping_begin(space, name, mapping)
+               ?: mapping_end(mapping, allocation_import(name, fd, writable, mapping));
 }
 
 const struct memory_type gpu_memory = {false, memory_create, memory_seal, memory_map, memory_unmap};

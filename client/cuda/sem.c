@@ -109,6 +109,28 @@ int gpu_sems_check_released(shmsync_space *space)
     return 0;
 }
 
+int gpu_sems_finish(struct gpu_context *context, const char *doing, const char *name)
+{
+    IN_CONTEXT(context);
+    return gpu_check(context, cu.CtxSynchronize(), doing, name)
+               ?: gpu_sems_check_released(context->space);
+}
+
+bool gpu_sems_hold_up(shmsync_space *space)
+{
+    struct gpu *gpu = atomic_load(&space->gpu);
+    const struct gpu_sem *gpu_sem;
+    LOCKED(&gpu->mutex);
+
+    LIST_FOREACH(gpu_sem, &gpu->sems, link) {
+        const struct handle *handle = &gpu_sem->sem->handle;
+        if (gpu_sem_is_parked(gpu_sem) && !handle_is_frozen(handle) &&
+            !(atomic_load(&handle->note->gpu_roles) & GPU_GAVE_UP))
+            return true;
+    }
+    return false;
+}
+
 static bool lane_has_passed(const struct gpu_sem *gpu_sem, const struct lane *lane, uint64_t number)
 {
     _Atomic uint64_t *passed = &gpu_sem->sem->handle.note->lanes[lane - gpu_sem->lanes];

@@ -57,6 +57,15 @@ int gpu_sem_start_signalling(struct gpu_sem *gpu_sem, struct gpu_context *contex
 /* Fails with the fault, if one has released a stream of this member or is about to. */
 int gpu_sems_check_released(shmsync_space *space);
 
+/*
+ * Waits until the context's work is done, and fails if some of it ran without its data. `doing` and
+ * `name` are as for gpu_check().
+ */
+int gpu_sems_finish(struct gpu_context *context, const char *doing, const char *name);
+
+/* Whether a stream of this member is parked, with no fault on its way to release it. */
+bool gpu_sems_hold_up(shmsync_space *space);
+
 /* Whether a stream has been made to wait for a count that has not come. */
 bool gpu_sem_is_parked(const struct gpu_sem *gpu_sem);
 

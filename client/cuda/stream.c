@@ -44,7 +44,7 @@ static int submission_prepare(struct submission *submission, shmsync_sem *sem, c
 
     int result = handle_check(handle);
     if (result == 0)
-        result = gpu_context_current(handle->space, &submission->context);
+        result = gpu_context_of(handle->space, stream, &submission->context);
     if (result < 0)
         return result;
 
@@ -57,6 +57,7 @@ static int submission_prepare(struct submission *submission, shmsync_sem *sem, c
         return FAIL(SHMSYNC_EINVAL, "semaphore '%s' counts in GPU memory, for kernels alone",
                     handle_name(handle));
 
+    IN_CONTEXT(submission->context);
     int capture = CU_NOT_CAPTURING;
     int error = cu.StreamIsCapturing(stream, &capture);
     if (!error && capture != CU_NOT_CAPTURING)
@@ -116,6 +117,7 @@ static int lane_submit(const struct submission *submission, struct lane *lane, i
         },
     };
 
+    IN_CONTEXT(submission->context);
     int error = cu.StreamBatchMemOp(submission->stream, COUNT_OF(operations), operations, 0);
     int result = gpu_check(submission->context, error, "give a stream work on",
                            handle_name(submission->handle));

@@ -24,6 +24,7 @@ if(NOT SKBUILD)
     get_filename_component(name ${module} NAME)
     file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
   endforeach()
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
   foreach(program shmsync shmsyncd)
     file(CREATE_LINK ${PROJECT_BINARY_DIR}/${program} ${package}/bin/${program} SYMBOLIC)
   endforeach()
@@ -32,6 +33,7 @@ endif()
 
 set_target_properties(shmsync shmsyncd PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS python_core DESTINATION shmsync)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION shmsync)
 install(PROGRAMS $<TARGET_FILE:shmsync> $<TARGET_FILE:shmsyncd> DESTINATION shmsync/bin)
 
 # The wheel carries the two libraries that its programs need, and their licences.

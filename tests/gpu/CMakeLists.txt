@@ -33,12 +33,23 @@ set(fatbin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/kernels.fatbin)
 add_custom_command(OUTPUT ${fatbin}
   COMMAND ${nvcc} -I${PROJECT_SOURCE_DIR}/include ${code} -fatbin -o ${fatbin}
     ${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu
-  DEPENDS kernels.cu kernels.h ${PROJECT_SOURCE_DIR}/include/shmsync_device.cuh)
+  DEPENDS kernels.cu kernels.h ${PROJECT_SOURCE_DIR}/include/shmsync_device_sem.h
+    ${PROJECT_SOURCE_DIR}/include/shmsync_device.cuh)
+
+if(TARGET CUDA::nvrtc)
+  add_executable(gpu-nvrtc nvrtc.c)
+  target_link_libraries(gpu-nvrtc PRIVATE cuda_headers CUDA::nvrtc)
+  add_test(NAME gpu_device_header_compiles_under_nvrtc
+    COMMAND gpu-nvrtc -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR})
+else()
+  add_test(NAME gpu_device_header_compiles_under_nvrtc COMMAND sh -c "echo 'no NVRTC'; exit 77")
+  set_tests_properties(gpu_device_header_compiles_under_nvrtc PROPERTIES SKIP_RETURN_CODE 77)
+endif()
 
 add_library(gpu_rig STATIC gpu.c ${fatbin})
 target_link_libraries(gpu_rig PUBLIC rig cuda_driver ${CMAKE_DL_LIBS})
 
-set(scenarios device.c memory.c streams.c)
+set(scenarios callers.c device.c memory.c streams.c)
 add_executable(shmsync-gpu-tests ${scenarios})
 target_link_libraries(shmsync-gpu-tests PRIVATE test_runner gpu_rig)
 add_tests(shmsync-gpu-tests "${scenarios}" LD_LIBRARY_PATH=${test_driver_dir})
@@ -69,3 +80,7 @@ add_test(NAME gpu_calls_fail_clearly_with_the_toolkits_stub
   COMMAND shmsync-tests gpu_calls_fail_clearly_without_a_driver)
 set_tests_properties(gpu_calls_fail_clearly_with_the_toolkits_stub PROPERTIES
   ENVIRONMENT STUB_DRIVER=${CUDA_STUBS}/libcuda.so)
+
+add_custom_target(gpu-programs)
+add_dependencies(gpu-programs shmsync-gpu-tests shmsync-gpu-bench gpu-probe example-gpu_ping_pong
+  test_driver)

@@ -208,7 +208,10 @@ TEST(gpu_semaphore_in_gpu_memory_is_for_kernels_in_one_place)
     FAILS(shmsync_sem_device(in, 0, &handle), SHMSYNC_EMISMATCH, "elsewhere");
     FAILS(shmsync_sem_wait(in, FOREVER), SHMSYNC_EINVAL, "only kernels");
     resident_handle(open_waiter(space, "u", 0), buffer, 16, 0);
-    FAILS(shmsync_sem_signal(open_signaler(space, "u", 1, 0)), SHMSYNC_EINVAL, "only kernels");
+    shmsync_sem *refused = open_signaler(space, "u", 1, 0);
+    FAILS(shmsync_sem_signal(refused), SHMSYNC_EINVAL, "only kernels");
+    FAILS(shmsync_sem_advance(refused, 7), SHMSYNC_EINVAL, "only kernels");
+    CHECK_EQ(value_of(refused), 0);
     FAILS(shmsync_sem_register(open_waiter(space, "t", 0)), SHMSYNC_EINVAL, "register 't' before");
 }
 

@@ -1,6 +1,8 @@
 #include "tests/gpu/gpu.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
 
 #define PAGE 4096
 #define RESULTS 8
@@ -11,12 +13,19 @@ CUstream other_stream;
 volatile uint64_t *results;
 
 static int inherited_locks;
+static void *image;
 static CUdeviceptr results_address;
 static CUfunction kernels[KERNEL_COUNT];
 
 bool on_test_driver(void)
 {
     return dlsym(RTLD_DEFAULT, "fake_cuda_live");
+}
+
+int live_objects(void)
+{
+    int (*live)(void) = dlsym(RTLD_DEFAULT, "fake_cuda_live");
+    return live ? live() : 0;
 }
 
 void fail_call(const char *name, CUresult error)
@@ -27,8 +36,6 @@ void fail_call(const char *name, CUresult error)
 
 static void gpu_finish(void *page)
 {
-    int (*live)(void) = dlsym(RTLD_DEFAULT, "fake_cuda_live");
-
     cuStreamSynchronize(stream);
     cuStreamSynchronize(other_stream);
     cuStreamDestroy(stream);
@@ -36,7 +43,14 @@ static void gpu_finish(void *page)
     cuMemHostUnregister(page);
     /* A close that had to wait for a stream ends on the library's own thread. */
     EVENTUALLY(fd_count(getpid(), "/dev/shm/shmsync.") <= inherited_locks);
-    CHECK(!live || live() == 0);
+    CHECK_EQ(live_objects(), 0);
+}
+
+void gpu_load(void)
+{
+    AUTO_CLOSE int fd = open(program("tests/kernels.fatbin"), O_RDONLY | O_CLOEXEC);
+    image = mmap(NULL, (size_t)lseek(fd, 0, SEEK_END), PROT_READ, MAP_PRIVATE, fd, 0);
+    CHECK(image != MAP_FAILED);
 }
 
 void gpu_start(void)
@@ -47,9 +61,12 @@ void gpu_start(void)
     CUcontext context;
     CUmodule module;
     CUdevice device;
+    CUdeviceptr word;
+    struct kernel_args nothing = {0};
     void *page = shared_alloc(PAGE);
 
     inherited_locks = fd_count(getpid(), "/dev/shm/shmsync.");
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false); /* a queue for each stream */
     CU(cuInit(0));
     CU(cuDeviceGet(&device, 0));
     CU(cuDevicePrimaryCtxRetain(&context, device));
@@ -60,10 +77,18 @@ void gpu_start(void)
     CU(cuMemHostGetDevicePointer(&results_address, page, 0));
     results = page;
 
-    /* Loading a kernel later could wait for a parked stream. */
-    CU(cuModuleLoad(&module, program("tests/kernels.fatbin")));
-    for (size_t i = 0; i < KERNEL_COUNT; i++)
+    /* A kernel's first launch could wait for a parked stream. */
+    if (!image)
+        gpu_load();
+    CU(cuModuleLoadData(&module, image));
+    for (size_t i = 0; i < KERNEL_COUNT; i++) {
         CU(cuModuleGetFunction(&kernels[i], module, names[i]));
+        CU(cuLaunchKernel(kernels[i], 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&nothing}, NULL));
+    }
+    CU(cuMemAlloc(&word, 1));
+    CU(cuMemsetD8Async(word, 0, 1, stream));
+    CU(cuStreamSynchronize(stream));
+    CU(cuMemFree(word));
     rig_track(page, gpu_finish);
 }
 

@@ -22,10 +22,16 @@ extern CUstream stream;
 extern CUstream other_stream;
 extern volatile uint64_t *results;
 
+/* Reads the kernels, for a process that is about to lose the right to. */
+void gpu_load(void);
+
 /* Sets the first GPU up. At the end, the test driver must show that nothing was leaked. */
 void gpu_start(void);
 
 bool on_test_driver(void);
+
+/* What the test driver has allocated, mapped or created for this process. 0 on a real one. */
+int live_objects(void);
 
 /* Has the test driver fail a call. */
 void fail_call(const char *name, CUresult error);

@@ -10,6 +10,8 @@
 #define HELPER static
 #endif
 
+static_assert(shmsync::detail::fault_bit == SHMSYNC_COUNT_MAX + 1);
+
 HELPER void turn_take(const kernel_args &args, uint64_t turn)
 {
     volatile uint64_t *data = args.data;
@@ -19,6 +21,8 @@ HELPER void turn_take(const kernel_args &args, uint64_t turn)
 
 KERNEL take(kernel_args args)
 {
+    if (!args.results)
+        return;
     shmsync::device_sem in = args.in;
     args.results[0] = static_cast<uint64_t>(in.wait(args.spins));
     args.results[1] = in.received();
@@ -26,6 +30,8 @@ KERNEL take(kernel_args args)
 
 KERNEL peek(kernel_args args)
 {
+    if (!args.results)
+        return;
     shmsync::device_sem in = args.in;
     args.results[0] = static_cast<uint64_t>(in.poll());
     args.results[1] = static_cast<uint64_t>(in.relaxed_wait(args.spins));
@@ -34,6 +40,8 @@ KERNEL peek(kernel_args args)
 
 KERNEL give(kernel_args args)
 {
+    if (!args.results)
+        return;
     shmsync::device_sem out = args.out;
     args.results[0] = out.signal();
     args.results[1] = out.relaxed_signal();
@@ -42,11 +50,21 @@ KERNEL give(kernel_args args)
 
 KERNEL take_turn(kernel_args args)
 {
+    if (!args.results)
+        return;
     turn_take(args, args.turn);
+}
+
+KERNEL count_turn(kernel_args args)
+{
+    if (args.results)
+        args.results[0] = ++*args.data;
 }
 
 KERNEL relay(kernel_args args)
 {
+    if (!args.results)
+        return;
     shmsync::device_sem in = args.in;
     shmsync::device_sem out = args.out;
 
@@ -58,8 +76,10 @@ KERNEL relay(kernel_args args)
 }
 
 /* The test driver knows this one by its name. */
-KERNEL crash(kernel_args)
+KERNEL crash(kernel_args args)
 {
+    if (!args.results)
+        return;
 #ifdef __CUDA_ARCH__
     __trap();
 #endif

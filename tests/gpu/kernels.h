@@ -19,6 +19,9 @@ struct kernel_args {
  * give        results = {signal's result, relaxed_signal's, sent}
  * take_turn   checks that *data is `turn` and adds 1; results[0] counts the failures
  * relay       `rounds` times: waits (but not for turn 0), takes a turn, and signals
+ * count_turn  adds 1 to *data, and results[0] is the sum
  * crash       ruins the context
+ *
+ * Without `results` each does nothing, which is how it is warmed up.
  */
-#define KERNELS(X) X(take) X(peek) X(give) X(take_turn) X(relay) X(crash)
+#define KERNELS(X) X(take) X(peek) X(give) X(take_turn) X(count_turn) X(relay) X(crash)

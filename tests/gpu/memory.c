@@ -1,6 +1,8 @@
 /* GPU buffers, and sharing memory that exists already. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "tests/gpu/gpu.h"
@@ -76,19 +78,23 @@ TEST(gpu_buffer_is_still_there_after_every_process_has_died)
 
 TEST(gpu_buffer_crosses_pid_namespaces_and_users)
 {
-    test_needs_namespaces(CLONE_NEWPID);
+    test_needs_namespaces(CLONE_NEWPID | CLONE_NEWNS);
     shmsync_space *space = attach("keeper", 0);
     pid_t outer;
 
     fill_and_die();
     CHILD(outer) {
         pid_t inner;
-        OK(unshare(CLONE_NEWPID));
+        OK(unshare(CLONE_NEWPID | CLONE_NEWNS));
         CHILD(inner) {
-            gpu_start();
-            shmsync_buffer *buffer = open_gpu_buffer(attach("contained", 0), "w", 0);
+            OK(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+            OK(mount("proc", "/proc", "proc", 0, NULL));
+            shmsync_space *own = attach("contained", 0);
+            gpu_load();
             OK(setuid(65534));
-            check_contents(buffer, 7, 1);
+            OK(prctl(PR_SET_DUMPABLE, 1)); /* or its files in /proc stay root's */
+            gpu_start();
+            check_contents(open_gpu_buffer(own, "w", 0), 7, 1);
             _exit(EXIT_SUCCESS);
         }
         child_join(inner);

@@ -409,6 +409,7 @@ TEST(gpu_misuse_of_streams_is_refused_and_queues_nothing)
     FAILS(shmsync_sem_wait_stream(registered(sem), stream), SHMSYNC_EINVAL, "a graph would replay");
     CHECK_EQ(shmsync_sem_signal_stream(sem, stream), SHMSYNC_EINVAL);
     CU(cuStreamEndCapture(stream, &graph));
+    CU(cuGraphDestroy(graph));
 
     FAILS(shmsync_sem_signal_stream(registered(shared), stream), SHMSYNC_EINVAL, "1 signaler");
     FAILS(shmsync_sem_signal_stream(registered(open_waiter(space, "s", 0)), stream), SHMSYNC_EPERM,
@@ -417,7 +418,7 @@ TEST(gpu_misuse_of_streams_is_refused_and_queues_nothing)
 
     CU(cuCtxGetCurrent(&context));
     CU(cuCtxSetCurrent(NULL));
-    FAILS(shmsync_sem_signal_stream(sem, stream), SHMSYNC_EGPU, "no current CUDA context");
+    FAILS(shmsync_sem_signal_stream(sem, NULL), SHMSYNC_EGPU, "no current CUDA context");
     CU(cuCtxSetCurrent(context));
 
     OK(shmsync_sem_signal(sem));

@@ -1,4 +1,4 @@
-"""The GPU calls, on the test driver unless there is a real one. It fails a process that leaks."""
+"""The GPU calls, through the driver alone: the test driver, unless there is a real one."""
 
 import os
 from pathlib import Path
@@ -9,18 +9,33 @@ from rig import Child
 import shmsync
 
 CUDA = """
-        import ctypes
+        import ctypes, weakref
         from ctypes import byref, c_size_t, c_uint64, c_void_p
+        os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
         cuda = ctypes.CDLL("libcuda.so.1")
         context, stream = c_void_p(), c_void_p()
         assert not (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
                     or cuda.cuCtxSetCurrent(context) or cuda.cuStreamCreate(byref(stream), 1))
+        live = getattr(cuda, "fake_cuda_live", lambda: 0)  # what the test driver has handed out
+        SIZE = 8 << 20
+
+        def keep_busy(address, on=stream):
+            for filler in range(100, 0, -1):
+                assert not cuda.cuMemsetD8Async(c_uint64(address), filler, c_size_t(SIZE), on)
+
+        class Array:
+            def __init__(self, shape=(SIZE,), typestr="|u1", strides=None, first=0):
+                address = c_uint64()
+                assert not cuda.cuMemAlloc_v2(byref(address), c_size_t(SIZE))
+                self.address = address.value
+                layout = dict(shape=shape, typestr=typestr, strides=strides)
+                self.__cuda_array_interface__ = dict(data=(self.address + first, False), **layout)
 """
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    if os.path.exists("/dev/nvidiactl"):
+    if os.path.exists("/dev/nvidiactl") or "SHMSYNC_TEST_HAS_DRIVER" in os.environ:
         return
     driver = Path(shmsync.__file__).parents[2] / "tests/gpu/driver"
     if not (driver / "libcuda.so.1").exists():
@@ -46,8 +61,8 @@ def test_without_a_gpu_the_error_says_so():
 @pytest.mark.usefixtures("gpu", "space")
 def test_tensors_are_loaded_once_onto_a_gpu_and_outlive_their_loader(daemon):
     loader = Child("""
-        import ml_dtypes, numpy
-        tensors = {"w": numpy.array([1, 2], ml_dtypes.bfloat16)}
+        import numpy
+        tensors = {"w": numpy.array([1, 2], numpy.float16)}
         space.tensors("w", lambda: tensors, device="cuda:0", framework="bytes")
         space.detach()
     """)
@@ -72,7 +87,7 @@ def test_tensors_are_loaded_once_onto_a_gpu_and_outlive_their_loader(daemon):
         del part, capsule
         space.detach()
     """)
-    assert reader.line() == "803f0040 (2, 0) <shmsync.Memory 4 bytes on cuda:0 read-only>"
+    assert reader.line() == "003c0040 (2, 0) <shmsync.Memory 4 bytes on cuda:0 read-only>"
     assert [reader.line() for _ in range(3)] == ["True 2", "refused", "refused"]
     assert reader.wait() == 0
 
@@ -144,3 +159,210 @@ def test_memory_that_exists_is_shared_until_its_owner_dies():
     assert [user.line(), user.line()] == ["0707", "0707"]
     owner.kill()
     assert [user.line(), user.wait()] == [str(owner.pid), 0]
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_normal_exit_after_a_signal_from_a_stream_is_a_clean_leave(space):
+    done = space.semaphore("done")
+    child = Child(
+        CUDA
+        + """
+        done = space.signaler("done")
+        done.register()
+        keep_busy(Array().address)
+        done.signal_stream(stream.value)
+    """
+    )
+    assert [done.wait(), child.wait()] == [1, 0]
+    with pytest.raises(shmsync.ClosedError):
+        done.wait()
+
+
+@pytest.mark.usefixtures("gpu", "space")
+def test_stream_0_is_that_of_the_streams_own_gpu():
+    child = Child(
+        CUDA
+        + """
+        from types import SimpleNamespace as Like
+        count = ctypes.c_int()
+        cuda.cuDeviceGetCount(byref(count))
+        last = count.value - 1
+        go = space.signaler("go")
+        go.register()
+
+        def is_parked(gpu):
+            assert not (cuda.cuDevicePrimaryCtxRetain(byref(context), gpu)
+                        or cuda.cuCtxPushCurrent_v2(context))
+            parked = cuda.cuStreamQuery(None) != 0
+            go.signal()
+            assert not (cuda.cuStreamSynchronize(None) or cuda.cuCtxPopCurrent_v2(byref(context)))
+            return parked
+
+        for like, gpu in [
+            (0, 0),
+            (Like(cuda_stream=0, device=Like(index=last)), last),  # PyTorch's
+            (Like(ptr=0, device_id=last), last),  # CuPy's
+            (Like(ptr=0, device_id=-1), 0),
+        ]:
+            go.wait_stream(like)
+            assert is_parked(gpu), like
+    """
+    )
+    assert child.wait() == 0
+
+
+@pytest.mark.usefixtures("gpu", "space")
+def test_streams_of_cuda_bindings_are_accepted():
+    pytest.importorskip("cuda.bindings")
+    child = Child(
+        CUDA
+        + """
+        from cuda.bindings import driver, runtime
+        done = space.signaler("done")
+        done.register()
+        for kind in driver.CUstream, runtime.cudaStream_t:
+            done.signal_stream(kind(stream.value))
+            print(done.wait())
+    """
+    )
+    assert [child.line(), child.line(), child.wait()] == ["1", "2", 0]
+
+
+@pytest.mark.usefixtures("gpu", "space")
+def test_dropping_the_last_view_neither_waits_nor_spoils_a_capture():
+    child = Child(
+        CUDA
+        + """
+        go, graph = space.signaler("go"), c_void_p()
+        go.register()
+        views = [space.buffer(name, SIZE, writable=True, device="cuda").memory for name in "abc"]
+        keep_busy(views[0].address)
+        mapped = live()
+
+        del views[0]
+        go.wait_stream(stream.value)
+        keep_busy(views[0].address)
+        del views[0]
+        space.buffer("other", device="cuda").close()
+        go.signal()
+        assert not cuda.cuStreamSynchronize(stream)
+
+        space.buffer("d", 1, device="cuda").close()
+        assert live() == max(mapped - 2, 0)
+        space.detach()
+        del go
+        assert not cuda.cuStreamBeginCapture_v2(stream, 0)
+        del views[0]  # and with it the last of the space
+        assert not cuda.cuStreamEndCapture(stream, byref(graph))
+
+        shmsync.attach().detach()
+        assert live() <= 1  # the stream
+    """
+    )
+    assert child.wait() == 0
+
+
+@pytest.mark.usefixtures("gpu", "space")
+def test_a_failed_fill_is_unmapped_after_its_work_and_its_tensors():
+    child = Child(
+        CUDA
+        + """
+        import contextlib
+        buffer, kept = space.buffer("b", device="cuda"), []
+
+        def fill(memory):
+            keep_busy(memory.address)
+            kept.append(len(kept) and (memory.address, memory.__dlpack__()))
+            raise KeyError
+
+        counts = []
+        for _ in range(2):
+            with contextlib.suppress(KeyError):
+                buffer.create(SIZE, fill)
+            counts.append(live())
+        assert counts in ([2, 3], [0, 0])  # two streams, and then a mapping
+
+        keep_busy(kept[1][0])
+        kept.clear()
+        buffer.close()
+        assert not cuda.cuStreamQuery(stream) and live() == counts[0]
+    """
+    )
+    assert child.wait() == 0
+
+
+@pytest.mark.usefixtures("gpu", "space")
+def test_reads_and_writes_come_after_the_work_on_stream_0():
+    child = Child(
+        CUDA
+        + """
+        memory = space.buffer("b", SIZE, writable=True, device="cuda").memory
+        keep_busy(memory.address, None)
+        print(memory.slice(0, 2).read().hex())
+
+        keep_busy(memory.address, None)
+        memory.write(b"\\7")
+        print(memory.slice(0, 2).read().hex())
+
+        memory.write(bytes(4))
+        source = Array((1,), "<u2")
+        keep_busy(source.address, None)
+        memory.write(source, 1)
+        print(memory.slice(0, 4).read().hex())
+        try:
+            memory.write(Array((2,), strides=(2,)))
+        except ValueError as error:
+            print(error)
+    """
+    )
+    assert [child.line() for _ in range(3)] == ["0101", "0701", "00010100"]
+    assert "not contiguous" in child.line()
+
+
+@pytest.mark.usefixtures("gpu", "space")
+@pytest.mark.parametrize("ending", ["close", "kill", "exit"])
+def test_shared_storage_is_kept_until_its_importer_lets_go(ending):
+    owner = Child(
+        CUDA
+        + """
+        import threading
+        once, array, freed = space.once("kv"), Array((3, 2), "<u2", (-8, 2), 16), threading.Event()
+        weakref.finalize(array, freed.set)
+        keep_busy(array.address)
+        once.begin().publish_gpu(array)
+        del array
+        while not input():
+            space.detach()
+            print(freed.is_set())
+        print(freed.wait())
+    """
+    )
+    importer = Child("""
+        once = space.once("kv")
+        once.wait()
+        memory, layout = once._import("cuda")
+        print(memory.read().hex(), layout.decode())
+        space.detach()
+        print()
+        if input():
+            del memory
+            once.close()
+            input()
+    """)
+    contents, layout = importer.line().split(" ", 1)
+    assert contents == "01" * 20
+    assert '"dtype": "<u2", "item_size": 2, "shape": [3, 2], "strides": [-8, 2]' in layout
+    importer.line()
+
+    owner.proceed()
+    assert owner.line() == "False"
+    if ending == "kill":
+        importer.kill()
+    else:
+        print("close" * (ending == "close"), file=importer.process.stdin, flush=True)
+    print("wait", file=owner.process.stdin, flush=True)
+    assert owner.line() == "True"
+
+
+def test_the_headers_come_with_the_package():
+    assert "class device_sem" in Path(shmsync.get_include(), "shmsync_device.cuh").read_text()

@@ -5,10 +5,14 @@
  *   a draft                  a second mapping of the library's, which is the Memory's own
  *   a draft that failed      that mapping is replaced by empty pages
  *   a read-only buffer       a copy-on-write mapping, in which a stray write stays private
+ *
+ * A GPU draft that failed stays mapped for as long as a tensor is on it.
  */
 #include "client/python/core/memory.h"
 
 #include <sys/mman.h>
+
+#include "client/memory.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -51,9 +55,11 @@ static PyObject *buffer_wait(Object *self, PyObject *seconds)
     return none_unless_failed(CALL_BLOCKING(self, shmsync_buffer_wait(pointer, timeout)));
 }
 
-static int draft_allocate(shmsync_buffer *buffer, int device, shmsync_view *view)
+static int draft_allocate(shmsync_buffer *buffer, int device, shmsync_view *view,
+                          struct gpu_mapping **hold)
 {
     int result = shmsync_buffer_allocate(buffer, view->size, &view->data);
+    *hold = result < 0 ? NULL : buffer_hold_draft(buffer);
     if (result < 0 || device != ON_HOST)
         return result;
 
@@ -79,6 +85,7 @@ static int published_expose(shmsync_buffer *buffer, int device, shmsync_view *vi
 
 static PyObject *buffer_allocate(Object *self, PyObject *args)
 {
+    struct gpu_mapping *hold = NULL;
     shmsync_view view = {0};
     Memory *memory;
     int device;
@@ -90,9 +97,11 @@ static PyObject *buffer_allocate(Object *self, PyObject *args)
 
     struct resource *resource = self->resource;
     resource->uses++;
-    int result = CALL_BLOCKING(self, draft_allocate(pointer, device, &view));
-    if (result == 0)
+    int result = CALL_BLOCKING(self, draft_allocate(pointer, device, &view, &hold));
+    if (result == 0) {
         memory_set(memory, MEMORY_DRAFT, resource, &view, device, false);
+        memory->hold = hold;
+    }
     resource_drop(resource);
     return none_unless_failed(result);
 }
@@ -165,6 +174,8 @@ static PyObject *buffer_discard(Object *Py_UNUSED(self), PyObject *object)
 
     draft->origin = MEMORY_PAST_DRAFT;
     draft->lost = true;
+    gpu_mapping_release(draft->hold);
+    draft->hold = NULL;
     int result =
         draft->device == ON_HOST ? CALL_UNBOUND(remap_private(draft->data, draft->size, -1)) : 0;
     return none_unless_failed(result);

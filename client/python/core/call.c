@@ -53,6 +53,7 @@ const struct host python_host = {
     .interrupted = on_interrupted,
     .yields = greenlet_yields,
     .sleep = greenlet_sleep,
+    .collects = true,
 };
 
 static void after_fork(void)

@@ -229,15 +229,28 @@ PyObject *claim_if_chosen(Object *target, int result);
 
 PyObject *semaphores_wait(PyObject *module, PyObject *args);
 
-/* A space that is attached is detached if the process exits with 0. */
+/*
+ * A space that is attached is detached if the process exits with 0. One that has used a GPU stays
+ * in the list until a collection takes it out, because freeing it waits for the GPU.
+ */
+extern LIST_HEAD(resource_list, resource) spaces;
 void exit_track(struct resource *space);
 void exit_untrack(struct resource *space);
+
+/* Handlers run in reverse, so call it again to come before one that was registered since. */
 void exit_init(void);
 
-PyObject *gpu_probe(PyObject *module, PyObject *unused);
-PyObject *gpu_current(PyObject *module, PyObject *unused);
-PyObject *gpu_push(PyObject *module, PyObject *number);
-PyObject *gpu_pop(PyObject *module, PyObject *unused);
+extern PyMethodDef gpu_functions[];
 
-/* Copies to or from the current context's GPU, and waits. Returns a library code. */
-int gpu_copy(shmsync_space *space, void *device, void *host, size_t size, bool upload);
+enum gpu_direction {
+    TO_GPU,
+    FROM_GPU,
+    WITHIN_GPU,
+};
+
+/* Copies on the current context's GPU, and waits. Returns a library code. */
+int gpu_copy(shmsync_space *space, void *to, const void *from, size_t size,
+             enum gpu_direction direction);
+
+/* For "O&". */
+int pointer_convert(PyObject *number, void **pointer);

@@ -37,6 +37,7 @@ struct loan {
         } versioned;
     };
     PyObject *memory;
+    struct gpu_mapping *hold;
     int64_t shape;
     int64_t stride;
 };
@@ -46,6 +47,7 @@ static const char *const capsule_names[] = {"dltensor", "dltensor_versioned"};
 /* It is called on any thread, and perhaps when the interpreter has gone. */
 static void loan_end(struct loan *loan)
 {
+    gpu_mapping_release(loan->hold);
     if (Py_IsInitialized()) {
         PyGILState_STATE state = PyGILState_Ensure();
         Py_DECREF(loan->memory);
@@ -82,6 +84,7 @@ PyObject *memory_export_dlpack(Memory *self, PyObject *versioned)
         .strides = &loan->stride,
     };
     loan->memory = Py_NewRef((PyObject *)self);
+    loan->hold = gpu_mapping_hold(whole->hold);
     loan->shape = (int64_t)self->size;
     loan->stride = 1;
     if (versioned == Py_True) {

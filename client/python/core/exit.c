@@ -4,7 +4,7 @@
  */
 #include "client/python/core/core.h"
 
-static LIST_HEAD(, resource) spaces;
+struct resource_list spaces;
 
 void exit_track(struct resource *space)
 {

@@ -104,18 +104,25 @@ static PyObject *memory_slice_into(Memory *self, PyObject *args)
     Py_RETURN_NONE;
 }
 
-static int memory_copy(Memory *self, uint64_t offset, void *host, size_t size, bool upload)
+static int memory_copy(Memory *self, uint64_t offset, void *other, size_t size,
+                       enum gpu_direction direction)
 {
     const Memory *whole = memory_check(self);
     if (!whole || !range_check(self, offset, size))
         return -1;
-    if (whole->device == ON_HOST || (upload && whole->readonly)) {
+    if (whole->device == ON_HOST || (direction != FROM_GPU && whole->readonly)) {
         PyErr_SetString(PyExc_BufferError, "this buffer is read-only, or is not on a GPU");
         return -1;
     }
 
     struct handle *handle = whole->resource->pointer;
-    return CALL_UNBOUND(gpu_copy(handle->space, self->data + offset, host, size, upload));
+    struct gpu_mapping *hold = gpu_mapping_hold(whole->hold);
+    char *own = self->data + offset;
+    int result =
+        CALL_UNBOUND(direction == FROM_GPU ? gpu_copy(handle->space, other, own, size, direction)
+                                           : gpu_copy(handle->space, own, other, size, direction));
+    gpu_mapping_release(hold);
+    return result;
 }
 
 static PyObject *memory_upload(Memory *self, PyObject *args)
@@ -126,13 +133,21 @@ static PyObject *memory_upload(Memory *self, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "O&y#", count_convert, &offset, &bytes, &size))
         return NULL;
-    return none_unless_failed(memory_copy(self, offset, bytes, (size_t)size, true));
+    return none_unless_failed(memory_copy(self, offset, bytes, (size_t)size, TO_GPU));
+}
+
+static PyObject *memory_fill_from(Memory *self, PyObject *number)
+{
+    void *address;
+    if (!pointer_convert(number, &address))
+        return NULL;
+    return none_unless_failed(memory_copy(self, 0, address, self->size, WITHIN_GPU));
 }
 
 static PyObject *memory_download(Memory *self, PyObject *Py_UNUSED(unused))
 {
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)self->size);
-    if (bytes && memory_copy(self, 0, PyBytes_AsString(bytes), self->size, false) < 0)
+    if (bytes && memory_copy(self, 0, PyBytes_AsString(bytes), self->size, FROM_GPU) < 0)
         Py_CLEAR(bytes);
     return bytes;
 }
@@ -167,8 +182,6 @@ static void memory_unmap(Memory *self)
 
     if (own && self->device == ON_HOST)
         munmap(self->data, self->size);
-    if (self->origin == MEMORY_IMPORTED)
-        shmsync_once_unmap_gpu(self->resource->pointer);
     PyEval_RestoreThread(thread);
 }
 
@@ -176,6 +189,7 @@ static void memory_dealloc(Memory *self)
 {
     if (self->origin != MEMORY_PUBLISHED && self->origin != MEMORY_SLICE)
         memory_unmap(self);
+    gpu_mapping_release(self->hold);
     resource_drop(self->resource);
     Py_XDECREF((PyObject *)self->whole);
     instance_free((PyObject *)self);
@@ -184,6 +198,7 @@ static void memory_dealloc(Memory *self)
 static PyMethodDef methods[] = {
     METHOD("_slice_into", memory_slice_into, METH_VARARGS, NULL),
     METHOD("_upload", memory_upload, METH_VARARGS, NULL),
+    METHOD("_fill_from", memory_fill_from, METH_O, NULL),
     METHOD("_download", memory_download, METH_NOARGS, NULL),
     METHOD("_export", memory_export_dlpack, METH_O, NULL),
     {0},

@@ -3,13 +3,14 @@
 
 #include "client/python/core/core.h"
 
+#include "client/cuda/mapping.h"
+
 #define ON_HOST (-1)
 
 enum memory_origin {
     MEMORY_PUBLISHED,  /* the handle's own mapping */
     MEMORY_DRAFT,      /* being filled; on the host it is a mapping of its own */
     MEMORY_PAST_DRAFT, /* the same, once that attempt has ended */
-    MEMORY_IMPORTED,   /* the GPU mapping of a once */
     MEMORY_SLICE,
 };
 
@@ -23,6 +24,7 @@ typedef struct Memory {
     bool lost; /* a GPU draft that was given up */
     unsigned lineage;
     struct resource *resource; /* of the handle */
+    struct gpu_mapping *hold;  /* of a GPU draft, which may fail while it is in use */
     struct Memory *whole;      /* of a slice */
 } Memory;
 

@@ -96,10 +96,6 @@ static PyMethodDef functions[] = {
     METHOD("wait_semaphores", semaphores_wait, METH_VARARGS, NULL),
     METHOD("greenlet_library", greenlet_library, METH_NOARGS, NULL),
     METHOD("thread_id", thread_id, METH_NOARGS, NULL),
-    METHOD("gpu_probe", gpu_probe, METH_NOARGS, NULL),
-    METHOD("gpu_current", gpu_current, METH_NOARGS, NULL),
-    METHOD("gpu_push", gpu_push, METH_O, NULL),
-    METHOD("gpu_pop", gpu_pop, METH_NOARGS, NULL),
     {0},
 };
 
@@ -113,7 +109,8 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     PyObject *module = PyModule_Create(&definition);
 
-    if (!module || !values_init() || !types_add(module) || !constants_add(module)) {
+    if (!module || !values_init() || !types_add(module) || !constants_add(module) ||
+        PyModule_AddFunctions(module, gpu_functions) < 0) {
         Py_XDECREF(module);
         return NULL;
     }

@@ -1,5 +1,7 @@
 #include "client/python/core/memory.h"
 
+#include "client/cuda/share.h"
+
 static PyObject *once_begin(Object *self, PyObject *seconds)
 {
     int64_t timeout;
@@ -113,18 +115,19 @@ static PyObject *once_replace(Object *self, PyObject *args)
 
 static PyObject *once_publish_gpu(Object *self, PyObject *args)
 {
-    PyObject *number;
+    void *address;
     uint64_t size;
+    const char *metadata;
+    Py_ssize_t metadata_size;
 
-    if (!PyArg_ParseTuple(args, "OO&", &number, count_convert, &size))
+    if (!PyArg_ParseTuple(args, "O&O&y#", pointer_convert, &address, count_convert, &size,
+                          &metadata, &metadata_size))
         return NULL;
-    void *address = PyLong_AsVoidPtr(number);
-    if (PyErr_Occurred())
-        return NULL;
-    return none_unless_failed(
-        CALL_BLOCKING(self, shmsync_once_publish_gpu(pointer, address, size)));
+    return none_unless_failed(CALL_BLOCKING(
+        self, gpu_share_publish(pointer, address, size, metadata, (size_t)metadata_size)));
 }
 
+/* Returns the metadata. The memory is unmapped when the handle is closed. */
 static PyObject *once_map_gpu(Object *self, PyObject *args)
 {
     const shmsync_view *view = NULL;
@@ -139,9 +142,10 @@ static PyObject *once_map_gpu(Object *self, PyObject *args)
     resource->uses++;
     int result = CALL_BLOCKING(self, shmsync_once_map_gpu(pointer, &view));
     if (result == 0)
-        memory_set(memory, MEMORY_IMPORTED, resource, view, device, false);
+        memory_set(memory, MEMORY_PUBLISHED, resource, view, device, false);
     resource_drop(resource);
-    return none_unless_failed(result);
+    return result < 0 ? NULL
+                      : PyBytes_FromStringAndSize(view->metadata, (Py_ssize_t)view->metadata_size);
 }
 
 static PyMethodDef methods[] = {

@@ -217,16 +217,10 @@ static PyObject *semaphore_register(Semaphore *self, PyObject *Py_UNUSED(unused)
     return none_unless_failed(CALL_BLOCKING(self, shmsync_sem_register(pointer)));
 }
 
-static int stream_convert(PyObject *number, shmsync_stream *stream)
-{
-    *stream = PyLong_AsVoidPtr(number);
-    return !PyErr_Occurred();
-}
-
 static PyObject *semaphore_signal_stream(Semaphore *self, PyObject *number)
 {
-    shmsync_stream stream;
-    if (!stream_convert(number, &stream))
+    void *stream;
+    if (!pointer_convert(number, &stream))
         return NULL;
     return none_unless_failed(CALL_BLOCKING(self, shmsync_sem_signal_stream(pointer, stream)));
 }
@@ -234,10 +228,10 @@ static PyObject *semaphore_signal_stream(Semaphore *self, PyObject *number)
 static PyObject *queue_with_value(Semaphore *self, PyObject *args,
                                   int (*queue)(shmsync_sem *, uint64_t, shmsync_stream))
 {
-    shmsync_stream stream;
+    void *stream;
     uint64_t value;
 
-    if (!PyArg_ParseTuple(args, "O&O&", count_convert, &value, stream_convert, &stream))
+    if (!PyArg_ParseTuple(args, "O&O&", count_convert, &value, pointer_convert, &stream))
         return NULL;
     return none_unless_failed(CALL_BLOCKING(self, queue(pointer, value, stream)));
 }

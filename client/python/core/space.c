@@ -66,11 +66,13 @@ static PyObject *space_leave(Object *self, PyObject *reason)
     struct resource *resource = object_is_open(self) ? self->resource : NULL;
     PyObject *result = object_close(self, NULL);
     if (resource) {
-        space_retain(resource->pointer);
-        CALL_UNBOUND(
-            (text ? shmsync_abandon(resource->pointer, text) : shmsync_detach(resource->pointer),
-             0));
-        exit_untrack(resource);
+        shmsync_space *space = resource->pointer;
+        resource->uses++;
+        space_retain(space);
+        CALL_UNBOUND((text ? shmsync_abandon(space, text) : shmsync_detach(space), 0));
+        resource->uses--;
+        if (!atomic_load(&space->gpu))
+            exit_untrack(resource);
     }
     return result;
 }

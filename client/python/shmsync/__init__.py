@@ -34,7 +34,7 @@ from ._errors import (
     UsageError,
 )
 from ._filelock import FileLock
-from ._gpu import gpu_available
+from ._gpu import get_include, gpu_available
 from ._lock import Lock, Permit
 from ._members import Member, MemberEvent, MemberWatch
 from ._memory import Memory
@@ -85,6 +85,7 @@ __all__ = [
     "TimeoutError",
     "UsageError",
     "attach",
+    "get_include",
     "gpu_available",
     "wait_all",
     "wait_all_async",

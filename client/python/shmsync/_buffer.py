@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from . import _core, _process, _tensors, _views
 from ._attempt import BaseAttempt, Chosen, Initialised, resolve
 from ._errors import Error, UsageError
-from ._gpu import on_device
+from ._gpu import collect, on_device
 from ._memory import Memory, Shape
 from ._tensors import Framework, Tensors
 
@@ -31,6 +31,7 @@ class Draft(BaseAttempt):
         self._check_running()
         buffer = self._target
         memory = Memory()
+        buffer._collect()
         with on_device(buffer._gpu):
             buffer._allocate(memory, buffer._place(), size)
         _views.track(buffer, memory)
@@ -76,6 +77,10 @@ class Buffer(Initialised, _core.Buffer):
     def _place(self) -> int:
         return _ON_HOST if self._gpu is None else self._gpu
 
+    def _collect(self) -> None:
+        if self._gpu is not None:
+            collect()
+
     def _open_first(self) -> None:
         self._open_kind(_core.KIND_BUFFER if self._gpu is None else _core.KIND_GPU_BUFFER)
 
@@ -97,7 +102,8 @@ class Buffer(Initialised, _core.Buffer):
         self._discard(None if draft is None else draft())
         _views.forget_unmapped()
         with on_device(self._gpu):
-            return self._fail() if message is None else self._fail(message)
+            self._fail(*(() if message is None else (message,)))
+        self._collect()
 
     def _details(self) -> str:
         return " unmapped" if self._mapped is None else f" {self._mapped[0]._summary()}"
@@ -109,10 +115,12 @@ class Buffer(Initialised, _core.Buffer):
                 self._fail_now(None)
         self._mapped = None
         super().close()
+        self._collect()
 
     def _view(self) -> tuple[Memory, bytes, int]:
         mapped = self._mapped
         if mapped is None:
+            self._collect()
             self._wait_now(0)
             with _process.mutex:
                 if (mapped := self._mapped) is None:

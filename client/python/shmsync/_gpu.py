@@ -1,7 +1,9 @@
 """Naming GPUs and streams, whichever CUDA package they come from."""
 
 import contextlib
+import os
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,13 +26,18 @@ def gpu_available() -> bool:
     return True
 
 
+def get_include() -> str:
+    """The directory of the C and CUDA headers, such as ``shmsync_device.cuh``."""
+    return os.path.join(os.path.dirname(os.path.abspath(__file__)), "include")
+
+
 def ordinal_of(device: Device) -> int | None:
     if device is None or str(device) == "cpu":
         return None
     match = re.fullmatch(r"cuda|(?:cuda:)?([0-9]{1,4})", str(device))
     if match is None:
         raise UsageError(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    return _core.gpu_current() if match[1] is None else int(match[1])
+    return _core.gpu_current(0) if match[1] is None else int(match[1])
 
 
 def gpu_of(device: Device) -> int:
@@ -51,26 +58,59 @@ def on_device(ordinal: int | None) -> Iterator[None]:
             _core.gpu_pop()
 
 
-def stream_handle(stream: Stream) -> int:
-    if isinstance(stream, int):
-        return stream
+def _stream_handle(stream: Stream) -> int:
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
     for attribute in ("cuda_stream", "ptr"):
         if hasattr(stream, attribute):
             return int(getattr(stream, attribute))
+    if isinstance(stream, int) or type(stream).__name__ in ("CUstream", "cudaStream_t"):
+        return int(stream)
     raise TypeError(f"{stream!r} is not a CUDA stream")
 
 
-def span_of(array: Any) -> tuple[int, int]:
-    """The address and size of a contiguous PyTorch tensor or CuPy array, or of such a pair."""
-    if isinstance(array, tuple):
-        address, size = array
-        return address, size
-    if hasattr(array, "data_ptr") and array.is_contiguous():
-        return array.data_ptr(), array.numel() * array.element_size()
-    if hasattr(array, "__cuda_array_interface__"):
-        interface = array.__cuda_array_interface__
-        if interface.get("strides") is None:
-            return interface["data"][0], array.nbytes
-    raise TypeError("GPU memory must be a contiguous tensor or array, or (address, size)")
+def _stream_gpu(stream: Stream, otherwise: int) -> int:
+    """Every GPU has a stream 0, so its number does not say which is meant."""
+    device = getattr(stream, "device", stream)
+    for attribute in ("index", "device_id"):
+        if isinstance(ordinal := getattr(device, attribute, None), int) and ordinal >= 0:
+            return ordinal
+    return _core.gpu_current(otherwise)
+
+
+@contextlib.contextmanager
+def on_stream(stream: Stream, otherwise: int) -> Iterator[int]:
+    """Gives its handle, with its GPU current: `otherwise`, if neither it nor the thread has one."""
+    handle = _stream_handle(stream)
+    with on_device(_stream_gpu(stream, otherwise)):
+        yield handle
+
+
+def _torch_cuda() -> Any:
+    cuda = sys.modules.get("torch.cuda")
+    return cuda if cuda and cuda.is_initialized() else None
+
+
+def await_current_streams(ordinal: int) -> None:
+    """Waits for PyTorch's and CuPy's current streams on that GPU, or else for its stream 0."""
+    streams = []
+    if cuda := _torch_cuda():
+        streams.append(cuda.current_stream(ordinal))
+    if cuda := sys.modules.get("cupy.cuda"):
+        streams.append(cuda.get_current_stream(ordinal))
+    with on_device(ordinal):
+        for stream in streams or [0]:
+            _core.gpu_await(_stream_handle(stream))
+
+
+def collect() -> None:
+    """Unmaps GPU memory that has no views left. It waits for the GPU, so no destructor calls it."""
+    if _core.gpu_in_use() and not _is_capturing():
+        _core.gpu_collect()
+
+
+def _is_capturing() -> bool:
+    if (cuda := _torch_cuda()) and cuda.is_current_stream_capturing():
+        return True
+    cuda = sys.modules.get("cupy.cuda")
+    return bool(cuda and cuda.get_current_stream().is_capturing())

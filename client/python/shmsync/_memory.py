@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _core
-from ._gpu import on_device
+from ._arrays import span_of
+from ._gpu import await_current_streams, on_device
 
 if TYPE_CHECKING:
     from ._views import Origin
@@ -76,14 +77,39 @@ class Memory(_core.Memory):
         return part
 
     def read(self) -> bytes:
-        """Return a copy of the bytes."""
+        """Return a copy of the bytes.
+
+        On a GPU this first waits for the current stream of PyTorch and of CuPy, or without them for
+        stream 0. It is not ordered with work on any other stream: synchronise that first.
+        """
+        if self.device is not None:
+            await_current_streams(self.device)
+        return self._read_now()
+
+    def _read_now(self) -> bytes:
         if self.device is None:
             return bytes(memoryview(self))
         with on_device(self.device):
             return self._download()
 
     def write(self, data: Any, offset: int = 0) -> None:
-        """Copy a contiguous bytes-like object to `offset`."""
+        """Copy a contiguous bytes-like object to `offset` or, on a GPU, a contiguous GPU array.
+
+        On a GPU it is ordered as `read` is, and the bytes are there when it returns.
+        """
+        if self.device is None:
+            return self._write_bytes(data, offset)
+        await_current_streams(self.device)
+        if (span := span_of(data)) is None:
+            return self._write_bytes(data, offset)
+        if not span.layout.is_contiguous():
+            raise ValueError("the array to write is not contiguous")
+        if span.gpu != self.device:
+            await_current_streams(span.gpu)
+        with on_device(self.device):
+            return self.slice(offset, span.size)._fill_from(span.address)
+
+    def _write_bytes(self, data: Any, offset: int) -> None:
         source = memoryview(data).cast("B")
         target = self.slice(offset, len(source))
         with on_device(self.device):

@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import json
 import pickle
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from . import _core
+from ._arrays import Layout, span_of
 from ._attempt import BaseAttempt, Chosen, Initialised, resolve
-from ._errors import Fault, InitFailedError, NotFoundError
-from ._gpu import Device, gpu_of, on_device, span_of
+from ._errors import Fault, InitFailedError, NotFoundError, UsageError
+from ._gpu import Device, collect, gpu_of, on_device
+from ._loans import Loan
 from ._memory import Memory
 
 T = TypeVar("T")
@@ -52,16 +55,28 @@ class Attempt(BaseAttempt):
     def publish_gpu(self, array: Any, device: Device = None) -> None:
         """Share the memory of a GPU tensor or array, or an (address, size), bound to this process.
 
-        It must come from cudaMalloc. The once keeps `array` alive until it is closed.
+        It must come from cudaMalloc. This first waits for all work on its GPU. The storage is kept
+        until the once is closed or published again, and every importer has unmapped it or died.
         """
         self._check_running()
-        if device is None:
-            device = array.device if hasattr(array, "data_ptr") else "cuda"
-        with on_device(gpu_of(device)):
-            self._target._publish_gpu(*span_of(array))
+        once = self._target
+        if isinstance(array, tuple):
+            (address, size), gpu, metadata, storage = array, "cuda", b"", None
+        elif span := span_of(array):
+            address, size, metadata = span.address, span.size, span.layout.encode()
+            gpu, storage = f"cuda:{span.gpu}", span.storage
+        else:
+            raise TypeError(f"{type(array).__name__} is not an array on a GPU, or (address, size)")
+
+        once._lend(Loan(once, self.number, (array, storage)))
+        try:
+            with on_device(gpu_of(gpu if device is None else device)):
+                once._publish_gpu(address, size, metadata)
+        except BaseException:
+            once._lend(None)
+            raise
         self._finish()
-        self._target._shared = array
-        self._target._pin()
+        once._pin()
 
 
 class Once(Initialised, _core.Once):
@@ -72,7 +87,8 @@ class Once(Initialised, _core.Once):
     """
 
     _NOUN = "once"
-    _shared: object = None
+    _loan: Loan | None = None
+    _has_mapped = False
     _cached: tuple[int, bytes, Any] = (0, b"", None)
 
     def _open_first(self) -> None:
@@ -93,7 +109,14 @@ class Once(Initialised, _core.Once):
     def close(self) -> None:
         """Let go of it. That fails this object's attempt, and drops a value bound to it."""
         super().close()
-        self._shared = None
+        self._lend(None)
+        if self._has_mapped:
+            collect()
+
+    def _lend(self, loan: Loan | None) -> None:
+        old, self._loan = self._loan, loan
+        if old:
+            old.end()
 
     def _read(self) -> tuple[Any] | None:
         generation, stored = self._get()
@@ -222,13 +245,26 @@ class Once(Initialised, _core.Once):
         outcome = await self._space._dispatcher().wait(self, _core.GOAL_DROP, generation, timeout)
         return outcome.fault if outcome else self.wait_dropped(generation, 0)
 
-    def map_gpu(self, device: Device = "cuda") -> Memory:
-        """Map what `Attempt.publish_gpu` shared, until the result and its views are deleted.
-
-        Delete them when `wait_dropped` returns. One object has one mapping at a time.
-        """
+    def _import(self, device: Device) -> tuple[Memory, bytes]:
+        """Each mapping has a handle of its own, whose record tells the owner that it is there."""
         gpu = gpu_of(device)
-        memory = Memory()
+        collect()
+        self._has_mapped = True
+        handle, memory = _core.Once(), Memory()
+        handle._open(self._space, _core.KIND_ONCE, self._name, self._flags, 0, 0, self._identify())
         with on_device(gpu):
-            self._map_gpu(memory, gpu)
-        return memory
+            return memory, handle._map_gpu(memory, gpu)
+
+    def map_gpu(self, device: Device = "cuda") -> Memory:
+        """Map the bytes that `Attempt.publish_gpu` shared, while the result or a view of it lives.
+
+        Delete those when `wait_dropped` returns, and then close the once, which unmaps them.
+        """
+        return self._import(device)[0]
+
+    def map_tensor(self, device: Device = "cuda") -> Any:
+        """As `map_gpu`, but return a PyTorch tensor or CuPy array like the one that was shared."""
+        memory, metadata = self._import(device)
+        if not metadata:
+            raise UsageError(f"once {self._name!r} shares bytes without a shape; use map_gpu()")
+        return Layout(**json.loads(metadata)).array_on(memory)

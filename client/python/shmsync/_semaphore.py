@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core, _process
 from ._errors import ClosedError, Fault, UsageError, encode_reason
-from ._gpu import Device, Stream, gpu_of, on_device, stream_handle
+from ._gpu import Device, Stream, gpu_of, on_device, on_stream
 from ._object import BY_NAME, Closing
 from ._time import deadline_of, time_left
 
@@ -148,13 +148,13 @@ class Semaphore(Closing, _core.Semaphore):
 
     def signal_stream(self, stream: Stream) -> None:
         """Raise the count by one when the stream's earlier work is done."""
-        with on_device(self._registered_gpu()):
-            self._signal_stream(stream_handle(stream))
+        with on_stream(stream, self._registered_gpu()) as handle:
+            self._signal_stream(handle)
 
     def advance_stream(self, value: int, stream: Stream) -> None:
         """Raise the count to `value` when the stream's earlier work is done."""
-        with on_device(self._registered_gpu()):
-            self._advance_stream(value, stream_handle(stream))
+        with on_stream(stream, self._registered_gpu()) as handle:
+            self._advance_stream(value, handle)
 
     def wait_stream(self, stream: Stream) -> None:
         """Make the stream wait for the next signal, and move the cursor now."""
@@ -166,8 +166,8 @@ class Semaphore(Closing, _core.Semaphore):
 
     def wait_value_stream(self, value: int, stream: Stream) -> None:
         """Make the stream wait for `value`. A fault releases it: see `check_stream`."""
-        with on_device(self._registered_gpu()):
-            self._wait_stream(value, stream_handle(stream))
+        with on_stream(stream, self._registered_gpu()) as handle:
+            self._wait_stream(value, handle)
 
     def check_stream(self) -> None:
         """After synchronising: raise the fault if a stream ran on without its signal."""

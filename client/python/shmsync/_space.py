@@ -19,7 +19,7 @@ from ._buffer import Buffer
 from ._errors import ClosedError, Error, NotFoundError, UsageError, encode_reason, failure_of
 from ._events import Dispatcher
 from ._filelock import FileLock, names_of
-from ._gpu import Device, ordinal_of
+from ._gpu import Device, collect, ordinal_of
 from ._greenlets import Dormitory
 from ._lock import Lock
 from ._members import Member, MemberWatch, make_member
@@ -256,6 +256,7 @@ class Space(_core.Space):
                 named._leave_space()
         for dispatcher in dispatchers.values():
             dispatcher.retire()
+        collect()
 
     def detach(self) -> None:
         """Leave cleanly, and close every object. Views of buffers stay valid.

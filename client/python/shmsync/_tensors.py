@@ -130,6 +130,16 @@ def _bytes_of(tensor: Any, entry: dict[str, Any]) -> Any:
     return data
 
 
+def _copy_on_gpu(tensor: Any, entry: dict[str, Any], gpu: int | None) -> Any:
+    """Returns its elements in order on that GPU, or None if they are to come from the host."""
+    if gpu is None or not entry["size"] or not getattr(tensor, "is_cuda", False):
+        return None
+    if _dispatches(tensor):
+        plain = sys.modules["torch"].empty(tensor.shape, dtype=tensor.dtype, device=gpu)
+        return plain.copy_(tensor.detach())
+    return tensor.detach().resolve_conj().resolve_neg().to(gpu).contiguous()
+
+
 def store(draft: Draft, tensors: Tensors) -> None:
     if not isinstance(tensors, Mapping):
         raise TypeError(f"the loader must return a dict of tensors, not a {type(tensors).__name__}")
@@ -155,7 +165,9 @@ def store(draft: Draft, tensors: Tensors) -> None:
     memory = draft.allocate(end + len(text))
     for name, tensor, checksum in distinct.values():
         with _naming(name, "cannot be stored"):
-            data = _bytes_of(tensor, index[name])
+            data = None if lazy else _copy_on_gpu(tensor, index[name], memory.device)
+            if data is None:
+                data = _bytes_of(tensor, index[name])
             if lazy and zlib.crc32(data) != checksum:
                 raise TypeError("the mapping has reused its memory; return copies")
         memory.write(data, index[name]["offset"])
@@ -174,7 +186,7 @@ def _index_of(buffer: Buffer) -> dict[str, dict[str, Any]]:
         ) from None
     if version != _FORMAT:
         raise UsageError(f"buffer {buffer.name!r} has tensors in format {version}; upgrade shmsync")
-    index: dict[str, dict[str, Any]] = json.loads(buffer.memory.slice(head["index"]).read())
+    index: dict[str, dict[str, Any]] = json.loads(buffer.memory.slice(head["index"])._read_now())
     return index
 
 

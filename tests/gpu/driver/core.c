@@ -1,4 +1,5 @@
 /* Initialisation, devices, contexts, looking up functions, and injected failures. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -9,6 +10,7 @@
 _Atomic int live_objects;
 
 static pid_t initialised_in;
+static _Atomic bool shut_down;
 static int visible[DEVICES];
 static int visible_count;
 static struct CUctx_st contexts[DEVICES];
@@ -37,14 +39,6 @@ int fake_cuda_live(void)
     return live_objects;
 }
 
-__attribute__((destructor)) static void leaks_report(void)
-{
-    if (live_objects && initialised_in == getpid()) {
-        fprintf(stderr, "test driver: %d objects were leaked\n", live_objects);
-        _exit(EXIT_FAILURE);
-    }
-}
-
 CUcontext context_current(void)
 {
     return stack[depth];
@@ -56,12 +50,28 @@ CUresult call_begin(const char *name, bool needs_context)
 
     if (initialised_in != getpid())
         return CUDA_ERROR_NOT_INITIALIZED;
+    if (shut_down)
+        return CUDA_ERROR_DEINITIALIZED;
     if (needs_context && !context_current())
         return CUDA_ERROR_INVALID_CONTEXT;
     if (failing && strncmp(name, failing, strlen(failing)) == 0 &&
         atomic_compare_exchange_strong(&failure.name, &failing, NULL))
         return (CUresult)failure.error;
     return CUDA_SUCCESS;
+}
+
+static void driver_shut_down(void)
+{
+    shut_down = true;
+}
+
+/* The real driver names its threads so, which needs a /proc and a user that fit the process. */
+static bool can_name_threads(void)
+{
+    char path[64];
+    snprintf(path, sizeof(path), "/proc/self/task/%d/comm", gettid());
+    AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+    return fd >= 0;
 }
 
 CUresult cuInit(unsigned flags)
@@ -78,9 +88,18 @@ CUresult cuInit(unsigned flags)
     }
     if (!visible_count)
         return CUDA_ERROR_NO_DEVICE;
+    if (!can_name_threads())
+        return CUDA_ERROR_OPERATING_SYSTEM;
     for (int device = 0; device < DEVICES; device++)
         contexts[device].device = device;
     initialised_in = getpid();
+    atexit(driver_shut_down);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    *version = CUDA_VERSION;
     return CUDA_SUCCESS;
 }
 
@@ -115,6 +134,14 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
     BEGIN_WITHOUT_CONTEXT();
     *device = ordinal;
     return device_physical(ordinal) < 0 ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device)
+{
+    BEGIN_WITHOUT_CONTEXT();
+    REQUIRE(device_physical(device) >= 0);
+    snprintf(name, (size_t)size, "the test driver");
+    return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device)
@@ -220,6 +247,7 @@ static const struct {
     ENTRY(cuStreamCreate, 2000, LATEST),
     ENTRY(cuStreamDestroy, 4000, LATEST),
     ENTRY(cuStreamGetId, 12000, LATEST),
+    ENTRY(cuStreamGetCtx, 9020, 12049),
     ENTRY(cuStreamQuery, 2000, LATEST),
     ENTRY(cuStreamSynchronize, 2000, LATEST),
     ENTRY(cuStreamIsCapturing, 10000, LATEST),
@@ -232,6 +260,7 @@ static const struct {
     ENTRY(cuMemFree, 3020, LATEST),
     ENTRY(cuMemcpyHtoDAsync, 3020, LATEST),
     ENTRY(cuMemcpyDtoHAsync, 3020, LATEST),
+    ENTRY(cuMemcpyDtoDAsync, 3020, LATEST),
     ENTRY(cuDevicePrimaryCtxRetain, 7000, LATEST),
     ENTRY(cuMemsetD8Async, 3020, LATEST),
     ENTRY(cuMemGetAllocationGranularity, 10020, LATEST),

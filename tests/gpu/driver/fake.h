@@ -4,7 +4,8 @@
  *
  * It aborts where the real driver's behaviour is undefined, and takes every liberty that the real
  * one may: device addresses fault on the CPU, new memory holds garbage, streams dawdle and never
- * wake a futex, and freeing, unmapping and registering wait for every stream of the process.
+ * wake a futex, freeing and registering wait for every stream of the process, unmapping waits for
+ * none, and an exit handler shuts it down.
  */
 #pragma once
 
@@ -52,7 +53,7 @@ void *translate(CUdeviceptr address, size_t size, bool writing);
 void ipc_export(int fd, char reserved[CU_IPC_HANDLE_SIZE]);
 int ipc_import(const char reserved[CU_IPC_HANDLE_SIZE]);
 
-/* For calls that wait for all streams. Fails if that would disturb a capture. */
+/* For calls that wait for all streams. Fails, and spoils it, if that disturbs a capture. */
 CUresult streams_wait_for_all(void);
 
 /* For tests, through dlsym(). */

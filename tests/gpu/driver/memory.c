@@ -39,6 +39,7 @@ static struct range {
     char *host;
     int fd;
     int device;
+    CUcontext context;
     CUmemAccess_flags access;
 } ranges[RANGES_MAX];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -73,6 +74,7 @@ static struct range *range_add(enum range_kind kind, size_t size, char *host)
                             host,
                             -1,
                             context_current()->device,
+                            context_current(),
                             CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     pthread_mutex_unlock(&mutex);
     live_objects++;
@@ -196,7 +198,6 @@ static CUdeviceptr allocation_adopt(enum range_kind kind, int fd)
 
 static CUresult allocation_free(enum range_kind kind, CUdeviceptr base)
 {
-    WAIT_FOR_ALL_STREAMS();
     struct range *range = range_at(base, kind);
     munmap(range->host, range->size);
     close(range->fd);
@@ -215,6 +216,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
 CUresult cuMemFree(CUdeviceptr address)
 {
     BEGIN();
+    WAIT_FOR_ALL_STREAMS();
     return allocation_free(ALLOCATED, address);
 }
 
@@ -233,8 +235,17 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 {
     BEGIN();
     const struct range *range = range_find(address, NULL);
-    REQUIRE(range && attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
-    *(int *)value = device_ordinal(range->device);
+
+    if (!range)
+        return CUDA_ERROR_INVALID_VALUE;
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) {
+        *(CUcontext *)value = range->kind == MAPPED ? NULL : range->context;
+    } else if (attribute == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE) {
+        *(bool *)value = range->kind == ALLOCATED;
+    } else {
+        REQUIRE(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+        *(int *)value = device_ordinal(range->device);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -397,7 +408,6 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 {
     BEGIN();
-    WAIT_FOR_ALL_STREAMS();
     struct range *range = range_at(address, MAPPED);
     REQUIRE(size == range->size);
     munmap(range->host, size);

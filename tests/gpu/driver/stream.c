@@ -8,6 +8,7 @@
 #include "tests/gpu/kernels.h"
 
 #define STREAMS_MAX 64
+#define GRAPH_MAX 16
 
 #define X(name) void name(struct kernel_args args);
 KERNELS(X)
@@ -30,19 +31,27 @@ struct work {
         FILL,
         UPLOAD,
         DOWNLOAD,
+        COPY,
         KERNEL
     } kind;
     CUdeviceptr address;
-    void *host; /* for a wait or a write, in place of the address */
-    uint64_t value;
+    void *host;     /* for a wait or a write, in place of the address */
+    uint64_t value; /* for a copy, the source */
     size_t size;
     CUfunction function;
     struct kernel_args args;
 };
 
+/* A graph is also its own executable form. */
+struct CUgraph_st {
+    bool spoilt;
+    size_t count;
+    struct work works[GRAPH_MAX];
+};
+
 static struct CUstream_st {
     _Atomic bool used;
-    _Atomic bool capturing;
+    _Atomic(CUgraph) capturing;
     _Atomic bool ending;
     _Atomic uint64_t queued;
     _Atomic uint64_t done;
@@ -86,7 +95,7 @@ static void kernel_run(struct work *work, CUcontext context)
     work->args.data = pointer_translate(work->args.data, true);
     work->args.results = pointer_translate(work->args.results, true);
     work->function->run(work->args);
-    if (work->function->run == crash)
+    if (work->function->run == crash && work->args.results)
         context->ruin = CUDA_ERROR_LAUNCH_FAILED;
 }
 
@@ -115,6 +124,10 @@ static void work_run(struct work *work, CUcontext context)
         break;
     case DOWNLOAD:
         memcpy(work->host, translate(work->address, work->size, false), work->size);
+        break;
+    case COPY:
+        memcpy(translate(work->address, work->size, true),
+               translate(work->value, work->size, false), work->size);
         break;
     case KERNEL:
         kernel_run(work, context);
@@ -148,10 +161,47 @@ static void *stream_run(void *argument)
     return NULL;
 }
 
+static CUstream stream_start(void)
+{
+    CUstream stream = streams;
+
+    while (atomic_exchange(&stream->used, true))
+        REQUIRE(++stream < streams + STREAMS_MAX);
+    stream->context = context_current();
+    stream->id = ++last_id;
+    stream->ending = false;
+    STAILQ_INIT(&stream->queue);
+    pthread_cond_init(&stream->wake, NULL);
+    REQUIRE(pthread_create(&stream->thread, NULL, stream_run, stream) == 0);
+    return stream;
+}
+
+/* Stream 0 is the current context's own. */
+static CUstream stream_find(CUstream stream)
+{
+    static CUstream defaults[DEVICES];
+
+    if (!stream || stream == CU_STREAM_LEGACY) {
+        pthread_mutex_lock(&mutex);
+        CUstream *place = &defaults[context_current()->device];
+        stream = *place = *place ? *place : stream_start();
+        pthread_mutex_unlock(&mutex);
+    }
+    REQUIRE(stream->used);
+    return stream;
+}
+
 static CUresult stream_queue(CUstream stream, struct work model)
 {
-    REQUIRE(stream && stream->used && stream->context == context_current());
-    if (stream->context->ruin || stream->capturing)
+    stream = stream_find(stream);
+    CUgraph graph = stream->capturing;
+
+    REQUIRE(stream->context == context_current());
+    if (graph) {
+        REQUIRE(graph->count < GRAPH_MAX);
+        graph->works[graph->count++] = model;
+    }
+    if (stream->context->ruin || graph)
         return stream->context->ruin;
 
     struct work *work = malloc(sizeof(*work));
@@ -165,38 +215,34 @@ static CUresult stream_queue(CUstream stream, struct work model)
     return CUDA_SUCCESS;
 }
 
-static void stream_drain(CUstream stream)
+static CUresult stream_drain(CUstream stream)
 {
+    CUgraph graph = stream->capturing;
+    if (graph) {
+        graph->spoilt = true;
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
     for (uint64_t queued = stream->queued; stream->done < queued;)
         nap();
+    return CUDA_SUCCESS;
 }
 
 CUresult streams_wait_for_all(void)
 {
-    for (CUstream stream = streams; stream < streams + STREAMS_MAX; stream++) {
-        if (stream->capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
-            return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-        stream_drain(stream);
+    CUresult result = CUDA_SUCCESS;
+    for (CUstream stream = streams; stream < streams + STREAMS_MAX && !result; stream++) {
+        if (!stream->capturing || capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+            result = stream_drain(stream);
     }
-    return CUDA_SUCCESS;
+    return result;
 }
 
 CUresult cuStreamCreate(CUstream *out, unsigned flags)
 {
     BEGIN();
-    CUstream stream = streams;
-
     REQUIRE(flags == CU_STREAM_NON_BLOCKING);
-    while (atomic_exchange(&stream->used, true))
-        REQUIRE(++stream < streams + STREAMS_MAX);
-    stream->context = context_current();
-    stream->id = ++last_id;
-    stream->ending = false;
-    STAILQ_INIT(&stream->queue);
-    pthread_cond_init(&stream->wake, NULL);
-    REQUIRE(pthread_create(&stream->thread, NULL, stream_run, stream) == 0);
+    *out = stream_start();
     live_objects++;
-    *out = stream;
     return CUDA_SUCCESS;
 }
 
@@ -217,15 +263,21 @@ CUresult cuStreamDestroy(CUstream stream)
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
 {
     BEGIN();
-    REQUIRE(stream && stream->used);
-    *id = stream->id;
+    *id = stream_find(stream)->id;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+    BEGIN_AS(!stream || stream == CU_STREAM_LEGACY);
+    *context = stream_find(stream)->context;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamQuery(CUstream stream)
 {
     BEGIN();
-    REQUIRE(stream->used);
+    stream = stream_find(stream);
     if (stream->context->ruin)
         return stream->context->ruin;
     return stream->done < stream->queued ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
@@ -234,41 +286,70 @@ CUresult cuStreamQuery(CUstream stream)
 CUresult cuStreamSynchronize(CUstream stream)
 {
     BEGIN();
-    REQUIRE(stream->used);
-    stream_drain(stream);
-    return stream->context->ruin;
+    stream = stream_find(stream);
+    return stream_drain(stream) ?: stream->context->ruin;
 }
 
+/* It spoils a capture whatever the thread's mode. */
 CUresult cuCtxSynchronize(void)
 {
     BEGIN();
-    CUresult result = streams_wait_for_all();
-    return result ? result : context_current()->ruin;
+    CUresult result = CUDA_SUCCESS;
+    for (CUstream stream = streams; stream < streams + STREAMS_MAX && !result; stream++) {
+        if (stream->used && stream->context == context_current())
+            result = stream_drain(stream);
+    }
+    return result ?: context_current()->ruin;
 }
 
-/* ---- Capture, which records nothing ---- */
+/* ---- Graphs ---- */
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
     BEGIN();
-    REQUIRE(mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
-    stream->capturing = true;
+    REQUIRE(stream && mode == CU_STREAM_CAPTURE_MODE_GLOBAL);
+    stream_drain(stream);
+    stream->capturing = calloc(1, sizeof(struct CUgraph_st));
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
     BEGIN();
-    stream->capturing = false;
-    *graph = NULL;
+    *graph = atomic_exchange(&stream->capturing, NULL);
+    return (*graph)->spoilt ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags)
+{
+    BEGIN();
+    REQUIRE(flags == 0);
+    *executable = (CUgraphExec)graph;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
+{
+    BEGIN();
+    CUgraph graph = (CUgraph)executable;
+    CUresult result = CUDA_SUCCESS;
+
+    for (size_t i = 0; i < graph->count && !result; i++)
+        result = stream_queue(stream, graph->works[i]);
+    return result;
+}
+
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    free(graph);
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
 {
     BEGIN();
-    REQUIRE(stream && stream->used);
-    *status = stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    *status = stream_find(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                             : CU_STREAM_CAPTURE_STATUS_NONE;
     return CUDA_SUCCESS;
 }
 
@@ -331,11 +412,18 @@ CUresult cuMemcpyDtoHAsync(void *host, CUdeviceptr address, size_t size, CUstrea
         stream, (struct work){.kind = DOWNLOAD, .address = address, .host = host, .size = size});
 }
 
-CUresult cuModuleLoad(CUmodule *module, const char *path)
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    BEGIN();
+    return stream_queue(stream,
+                        (struct work){.kind = COPY, .address = to, .value = from, .size = size});
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     BEGIN();
     *module = NULL;
-    return access(path, R_OK) == 0 ? CUDA_SUCCESS : CUDA_ERROR_FILE_NOT_FOUND;
+    return image ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)

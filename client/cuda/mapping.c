@@ -1,0 +1,102 @@
+#include "client/cuda/mapping.h"
+
+#include "client/cuda/sem.h"
+
+struct gpu_mapping *gpu_mapping_new(struct gpu_context *context)
+{
+    struct gpu_mapping *mapping = malloc(sizeof(*mapping));
+    if (mapping)
+        *mapping = (struct gpu_mapping){.context = context, .holds = 1};
+    return mapping;
+}
+
+struct gpu_mapping *gpu_mapping_hold(struct gpu_mapping *mapping)
+{
+    if (mapping)
+        atomic_fetch_add(&mapping->holds, 1);
+    return mapping;
+}
+
+static void mapping_retire(struct gpu_mapping *mapping)
+{
+    struct gpu *gpu = atomic_load(&mapping->context->space->gpu);
+
+    mapping->next = atomic_load(&gpu->retired);
+    while (!atomic_compare_exchange_weak(&gpu->retired, &mapping->next, mapping))
+        continue;
+}
+
+void gpu_mapping_release(struct gpu_mapping *mapping)
+{
+    if (mapping && atomic_fetch_sub(&mapping->holds, 1) == 1)
+        mapping_retire(mapping);
+}
+
+static void mapping_unmap(const struct gpu_mapping *mapping)
+{
+    IN_CONTEXT(mapping->context);
+
+    if (mapping->span) {
+        cu.MemUnmap(mapping->address, mapping->span);
+        cu.MemAddressFree(mapping->address, mapping->span);
+    } else if (scope.entered) {
+        cu.IpcCloseMemHandle(mapping->address);
+    }
+}
+
+void gpu_mapping_free(struct gpu_mapping *mapping)
+{
+    if (mapping->address)
+        mapping_unmap(mapping);
+    if (mapping->handle) {
+        atomic_store(&mapping->handle->note->mapped, 0);
+        handle_close(mapping->handle);
+    }
+    free(mapping);
+}
+
+int gpu_mapping_await_idle(const struct gpu_mapping *mapping)
+{
+    IN_CONTEXT(mapping->context);
+
+    int error = scope.entered ? cu.CtxSynchronize() : CU_OK;
+    gpu_notice(mapping->context, error);
+    return driver_error_is_fatal(error) ? CU_OK : error;
+}
+
+static void mappings_collect(struct gpu *gpu)
+{
+    struct gpu_mapping *next = atomic_exchange(&gpu->retired, NULL);
+
+    for (struct gpu_mapping *mapping; (mapping = next);) {
+        next = mapping->next;
+        if (gpu_mapping_await_idle(mapping) == CU_OK)
+            gpu_mapping_free(mapping);
+        else
+            mapping_retire(mapping);
+    }
+}
+
+void gpu_collect(shmsync_space *space)
+{
+    struct gpu *gpu = atomic_load(&space->gpu);
+    if (!gpu || space_is_forked(space) || !atomic_load(&gpu->retired) || gpu_sems_hold_up(space))
+        return;
+
+    space_retain(space); /* a retired handle may have the last reference */
+    mappings_collect(gpu);
+    space_release(space);
+}
+
+void gpu_tidy(shmsync_space *space)
+{
+    if (!space->link.host.collects)
+        gpu_collect(space);
+}
+
+void gpu_mappings_free(struct gpu *gpu)
+{
+    mappings_collect(gpu);
+    for (struct gpu_mapping *busy; (busy = atomic_load(&gpu->retired)); free(busy))
+        atomic_store(&gpu->retired, busy->next); /* its memory stays mapped */
+}
