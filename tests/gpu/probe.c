@@ -1,24 +1,26 @@
-/* Prints the first GPU's name, or why there is none. */
+/* Prints the first GPU's name and the driver's CUDA version, or why the library cannot use one. */
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "shmsync_cuda.h"
-
-#define EXIT_SKIP 77
 
 int main(void)
 {
     char name[256] = "";
+    int version = 0;
 
     if (shmsync_gpu_probe() < 0) {
         puts(shmsync_last_error());
-        return EXIT_SKIP;
+        return EXIT_FAILURE;
     }
-    int (*get_name)(char *, int, int) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuDeviceGetName");
-    if (!get_name || get_name(name, sizeof(name), 0) != 0) {
-        puts("the driver that was found is not a real one");
-        return EXIT_SKIP;
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    int (*get_name)(char *, int, int) = dlsym(driver, "cuDeviceGetName");
+    int (*get_version)(int *) = dlsym(driver, "cuDriverGetVersion");
+    if (get_name(name, sizeof(name), 0) != 0 || get_version(&version) != 0) {
+        puts("the driver does not name its first GPU");
+        return EXIT_FAILURE;
     }
-    puts(name);
-    return 0;
+    printf("%s, CUDA %d.%d\n", name, version / 1000, version % 1000 / 10);
+    return EXIT_SUCCESS;
 }

@@ -1,40 +1,154 @@
 #!/usr/bin/env bash
-# Runs the GPU scenarios and the latency table on the real driver, from a bundle that ./dev made.
-# Exits with 77 if there is no GPU.
-set -euo pipefail
-cd "$(dirname "$0")"
+# Runs a bundle that bundle.sh made: the rows whose names contain an argument, or all.
+# Exits with 77 if the machine has no GPU.
+set -uo pipefail
+cd "$(dirname "$0")" || exit 1
+
+deadline=$((SECONDS + ${GPU_SECONDS:-540}))
+python=${PYTHON:-python3}
+work=$(mktemp -d)
+row_pid=
+trap '[[ -z $row_pid ]] || end_session; rm -rf "$work"' EXIT
+
 export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export CUDA_DEVICE_MAX_CONNECTIONS=32 HF_HUB_OFFLINE=1 SHMSYNC_TEST_HAS_DRIVER=1
+export PYTHONPATH=$work/wheel:$PWD/packages PYTHONDONTWRITEBYTECODE=1
 
-status=0
-gpu=$(tests/gpu-probe) || status=$?
-if ((status == 77)); then
-    echo "SKIPPED, nothing was run: $gpu"
-fi
-((status == 0)) || exit "$status"
-echo "GPU: $gpu"
+# What settles the most comes first. The rest follow, and last those that spin or trap on the GPU.
+first=(
+    gpu_buffer_is_still_there_after_every_process_has_died
+    gpu_streams_of_two_processes_take_turns gpu_stream_is_released_by_a_death
+    gpu_buffer_crosses gpu_share_maps_at_its_offset bench_ test_torch_ test_cupy_arrays
+    'their_device[cuda]' gpu_stream_0 gpu_graph running_work
+)
+spinning='^gpu_kernel|^test_cupy_kernel'
+trapping='crashed|ruined'
 
-passed=0 failed=0 skipped=0
+declare -A benchmarks=(
+    [bench_stream_to_stream]='stream to stream'
+    [bench_host_and_stream]='the host and a stream'
+    [bench_release]=SIGKILL
+)
+declare -A python_tests
 
-# attempt NAME COMMAND...
-attempt() {
-    local output status=0
-    output=$("${@:2}" 2>&1) || status=$?
-    case $status in
-    0) passed=$((passed + 1)) && echo "passed   $1" ;;
-    77) skipped=$((skipped + 1)) && echo "skipped  $1" ;;
-    *) failed=$((failed + 1)) && printf 'FAILED   %s\n%s\n' "$1" "$output" ;;
-    esac
+find_gpu() {
+    local gpu
+    echo "Kernel: $(uname -srm)"
+    echo "Driver: $(head -1 /proc/driver/nvidia/version 2>/dev/null || echo no kernel module)"
+    if gpu=$(timeout -k 1 60 tests/gpu-probe 2>&1); then
+        echo "GPU:    $gpu"
+        [[ $gpu != 'the test driver'* ]] || echo "This is a rehearsal: its times mean nothing."
+    elif compgen -G '/dev/nvidia[0-9]*' >/dev/null || timeout 10 nvidia-smi -L &>/dev/null; then
+        echo "FAILED: there is a GPU, but the library cannot use it: ${gpu:-the probe hung or died}"
+        exit 1
+    else
+        echo "SKIPPED, nothing was run: $gpu"
+        exit 77
+    fi
 }
 
-# A parked stream that is never released should not take minutes to show.
-export CK_TIMEOUT_MULTIPLIER=${CK_TIMEOUT_MULTIPLIER:-0.15}
-names=$(tests/shmsync-gpu-tests --list)
-for name in ${names:?}; do
-    attempt "$name" tests/shmsync-gpu-tests "$name"
-done
-attempt example_gpu_ping_pong timeout 60 ./shmsync run -- examples/gpu_ping_pong
+unpack_wheel() {
+    "$python" -m zipfile -e shmsync-*.whl "$work/wheel" && chmod +x "$work"/wheel/shmsync/bin/*
+}
 
-echo
-timeout 240 tests/shmsync-gpu-bench || failed=$((failed + 1))
-echo "$passed passed, $failed failed, $skipped skipped"
-((failed == 0))
+list_rows() {
+    local id
+    mapfile -t rows < <(tests/shmsync-gpu-tests --list)
+    ((${#rows[@]})) || exit 1
+    rows+=(example_gpu_ping_pong "${!benchmarks[@]}")
+    while read -r id; do
+        python_tests[${id#*::}]=$id
+        rows+=("${id#*::}")
+    done <python-tests
+}
+
+# Prints each chosen row once, in the order in which to run them.
+order_rows() {
+    local pattern all
+    all=$(printf '%s\n' "${rows[@]}" | grep -F "$(printf '%s\n' "$@")")
+    {
+        for pattern in "${first[@]}"; do grep -F "$pattern" <<<"$all"; done
+        grep -vE "$spinning|$trapping" <<<"$all"
+        grep -vE "$trapping" <<<"$all"
+        echo "$all"
+    } | awk 'NF && !seen[$0]++'
+}
+
+# Sets `command`, and `limit` to the seconds that it may take.
+plan() {
+    case $1 in
+    bench_*) limit=45 command=(tests/shmsync-gpu-bench "${benchmarks[$1]}") ;;
+    example_*) limit=20 command=(./shmsync run -- examples/gpu_ping_pong) ;;
+    gpu_*) limit=20 command=(tests/shmsync-gpu-tests "$1") ;;
+    *) limit=45 command=("$python" -m pytest -qs --tb=short -W ignore "${python_tests[$1]}") ;;
+    esac
+    [[ $1 != test_workers_share* ]] || limit=150
+}
+
+# Ends all that the row has left. A test's processes have a group of their own, in its session.
+end_session() {
+    local stat fields
+    for stat in /proc/[0-9]*/stat; do
+        { read -r fields <"$stat"; } 2>/dev/null || continue
+        read -ra fields <<<"${fields##*) }"
+        [[ ${fields[3]} != "$row_pid" ]] || kill -KILL "${stat//[^0-9]/}" 2>/dev/null
+    done
+}
+
+# A process that is stuck in the driver may not die, so the row is not waited for past its limit.
+run_row() {
+    local limit command status='' start=$SECONDS log=$work/$((++number)).log
+    plan "$1"
+    limit=$((limit < deadline - start ? limit : deadline - start))
+    if ((limit <= 0)); then
+        report 'NOT RUN' "$1" 0
+        return
+    fi
+
+    mkfifo "$log.status"
+    # shellcheck disable=SC2016 # the inner shell expands it
+    setsid bash -c '"${@:2}"; echo $? >"$1"' - "$log.status" "${command[@]}" &>"$log" </dev/null &
+    row_pid=$!
+    disown
+    read -r -t "$limit" status <>"$log.status"
+    end_session
+    row_pid=
+
+    if [[ $status == 77 ]] || { [[ $status == 0 ]] && grep -q '^1 skipped' "$log"; }; then
+        report skipped "$1" $((SECONDS - start))
+        grep -im1 'skip' "$log" | sed 's/^/    /'
+    elif [[ $status == 0 ]]; then
+        report passed "$1" $((SECONDS - start))
+        sed -n 's/^figure: /    /p; /^  .*\(median\|target\)/s/^/  /p' "$log"
+    else
+        report FAILED "$1${status:+, with status $status}" $((SECONDS - start))
+        [[ $status ]] || echo "    it did not end in $limit s"
+        tail -n 20 "$log" | cut -c 1-200 | sed 's/^/    /'
+    fi
+}
+
+declare -A counts=([passed]=0 [FAILED]=0 [skipped]=0 ['NOT RUN']=0)
+bad=()
+report() {
+    counts[$1]=$((counts[$1] + 1))
+    [[ $1 == passed || $1 == skipped ]] || bad+=("${2%%,*}")
+    printf '%-8s %3d s  %s\n' "$1" "$3" "$2"
+}
+
+list_rows
+for name in "$@"; do
+    [[ ${rows[*]} == *"$name"* ]] && continue
+    printf 'No row has "%s" in its name. The rows are:\n' "$name" >&2
+    printf '  %s\n' "${rows[@]}" >&2
+    exit 2
+done
+find_gpu
+unpack_wheel
+number=0
+while read -r row; do
+    run_row "$row"
+done < <(order_rows "$@")
+
+echo "${counts[passed]} passed, ${counts[FAILED]} failed, ${counts[skipped]} skipped," \
+    "${counts[NOT RUN]} not run, in $SECONDS s"
+((${#bad[@]} == 0)) || { echo "To repeat: ./dev gpu ${bad[*]}" && exit 1; }

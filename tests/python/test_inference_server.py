@@ -30,15 +30,15 @@ def expected():
     transformers = pytest.importorskip("transformers")
 
     @functools.cache
-    def load(name):
+    def load(name, device):
         return (
             transformers.AutoTokenizer.from_pretrained(name),
-            transformers.AutoModelForCausalLM.from_pretrained(name),
+            transformers.AutoModelForCausalLM.from_pretrained(name).to(device),
         )
 
-    def text(prompt, limit, name=MODEL):
-        tokenizer, model = load(str(name))
-        inputs = tokenizer(prompt, return_tensors="pt")
+    def text(prompt, limit, name=MODEL, device="cpu"):
+        tokenizer, model = load(str(name), device)
+        inputs = tokenizer(prompt, return_tensors="pt").to(device)
         output = model.generate(**inputs, max_new_tokens=limit, do_sample=False)
         reply = output[0, inputs.input_ids.shape[1] :]
         return tokenizer.decode(reply, skip_special_tokens=True, clean_up_tokenization_spaces=False)
@@ -46,24 +46,32 @@ def expected():
     return text
 
 
-@pytest.fixture
-def llama(tmp_path):
-    """A tiny model with tied weights, and rotary frequencies that no checkpoint holds."""
+def make_llama(path, width):
+    """A small model with tied weights, and rotary frequencies that no checkpoint holds."""
     transformers = pytest.importorskip("transformers")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokenizers = pytest.importorskip("tokenizers")
+    letters = {chr(code): number for number, code in enumerate(range(32, 127))}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(letters, merges=[]))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
     config = transformers.LlamaConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=32,
-        intermediate_size=64,
+        vocab_size=len(letters),
+        hidden_size=width,
+        intermediate_size=4 * width,
         num_hidden_layers=2,
         num_attention_heads=2,
         initializer_range=0.5,
         tie_word_embeddings=True,
+        eos_token_id=None,
     )
     transformers.set_seed(0)
-    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
-    tokenizer.save_pretrained(tmp_path)
-    return tmp_path
+    transformers.LlamaForCausalLM(config).save_pretrained(path)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(path)
+    return path
+
+
+@pytest.fixture
+def llama(tmp_path):
+    return make_llama(tmp_path, 32)
 
 
 class Server:
@@ -224,6 +232,33 @@ def test_private_weights_are_read_by_every_worker(serve, expected, llama):
     assert code == 503
     assert "no worker is running" in reply["error"]
     assert "model.safetensors" in reply["error"]
+
+
+def memory_in_use(device, server):
+    """In MiB: on the whole GPU, or in the workers."""
+    if device == "cuda":
+        free, total = pytest.importorskip("torch").cuda.mem_get_info()
+        return (total - free) >> 20
+    rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in server.workers().values()]
+    return sum(int(rollup.partition("Pss:")[2].split()[0]) for rollup in rollups) >> 10
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_workers_share_one_copy_of_the_weights_on_their_device(serve, expected, tmp_path, device):
+    if device == "cuda" and not os.path.exists("/dev/nvidiactl"):
+        pytest.skip("there is no GPU")
+    model = make_llama(tmp_path, 1024)
+    text = expected(PROMPT, 16, model, device)
+    assert len(set(text)) > 2
+    print(f"figure: weights of {(model / 'model.safetensors').stat().st_size >> 20} MiB")
+
+    for kind, reads, *options in ("shared", 1), ("private", 2, "--private-weights"):
+        server = serve("--model", model, "--device", device, "--workers", 2, *options)
+        assert [server.text_from(label) for label in server.workers()] == [text, text]
+        assert server.status()["weight_reads"] == reads
+        print(f"figure: {memory_in_use(device, server)} MiB on {device} with 2 workers, {kind}")
+        server.process.terminate()
+        assert server.process.wait() == 0
 
 
 def test_the_barrier_waits_for_a_worker_that_is_killed_while_starting(serve, expected, daemon):
