@@ -54,25 +54,38 @@ static bool is_same_process(const struct member_record *one, const struct member
            may_be_equal(one->birth.ticks, other->birth.ticks);
 }
 
+/* A member's parent and theirs, which are read from /proc when they are first needed. */
+struct ancestry {
+    bool is_read;
+    int32_t pids[WRAPPERS_MAX];
+};
+
 /* The child may be a wrapper, such as a shell, around the process that attaches. */
-static bool descends_from(const struct member_record *member, const struct member_record *child)
+static bool descends_from(const struct member_record *member, struct ancestry *ancestry,
+                          const struct member_record *child)
 {
     int32_t pid = member->host_pid;
+    bool found = false;
 
+    if (!child->host_pid || (member->birth.ticks && member->birth.ticks < child->birth.ticks))
+        return false;
     for (int depth = 0; pid && depth < WRAPPERS_MAX; depth++) {
-        pid = process_parent(pid);
-        if (pid && pid == child->host_pid)
-            return true;
+        if (!ancestry->is_read)
+            ancestry->pids[depth] = process_parent(pid);
+        pid = ancestry->pids[depth];
+        found |= pid == child->host_pid;
     }
-    return false;
+    ancestry->is_read = true;
+    return found;
 }
 
 /* Whether `member` is the expected child for certain. */
-static bool is_child(const struct member_record *member, const struct member_record *child)
+static bool is_child(const struct member_record *member, struct ancestry *ancestry,
+                     const struct member_record *child)
 {
     if (child->flags & MEMBER_ANY_LABEL)
         return is_same_process(member, child) ||
-               (member->record.state < MEMBER_ENDED && descends_from(member, child));
+               (member->record.state < MEMBER_ENDED && descends_from(member, ancestry, child));
     return strcmp(member->label, child->label) == 0 && is_same_process(member, child);
 }
 
@@ -83,7 +96,8 @@ static bool has_attached(const struct space *space, const struct member_record *
 
     for (uint32_t ref = catalog->first_member; ref;) {
         const struct member_record *record = catalog_at(catalog, ref);
-        if (record->record.state >= MEMBER_LIVE && record->life && is_child(record, child))
+        if (record->record.state >= MEMBER_LIVE && record->life &&
+            is_child(record, &(struct ancestry){0}, child))
             return true;
         ref = record->record.next_member;
     }
@@ -137,12 +151,13 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
 struct member *expectation_met_by(const struct member *member)
 {
     const struct member_record *record = member->record;
+    struct ancestry ancestry = {0};
     struct member *oldest = NULL;
     struct member *child;
 
     /* A wrapper's own children cannot always be seen, so the label alone can do. */
     TAILQ_FOREACH(child, &member->space->expected, link) {
-        if (is_child(record, child->record))
+        if (is_child(record, &ancestry, child->record))
             return child;
         if (!oldest && !(child->record->flags & MEMBER_ANY_LABEL) &&
             strcmp(child->record->label, record->label) == 0)

@@ -77,3 +77,12 @@ void lifetime_review(struct object *object)
     else
         object_collect(object);
 }
+
+bool lifetime_is_over(const struct object *object)
+{
+    struct object_cell *cell = object_cell(object);
+    uint32_t kind = object->record->kind;
+
+    return !object_is_named(object) && object->record->overdue &&
+           (kind == KIND_LOCK || (kind_is_once(kind) && once_is_vacant(atomic_load(&cell->state))));
+}

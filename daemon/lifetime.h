@@ -18,3 +18,6 @@ void lifetime_end_epoch(struct object *object);
 
 /* Removes an overdue object that has no owner any more, and frees it if it has no handle either. */
 void lifetime_review(struct object *object);
+
+/* Whether it lost its name for want of an owner, and so must get none beside the name's next. */
+bool lifetime_is_over(const struct object *object);

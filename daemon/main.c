@@ -231,14 +231,16 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     int result = arguments->linger ? demand_detach(failure) : 0;
     if (result == 0)
         result = loop_prepare(failure);
+    /* The library passes that variable on only for a client that named no directory. */
+    bool is_anyones = arguments->linger && environment_get("XDG_RUNTIME_DIR");
     if (result == 0)
         result = paths_choose_dir(arguments->dir, DIR_TO_SERVE, dir, failure);
     if (result == 0)
-        result = beacon_consult(dir, arguments->linger, failure);
+        result = beacon_consult(dir, is_anyones, failure);
     if (result == 0)
         result = home_open(dir, !arguments->linger, failure);
     if (result == 0 && arguments->lifeline < 0)
-        result = beacon_light(sockets_listen, arguments->linger && !adopt_has_work(), failure);
+        result = beacon_light(sockets_listen, is_anyones && !adopt_has_work(), failure);
     if (result == 0)
         result = settings_start(arguments->config, is_service, failure);
     if (result < 0)

@@ -19,7 +19,7 @@ static struct object *find(struct space *space, const struct wire_request *reque
 
     struct object *object = store_node(&space->store, mention_ref(request->object), RECORD_OBJECT);
     return object && object->record->record.serial == (uint32_t)request->object &&
-                   object->record->record.state != OBJECT_EXPIRED
+                   object->record->record.state != OBJECT_EXPIRED && !lifetime_is_over(object)
                ? object
                : NULL;
 }

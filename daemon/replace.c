@@ -38,7 +38,7 @@ int replace_value(const struct receipt *receipt, const struct wire_request *requ
     struct once_cell *cell = object_cell(handle->object);
     if (replacement_begin(cell, request->ref, request->generation)) {
         once_write(cell, value, request->bytes);
-        receipt_stage(receipt, request->ref);
+        receipt_stage(receipt, 0); /* a result would be taken for a handle that it opened */
         store_commit(&handle->object->space->store);
         once_move(cell, once_state(ONCE_RUNNING, request->ref, request->generation + 1), ONCE_READY,
                   0);
@@ -46,4 +46,20 @@ int replace_value(const struct receipt *receipt, const struct wire_request *requ
     }
     *ref = receipt->member->record->request == receipt->number ? request->ref : 0;
     return 0;
+}
+
+void replace_abandon(const struct member *member, bool committed)
+{
+    const struct handle *handle;
+
+    LIST_FOREACH(handle, &member->handles, member_link) {
+        if (handle->object->record->kind != KIND_ONCE)
+            continue;
+        struct once_cell *cell = object_cell(handle->object);
+        uint64_t state = atomic_load(&cell->object.state);
+        if (once_owner(state) == handle_ref(handle) && once_is_being_replaced(cell, state)) {
+            once_move(cell, state, committed ? ONCE_READY : ONCE_EMPTY, 0);
+            object_wake(handle->object);
+        }
+    }
 }

@@ -12,3 +12,9 @@
 /* `fd` holds the value, and is lent. Sets `*ref` if it was replaced. It is safe to repeat. */
 int replace_value(const struct receipt *receipt, const struct wire_request *request, int fd,
                   uint32_t *ref, struct failure *failure);
+
+/*
+ * Ends a replacement that a killed daemon began, and that its caller will not ask for again. Unless
+ * it was committed its value may be half written, and the once is left empty.
+ */
+void replace_abandon(const struct member *member, bool committed);

@@ -96,6 +96,8 @@ static int serve_resume(struct call *call)
         if (unwanted && handle_is_open(unwanted))
             handle_withdraw(unwanted);
     }
+    if (request->abandoned)
+        replace_abandon(member, request->abandoned == member->record->request);
     handles_review(member); /* it could send no notices while it had no connection */
     return 0;
 }

@@ -203,6 +203,9 @@ static enum dir_use places_search(const char *runtime, char dir[DIR_SIZE])
 /* Where there is no /tmp to write to, the beacon brings together those who choose differently. */
 static int place_for_spawning(const char *runtime, char dir[DIR_SIZE], struct failure *failure)
 {
+    /* A library without the beacon looks no further than a runtime directory that exists. */
+    if (default_dir_at(PLACE_RUNTIME, runtime, dir) && is_own(dir))
+        return 0;
     if (access(SYSTEM_DIR, F_OK) == 0)
         return paths_resolve(SYSTEM_DIR, "", dir, failure);
 

@@ -100,7 +100,22 @@ def test_a_process_that_waits_for_a_daemon_goes_where_one_turns_up():
     code = "print(); space = shmsync.attach(connect_timeout=100); print(space.dir)"
     patient = Child(code, None, env=os.environ | {"XDG_RUNTIME_DIR": LOGIN})
     patient.line()
-    assert (gets_it(LOGIN), patient.line()) == ("True", IN_TMP)
+    assert (gets_it(), patient.line()) == ("True", IN_TMP)
+
+
+@boxed
+def test_a_runtime_directory_that_exists_is_used_as_the_first_release_would():
+    os.makedirs(f"{LOGIN}/shmsync")
+    assert [gets_it(LOGIN), gets_it()] == ["True", "False"]
+    assert daemon_pid(f"{LOGIN}/shmsync")
+
+
+@boxed
+def test_a_default_directory_that_is_named_gets_a_daemon_of_its_own():
+    os.makedirs(LOGIN)
+    assert gets_it() == "True"
+    with shmsync.attach(dir=f"{LOGIN}/shmsync", spawn=True, linger=0.1) as space:
+        assert space.lock("gpu").acquire(False)
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,54 @@ def test_news_of_a_death_waits_for_the_next_holder_and_outlasts_a_failed_try(spa
             asyncio.run(lock.acquire_async(0.001))
     with space.lock("m").hold(0) as permit:
         assert permit.owner_died.pid == child.pid
+
+
+def test_the_path_is_followed_each_time_that_it_is_taken(space, peer, here):
+    os.mkdir("next")
+    os.symlink("cache", "current")
+    linked, relative = space.filelock("current/x"), space.filelock("x")
+    os.remove("current")
+    os.symlink("next", "current")
+    with peer.filelock(here / "next/x"):
+        assert (is_free(linked), is_free(relative)) == (False, True)
+        os.chdir("next")
+        assert not is_free(relative)
+
+
+def test_the_death_of_a_mere_waiter_is_no_news(space, daemon, here):
+    with space.filelock(here / "x"):
+        waiter = Child("space.filelock('x').acquire()")
+        daemon.await_waits(1)
+        waiter.kill()
+    with space.filelock("x") as lock:
+        assert lock.owner_died is None
+
+
+def test_a_decorated_coroutine_runs_with_the_lock(space, peer):
+    @space.filelock("x")
+    async def work():
+        return is_free(peer.filelock("x"))
+
+    assert asyncio.run(work()) is False
+
+
+def test_a_forked_child_neither_inherits_a_hold_nor_joins_a_lock_that_is_over(space, here):
+    child = Child(f"""
+        lock, view = space.filelock({str(here / "x")!r}), space.buffer("b", 1).buf
+        with lock:
+            if os.fork() == 0:
+                input()
+                print(lock.is_locked)
+                try:
+                    lock.acquire(blocking=False)
+                except TimeoutError:
+                    print("excluded")
+                os._exit(0)
+        space.detach()
+        print()
+        os.wait()
+    """)
+    child.line()
+    with space.filelock(here / "x"):
+        child.proceed()
+        assert [child.line(), child.line()] == ["False", "excluded"]

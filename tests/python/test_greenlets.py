@@ -93,3 +93,21 @@ def test_a_killed_greenlet_takes_nothing_and_the_others_still_hear_of_a_death_or
     child.line()
     holder.kill()
     assert [child.line(), child.line()] == [str(holder.pid), "closed"]
+
+
+def test_greenlets_that_share_a_broken_semaphore_all_renew_it(run):
+    child = run("""
+        signaler, shared = space.signaler("s"), space.semaphore("s")
+        def work():
+            try:
+                shared.wait()
+            except shmsync.AbortedError:
+                shared.renew()
+                return "renewed"
+        greenlets = [spawn(work) for _ in range(3)]
+        sleep(0)
+        signaler.abort()
+        signaler.renew()
+        print(*map(result, greenlets))
+    """)
+    assert child.line() == "renewed renewed renewed"

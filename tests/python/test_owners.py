@@ -1,5 +1,6 @@
 """What a thread owns passes on only when it is done with it, or its process is gone."""
 
+import signal
 import subprocess
 import sys
 import threading
@@ -127,3 +128,76 @@ def test_a_lock_that_another_thread_may_release_is_waited_for(space, daemon):
     daemon.await_waits(1)
     lock.release()
     assert waiting.result()
+
+
+def test_a_block_in_a_generator_may_be_ended_by_another_thread(space, daemon):
+    lock = space.lock("x")
+
+    def dependency():
+        with lock:
+            yield
+
+    held = dependency()
+    next(held)
+    ended = in_thread(lambda: (daemon.await_waits(1), list(held)))
+    with lock:
+        ended.result()
+
+
+def test_a_child_is_not_taken_for_the_holder_of_its_parents_permit(daemon):
+    child = Child("""
+        lock = space.lock("x", 2)
+        with lock:
+            if os.fork() == 0:
+                with lock, lock:
+                    print("both")
+                os._exit(0)
+            input()
+        os.wait()
+    """)
+    daemon.await_waits(1)
+    child.proceed()
+    assert child.line() == "both"
+
+
+def test_a_replacement_that_timed_out_costs_no_handle(daemon):
+    with shmsync.attach(connect_timeout=0.5) as space:
+        once = space.once("model")
+        once.call(lambda: "v1")
+        daemon.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(shmsync.NoDaemonError):
+                once.replace("v2")
+        finally:
+            daemon.process.send_signal(signal.SIGCONT)
+        assert once.replace("v3")
+        assert once.get() == "v3"
+
+
+@pytest.mark.parametrize("start", ["os.system('true')", "subprocess.Popen('cat')"])
+def test_a_child_that_has_nothing_to_do_with_a_barrier_does_not_hide_its_close(space, start):
+    barrier = space.barrier("b", 2)
+    child = Child(f"""
+        import subprocess
+        shmsync._barrier._PATIENCE = 0.1
+        barrier = space.barrier("b", 2)
+        barrier.wait()
+        if os.fork() == 0:
+            os._exit(0)
+        {start}
+        try:
+            barrier.wait()
+        except shmsync.ClosedError:
+            print("closed")
+    """)
+    barrier.wait()
+    barrier.close()
+    assert child.line() == "closed"
+
+
+def test_a_barrier_meets_children_that_open_it_by_name(space):
+    barrier = space.barrier("b", 2)
+    for _ in range(3):
+        child = Child("space.barrier('b', 2).wait()")
+        barrier.wait()
+        assert child.wait() == 0

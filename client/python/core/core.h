@@ -103,6 +103,9 @@ void call_resume(struct call *call);
 bool greenlet_yields(void);
 enum host_answer greenlet_sleep(shmsync_space *space, int64_t until);
 
+/* As greenlet_yields(), outside a call. */
+bool greenlet_can_yield(void);
+
 /* What tells threads apart, whatever has been patched. */
 PyObject *thread_id(PyObject *module, PyObject *unused);
 

@@ -52,6 +52,11 @@ PyObject *thread_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
     return PyLong_FromUnsignedLong(PyThread_get_thread_ident());
 }
 
+bool greenlet_can_yield(void)
+{
+    return library_in_use();
+}
+
 bool greenlet_yields(void)
 {
     struct call *call = call_suspend();

@@ -2,7 +2,7 @@
 #include "client/python/core/core.h"
 
 #define RENEW_PATIENCE SECOND
-#define RENEW_PAUSE (100 * MICROSECOND)
+#define RENEW_PAUSE 1e-4 /* seconds */
 
 static void close_semaphore(void *handle)
 {
@@ -119,14 +119,17 @@ static PyObject *handle_abort_method(Object *self, PyObject *args)
 /* The calls that other threads have on a frozen counter are about to fail, and are waited for. */
 static int renew_alone(struct resource *resource, int (*renew)(void *pointer))
 {
-    struct timespec pause = timespec_of(RENEW_PAUSE);
-
     for (int64_t deadline = clock_now() + RENEW_PATIENCE; resource->uses > 1;) {
         if (clock_now() >= deadline)
             return raise_last_error(FAIL(SHMSYNC_EBUSY,
                                          "'%s' cannot be renewed during a call on it",
                                          handle_name(resource->pointer)));
-        CALL_UNBOUND((nanosleep(&pause, NULL), 0));
+        PyObject *module = PyImport_ImportModule("shmsync._greenlets");
+        PyObject *paused = module ? PyObject_CallMethod(module, "pause", "d", RENEW_PAUSE) : NULL;
+        Py_XDECREF(module);
+        Py_XDECREF(paused);
+        if (!paused)
+            return SHMSYNC_EINTR;
     }
     return CALL_UNBOUND(renew(resource->pointer));
 }
@@ -142,10 +145,11 @@ int handle_renew_exclusively(Object *self, int (*renew)(void *pointer))
     struct resource *resource = self->resource;
     self->resource = NULL;
     result = renew_alone(resource, renew);
-    if (self->closed || self->resource)
+    if (self->closed || self->resource) { /* another greenlet has renewed it meanwhile */
         resource_drop(resource);
-    else
-        self->resource = resource;
+        return MIN(result, 0);
+    }
+    self->resource = resource;
     return result < 0 ? result : 1;
 }
 

@@ -4,6 +4,8 @@
 
 #include "shm/lock.h"
 
+#define CODE_IS_GENERATOR 0x20
+
 /* Comes before each open: a child holds none of its parent's permits. */
 static PyObject *lock_reset(Lock *self, PyObject *number)
 {
@@ -23,6 +25,24 @@ static PyObject *lock_reset(Lock *self, PyObject *number)
     Py_RETURN_NONE;
 }
 
+static bool is_generator(PyFrameObject *frame)
+{
+    static PyObject *last_code;
+    static bool last_answer;
+    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    PyObject *earlier = last_code;
+
+    if (code != earlier) {
+        PyObject *flags = PyObject_GetAttrString(code, "co_flags");
+        last_answer = flags && (PyLong_AsLong(flags) & CODE_IS_GENERATOR);
+        Py_XDECREF(flags);
+        PyErr_Clear();
+    }
+    last_code = code;
+    Py_XDECREF(earlier);
+    return last_answer;
+}
+
 /* Takes `fault`, which may be NULL. A permit of a lock that was closed meanwhile is gone again. */
 static bool lock_record(Lock *self, uint32_t permit, bool in_block, PyObject *fault)
 {
@@ -32,9 +52,11 @@ static bool lock_record(Lock *self, uint32_t permit, bool in_block, PyObject *fa
     Py_XDECREF(earlier);
     if (UNLIKELY(self->object.closed))
         return object_reopen(&self->object);
+
+    PyFrameObject *frame = in_block || self->permits > 1 ? PyEval_GetFrame() : NULL;
+    struct held held = {permit, in_block, frame && is_generator(frame), pthread_self(), frame};
     if (self->held_count < self->permits)
-        self->held[self->held_count++] = (struct held){
-            permit, in_block, pthread_self(), self->permits == 1 ? NULL : PyEval_GetFrame()};
+        self->held[self->held_count++] = held;
     object_pin(&self->object, true);
     return true;
 }
@@ -47,6 +69,20 @@ static COLD bool deadlock_is_refused(Lock *self, bool in_block)
     return !result;
 }
 
+/* Greenlets queue for their turn to wait, or each release would wake them all. */
+static PyObject *turn_await(Lock *self, int64_t *timeout)
+{
+    if (!*timeout || !greenlet_can_yield())
+        return Py_NewRef(Py_None);
+
+    int64_t deadline = *timeout == NEVER ? NEVER : deadline_after(clock_now(), *timeout);
+    PyObject *turn = PyObject_CallMethod((PyObject *)self, "_await_turn", "d",
+                                         (double)*timeout / (double)SECOND);
+    if (deadline != NEVER)
+        *timeout = MAX(deadline - clock_now(), 0);
+    return turn;
+}
+
 int lock_take(Lock *self, struct terms terms, uint32_t *permit)
 {
     /* A try never calls back, so it needs none of what a CALL sets up. */
@@ -57,8 +93,12 @@ int lock_take(Lock *self, struct terms terms, uint32_t *permit)
         if (taken == SHMSYNC_ETIMEDOUT && terms.timeout == NEVER &&
             deadlock_is_refused(self, terms.in_block))
             return SHMSYNC_EDEADLK;
+        PyObject *turn = turn_await(self, &terms.timeout);
+        if (!turn)
+            return SHMSYNC_EINTR;
         int result = CALL(self, (taken = shmsync_lock_acquire(pointer, terms.timeout, permit),
                                  terms.quiet && taken == SHMSYNC_ETIMEDOUT ? 0 : taken));
+        Py_DECREF(turn); /* which passes it on */
         if (result < 0 || taken < 0)
             return result;
     }
@@ -234,12 +274,6 @@ static PyObject *lock_exit(Lock *self, PyObject *const *Py_UNUSED(args),
     return lock_give_back(self, NULL);
 }
 
-static PyObject *lock_put_back_method(Lock *self, PyObject *Py_UNUSED(unused))
-{
-    lock_put_back(self);
-    Py_RETURN_NONE;
-}
-
 /*
  * After a detach: gives up all that `threads` are not at work on, and returns whether any is left.
  * Outside a block a thread may never release, so only a failure, which nobody planned, waits for
@@ -274,7 +308,8 @@ static PyObject *lock_is_in_own_blocks(Lock *self, PyObject *Py_UNUSED(unused))
 {
     bool all = object_is_open(&self->object) && self->held_count;
     for (size_t place = 0; all && place < self->held_count; place++)
-        all = self->held[place].in_block && self->held[place].thread == pthread_self();
+        all = self->held[place].in_block && !self->held[place].in_generator &&
+              self->held[place].thread == pthread_self();
     return PyBool_FromLong(all);
 }
 
@@ -339,7 +374,6 @@ static PyMethodDef methods[] = {
     METHOD("_reset", lock_reset, METH_O, NULL),
     METHOD("_try", lock_try, METH_VARARGS, NULL),
     METHOD("_record", lock_record_method, METH_VARARGS, NULL),
-    METHOD("_put_back", lock_put_back_method, METH_NOARGS, NULL),
     METHOD("_keep_permits_of", lock_keep_for, METH_O, NULL),
     METHOD("_is_in_own_blocks", lock_is_in_own_blocks, METH_NOARGS, NULL),
     METHOD("_handle_of", lock_handle_of, METH_O, NULL),

@@ -7,7 +7,8 @@ typedef struct {
     Object object;
     struct held {
         uint32_t permit;
-        bool in_block; /* a `with` block took it, and so its own thread will release it */
+        bool in_block;     /* a `with` block took it, and so its own thread will release it */
+        bool in_generator; /* unless another thread resumes that block */
         pthread_t thread;
         const void *frame; /* tells the tasks of one thread apart; it is only compared */
     } * held;              /* oldest first, with room for every permit */

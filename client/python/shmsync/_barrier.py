@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-import weakref
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _process
 from ._errors import BusyError, ClosedError, Fault, encode_reason
+from ._greenlets import pause
 from ._object import BY_NAME, Closing
 from ._time import deadline_of, time_left
 
 if TYPE_CHECKING:
     from ._space import Space
 
-_ranked: weakref.WeakSet[Barrier] = weakref.WeakSet()
-
-
-def _before_fork() -> None:
-    for barrier in list(_ranked):
-        barrier._handed_on = True
-
-
-os.register_at_fork(before=_before_fork)
+_POLL = 0.005
+_PATIENCE = 10  # seconds for a child that may know nothing of the barrier
 
 
 def _is_closure(fault: Fault | None) -> bool:
@@ -43,7 +38,8 @@ class Barrier(Closing, _core.Barrier):
         self._parties = parties
         self._rank = 0
         self._rank_is_given = False
-        self._handed_on = False  # to a child, since this rank's last round
+        self._handed_on = False  # pickled, since this rank's last round
+        self._last_met = 0.0
         self._former = _core.Handle()  # leads children that were handed it to its successor
         self._looker = _core.Barrier()
 
@@ -53,7 +49,7 @@ class Barrier(Closing, _core.Barrier):
         self._former = self._looker if self._looker._is_open else self._former
         self._looker = _core.Barrier()
         self._pin()
-        _ranked.add(self)
+        self._note_round()
 
     def _open_first(self) -> None:
         start = os.getpid()  # so that processes do not all try the same ranks first
@@ -71,19 +67,36 @@ class Barrier(Closing, _core.Barrier):
         self._handed_on = True
         return super().__reduce__()
 
-    def _follow(self) -> bool:
-        """A rank whose peers have left, and that has started new ones, moves on to meet those."""
+    def _note_round(self) -> None:
+        self._handed_on, self._last_met = False, time.clock_gettime(time.CLOCK_BOOTTIME)
+
+    def _follow(self, closure: ClosedError, deadline: float | None) -> Iterator[float]:
+        """A rank whose peers have left moves on to meet new children, or raises `closure`.
+
+        A child that was not handed the barrier may never come, so this yields pauses until one has.
+        """
+        fault = self._fault() if self._is_open else None
+        if fault is None or not _is_closure(fault):
+            raise closure
+        give_up = deadline_of(_PATIENCE)
+        while not self._handed_on:
+            if not _process.has_child_since(self._last_met, but=fault.pid):
+                raise closure
+            successor = self._open_looker(self._flags, self._identity)
+            if successor._waiting and not successor._fault():
+                break
+            if time_left(deadline) == 0 or time_left(give_up) == 0:
+                raise closure
+            yield _POLL
+
         with _process.mutex:
-            handed_on, self._handed_on = self._handed_on, False
-            if not handed_on or not self._is_open or not _is_closure(self._fault()):
-                return False
             self._space.check()
-            self._former = self._share()
-            if self._rank_is_given:
-                self._open_rank(self._rank)
-            else:
-                self._open_first()
-            return True
+            if _is_closure(self._fault()):  # or another thread has moved on already
+                self._former = self._share()
+                if self._rank_is_given:
+                    self._open_rank(self._rank)
+                else:
+                    self._open_first()
 
     def _is_watched(self) -> bool:
         return True
@@ -95,10 +108,14 @@ class Barrier(Closing, _core.Barrier):
         state = "broken" if self.broken else f"waiting={self.n_waiting}"
         return f" rank={self._rank} parties={self._parties} {state}"
 
-    def _look(self, flags: int, identity: tuple[int, int]) -> None:
+    def _open_looker(self, flags: int, identity: tuple[int, int]) -> _core.Barrier:
         looker = _core.Barrier()
         kind, rank = _core.KIND_BARRIER, _core.NO_RANK
         looker._open(self._space, kind, self._name, flags, self._parties, rank, identity)
+        return looker
+
+    def _look(self, flags: int, identity: tuple[int, int]) -> None:
+        looker = self._open_looker(flags, identity)
         self._former = self._looker
         self._looker, self._identity = looker, looker._identify()
         self._flags &= ~_core.RENEW
@@ -172,11 +189,11 @@ class Barrier(Closing, _core.Barrier):
         deadline = deadline_of(timeout)
         try:
             self._wait(timeout)
-        except ClosedError:
-            if not self._follow():
-                raise
+        except ClosedError as closure:
+            for seconds in self._follow(closure, deadline):
+                pause(seconds)
             self._wait(time_left(deadline))
-        self._handed_on = False
+        self._note_round()
         return self._rank
 
     async def wait_async(self, timeout: float | None = None) -> int:
@@ -184,11 +201,11 @@ class Barrier(Closing, _core.Barrier):
         deadline = deadline_of(timeout)
         try:
             met = await self._space._dispatcher().wait(self, _core.GOAL_ROUND, 0, timeout)
-        except ClosedError:
-            if not self._follow():
-                raise
+        except ClosedError as closure:
+            for seconds in self._follow(closure, deadline):
+                await asyncio.sleep(seconds)
             return await self.wait_async(time_left(deadline))
         if not met:
             return self.wait(0)
-        self._handed_on = False
+        self._note_round()
         return self._rank

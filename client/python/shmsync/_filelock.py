@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
+import inspect
 import os
 import re
+import stat
 import weakref
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from . import _core
 from ._errors import ClosedError, Fault
 from ._events import Caller
 from ._lock import BaseLock
 from ._object import BY_NAME
-from ._rlock import Reentrant
+from ._rlock import Aliases, Reentrant
 
 if TYPE_CHECKING:
     from ._space import Space
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NAME_MAX = 255
 _UNFIT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -33,24 +38,32 @@ def _name_for(path: str) -> str:
     return f"...{end} {hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}"
 
 
-def _place_of(real: str) -> str:
-    """What all hard links and bind mounts of a file have in common, whether it exists or not."""
-    with contextlib.suppress(OSError):
-        if (file := os.stat(real)).st_nlink > 1 and os.path.isfile(real):
-            return f"inode {file.st_dev}:{file.st_ino}"
-    with contextlib.suppress(OSError):
-        folder = os.stat(os.path.dirname(real))
-        return f"inode {folder.st_dev}:{folder.st_ino}/{os.path.basename(real)}"
-    return real
-
-
 def names_of(path: str) -> list[str]:
-    """The locks that stand for a file. All are taken, in this order, so any one excludes.
+    """The locks that stand for a file, whether it exists or not. All are taken, so any excludes.
 
-    The path as it was given comes first, because it is the name that `Space.lock` would share.
+    The path as it was given comes first, because it is the name that `Space.lock` would share. The
+    inodes are what bind mounts and hard links have in common.
     """
     real = os.path.realpath(path)
-    return [_name_for(name) for name in dict.fromkeys([path, real, _place_of(real)])]
+    names = [path, real]
+    with contextlib.suppress(OSError):
+        folder = os.stat(os.path.dirname(real))
+        names.append(f"inode {folder.st_dev}:{folder.st_ino}/{os.path.basename(real)}")
+        if (file := os.stat(real)).st_nlink > 1 and stat.S_ISREG(file.st_mode):
+            names.append(f"inode {file.st_dev}:{file.st_ino}")
+    return [_name_for(name) for name in dict.fromkeys(names)]
+
+
+def _landmark(path: str, folder: str) -> object:
+    """Cheaper than `names_of`, and equal only for as long as the path leads to the same place."""
+    try:
+        place = os.stat(folder)
+        file = os.lstat(path) if os.access(path, os.F_OK, follow_symlinks=False) else None
+    except OSError:
+        return object()
+    if file and stat.S_ISLNK(file.st_mode):
+        return object()
+    return place.st_dev, place.st_ino, file.st_ino if file and file.st_nlink > 1 else None
 
 
 class _Disposable(BaseLock):
@@ -84,7 +97,7 @@ class _Acquired(contextlib.AbstractContextManager["FileLock"]):
         self.lock.release()
 
 
-class FileLock(_Disposable, Reentrant, contextlib.ContextDecorator):
+class FileLock(_Disposable, Reentrant):
     """Stands in for `filelock.FileLock`, with no file and no polling. See `Space.filelock`."""
 
     blocking: bool
@@ -97,7 +110,6 @@ class FileLock(_Disposable, Reentrant, contextlib.ContextDecorator):
         flags: int,
         timeout: float | None,
         path: str | None = None,
-        aliases: tuple[str, ...] = (),
         blocking: bool = True,
         thread_local: bool = True,
     ) -> None:
@@ -106,23 +118,47 @@ class FileLock(_Disposable, Reentrant, contextlib.ContextDecorator):
         self.blocking = blocking
         self._path = path or name
         self._thread_local = thread_local
-        self._aliases = tuple(_Alias(self, alias) for alias in aliases)
-        self._set_aliases(self._aliases)
+        self._folder = os.path.dirname(self._path) or "."
+        self._resolved: tuple[object, Aliases] = (None, ())
 
     def _arguments(self) -> tuple[Any, ...]:
-        aliases = tuple(alias.name for alias in self._aliases)
-        return self._timeout, self._path, aliases, self.blocking, self._thread_local
+        return self._timeout, self._path, self.blocking, self._thread_local
+
+    def _aliases(self) -> Aliases:
+        """The other names of the file that the path leads to now."""
+        landmark, (known, aliases) = _landmark(self._path, self._folder), self._resolved
+        if landmark != known:
+            old = {alias.name: alias for alias in aliases}
+            names = names_of(self._path)[1:]
+            aliases = tuple(old.get(name) or _Alias(self, name) for name in names)
+            self._resolved = landmark, aliases
+        return aliases
 
     def _open_first(self) -> None:
         super()._open_first()
-        for alias in self._aliases:
+        for alias in self._aliases():
             alias._ensure_open()
 
     def close(self) -> None:
         """Let go of it, and so release it."""
-        for alias in self._aliases:
-            alias.close()
+        for alias in *self._resolved[1], *self._last_aliases:
+            alias._close()
         super().close()
+
+    def __call__(self, function: F) -> F:
+        """Decorate a function or a coroutine function, to run with the lock."""
+
+        @functools.wraps(function)
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            async with self:
+                return await function(*args, **kwargs)
+
+        return cast(F, awaited if inspect.iscoroutinefunction(function) else plain)
 
     @property
     def lock_file(self) -> str:
@@ -145,24 +181,18 @@ class FileLock(_Disposable, Reentrant, contextlib.ContextDecorator):
     @property
     def owner_died(self) -> Fault | None:
         """The Fault of the holder before the latest, if it died with the lock; else None."""
-        faults = super().owner_died, *(alias.owner_died for alias in self._aliases)
+        faults = super().owner_died, *(alias.owner_died for alias in self._last_aliases)
         return next(filter(None, reversed(faults)), None)
 
     def locked(self) -> bool:
         """Return whether anyone holds it."""
-        return super().locked() or any(alias.locked() for alias in self._aliases)
+        return super().locked() or any(alias.locked() for alias in self._aliases())
 
     def _entrant(self) -> object:
         return super()._entrant() if self._thread_local else _EVERY_THREAD
 
-    def _terms(self) -> tuple[object, float | None, bool, bool]:
-        return self._entrant(), self._choose(None, None), False, True
-
-    def _refuse_deadlock(self, in_block: bool, awaiting: Caller | None = None) -> None:
-        """Whoever holds the first name may be waiting for a later one, which the caller holds."""
-        super()._refuse_deadlock(in_block, awaiting)
-        for alias in self._aliases:
-            alias._refuse_deadlock(in_block, awaiting)
+    def _terms(self) -> tuple[object, Aliases, float | None, bool, bool]:
+        return self._entrant(), self._aliases(), self._choose(None, None), False, True
 
     def _choose(self, timeout: float | None, blocking: bool | None) -> float | None:
         if not (self.blocking if blocking is None else blocking):
@@ -179,7 +209,8 @@ class FileLock(_Disposable, Reentrant, contextlib.ContextDecorator):
         blocking: bool | None = None,
     ) -> contextlib.AbstractContextManager[FileLock]:
         """Take it or raise TimeoutError. A `with` block on the result gets it, and releases it."""
-        self._take_as(self._entrant(), self._choose(timeout, blocking), False, self._thread_local)
+        timeout = self._choose(timeout, blocking)
+        self._take_as(self._entrant(), self._aliases(), timeout, False, self._thread_local)
         return _Acquired(self)
 
     def acquire_async(
@@ -188,7 +219,8 @@ class FileLock(_Disposable, Reentrant, contextlib.ContextDecorator):
         """As `acquire`, for the task that makes this call."""
 
         async def take(entrant: object) -> _Acquired:
-            await self._take_as_async(entrant, self._choose(timeout, blocking), False, False)
+            seconds = self._choose(timeout, blocking)
+            await self._take_as_async(entrant, self._aliases(), seconds, False, False)
             return _Acquired(self)
 
         return take(self._entrant())

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import select
+import time
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _process
@@ -38,6 +41,36 @@ def wait_readable(fd: int, seconds: float) -> None:
     with contextlib.suppress(_Expired):
         wait = getattr(importlib.import_module(module), function)
         wait(fd, timeout=seconds, timeout_exc=_Expired(), **options)
+
+
+def pause(seconds: float) -> None:
+    """As `time.sleep`, whether that has been patched or not."""
+    library = _core.greenlet_library()
+    (importlib.import_module(library) if library else time).sleep(seconds)
+
+
+class _Turn:
+    """It passes on when it is deleted, so that no exception can come between."""
+
+    def __init__(self, queue: Any) -> None:
+        self._queue = queue
+
+    def __del__(self) -> None:
+        self._queue.release()
+
+
+_queues: weakref.WeakKeyDictionary[object, dict[int, Any]] = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_queues.clear)
+
+
+def await_turn(lock: object, seconds: float) -> object:
+    """Lets one greenlet of this thread at a time wait for the lock. None if time ran out."""
+    queues = _queues.setdefault(lock, {})
+    if _core.thread_id() not in queues:
+        module = "gevent.lock" if _core.greenlet_library() == "gevent" else "eventlet.semaphore"
+        queues[_core.thread_id()] = importlib.import_module(module).Semaphore()
+    queue = queues[_core.thread_id()]
+    return _Turn(queue) if queue.acquire(timeout=min(seconds, _LONGEST_SLEEP)) else None
 
 
 class Dormitory(Poller):

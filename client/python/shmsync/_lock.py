@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from . import _core
 from ._errors import DeadlockError, Fault
 from ._events import Caller, current_caller, current_task
+from ._greenlets import await_turn
 from ._object import Named
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ class BaseLock(Named, _core.Lock):
         """Return whether every permit is held, by anyone."""
         return self.get_value() == 0
 
+    def _await_turn(self, seconds: float) -> object:
+        return await_turn(self, seconds)
+
     def _is_held_up_by(self, caller: Caller, awaiting: bool) -> bool:
         """Whether nothing that this object holds can be released while `caller` waits."""
         return not awaiting and not _core.greenlet_library() and self._is_in_own_blocks()
@@ -65,8 +69,10 @@ class BaseLock(Named, _core.Lock):
         for permit in range(self._permits):
             reference = self._handle_of(permit)
             holder = _by_handle.get((self._identity[0], reference))
+            if holder is None or not holder._is_open or holder._handle_of(None) != reference:
+                return  # a child has its parent's objects, and references are used again
             # As with threading.Lock, an acquire() may count on another thread's release().
-            if holder is None or (holder is self and not in_block and isinstance(self, Lock)):
+            if holder is self and not in_block and isinstance(self, Lock):
                 return
             if not holder._is_held_up_by(awaiting or current_caller(), awaiting is not None):
                 return

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import importlib
 import os
 import sys
 import threading
 import weakref
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -52,6 +54,18 @@ def as_label(text: str) -> str:
     """Makes a valid label of a text that was not chosen to be one."""
     printable = "".join(c if c.isprintable() else "?" for c in text)
     return printable.encode()[-255:].decode(errors="ignore")
+
+
+def has_child_since(boot_time: float, but: int) -> bool:
+    """Whether a child that was started since then, by CLOCK_BOOTTIME, is alive."""
+    tick = int(boot_time * os.sysconf("SC_CLK_TCK"))
+    for children in Path("/proc/self/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            for pid in set(map(int, children.read_bytes().split())) - {but}:
+                fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+                if fields[0] != b"Z" and int(fields[19]) >= tick:
+                    return True
+    return False
 
 
 def other_threads() -> set[int]:
@@ -118,7 +132,8 @@ def _hook_join(module: str, function: str) -> None:
         if caller and caller.f_globals.get("__name__") == "multiprocessing.process":
             status = exit_status_of(error) if error else caller.f_locals.get("exitcode")
             if status:
-                _fail_all(describe(error) if isinstance(error, Exception) else "", status & 0xFF)
+                reason = "" if error is None or isinstance(error, SystemExit) else describe(error)
+                _fail_all(reason, status & 0xFF)
         return previous(*arguments)
 
     setattr(sys.modules[module], function, join_after_reporting)

@@ -14,13 +14,11 @@ from ._time import deadline_of, time_left
 if TYPE_CHECKING:
     from ._space import Space
 
+Aliases = tuple[BaseLock, ...]
 R = TypeVar("R", bound="Reentrant")
 
 
 class Reentrant(BaseLock, _core.RLock):
-    _aliases: tuple[BaseLock, ...] = ()
-    """Mutexes that are taken after this one, and released with it."""
-
     def __init__(self, space: Space, name: str, flags: int, timeout: float | None) -> None:
         super().__init__(space, name, flags, 1)
         self._timeout = timeout
@@ -32,9 +30,9 @@ class Reentrant(BaseLock, _core.RLock):
         """Who may take it again, if the caller takes it now."""
         return current_caller()
 
-    def _terms(self) -> tuple[object, float | None, bool, bool]:
+    def _terms(self) -> tuple[object, Aliases, float | None, bool, bool]:
         """How a `with` block takes it."""
-        return self._entrant(), self._timeout, False, True
+        return self._entrant(), (), self._timeout, False, True
 
     def _is_held_up_by(self, caller: Caller, awaiting: bool) -> bool:
         if isinstance(owner := self._owner, Caller):
@@ -52,27 +50,22 @@ class Reentrant(BaseLock, _core.RLock):
         return self._depth_of(self._entrant())
 
     async def _take_as_async(
-        self, entrant: object, timeout: float | None, quiet: bool, in_block: bool
+        self, entrant: object, aliases: Aliases, timeout: float | None, quiet: bool, in_block: bool
     ) -> bool:
         """`entrant` is read before the await, which `asyncio.wait_for` may run in another task."""
-        if self._take_as(entrant, 0, True, in_block):
+        if self._take_as(entrant, aliases, 0, True, in_block):
             return True
         if timeout is not None and timeout < 0:
             timeout = None if timeout == -1 else 0
         deadline = deadline_of(timeout)
         caller = entrant if isinstance(entrant, Caller) else None
-        taken: list[BaseLock] = []
-        try:
-            for part in self, *self._aliases:
-                if await part._take_async(time_left(deadline), quiet, in_block, caller) is None:
-                    return False
-                taken.append(part)
-            self._own(entrant)
-            taken.clear()
-            return True
-        finally:
-            for part in taken:
-                part._put_back()
+        parts: Aliases = (self, *aliases)
+        part: int | None = 0
+        while part is not None:
+            if await parts[part]._take_async(time_left(deadline), quiet, in_block, caller) is None:
+                return False
+            part = self._complete(entrant, aliases, part, in_block)
+        return True
 
     async def __aenter__(self: R) -> R:
         await self._take_as_async(*self._terms())
@@ -89,11 +82,11 @@ class RLock(Reentrant):
         self, block: bool = True, timeout: float | None = None, *, blocking: bool = True
     ) -> bool:
         """Take it, and return whether that was done in time."""
-        return self._take_as(self._entrant(), timeout if block and blocking else 0, True, False)
+        return self._take_as(self._entrant(), (), timeout if block and blocking else 0, True, False)
 
     def acquire_async(self, timeout: float | None = None) -> Coroutine[Any, Any, bool]:
         """As `acquire`, for the task that makes this call."""
-        return self._take_as_async(self._entrant(), timeout, True, False)
+        return self._take_as_async(self._entrant(), (), timeout, True, False)
 
     def release(self) -> None:  # type: ignore[override]
         """Undo one `acquire`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import os
 import subprocess
 import weakref
@@ -294,11 +295,12 @@ class Space(_core.Space):
 
     def unlink(self, name: str) -> None:
         """Remove an object's name. Those who have it open keep it."""
-        try:
-            self._unlink(name)
-        except NotFoundError:
-            if name not in self._file_names:  # a file lock may have gone by itself
-                raise
+        if name not in self._file_names:
+            return self._unlink(name)
+        for each in names_of(name):
+            with contextlib.suppress(NotFoundError):  # a file lock goes by itself
+                self._unlink(each)
+        return None
 
     @overload
     def expect(self, label: str, pid: int) -> None: ...
@@ -329,8 +331,10 @@ class Space(_core.Space):
         try:
             self._expect(_process.as_label(label or "child"), process.pid, True)
         except NotFoundError:
-            if getattr(process, status, None) != 0:  # else it has done its work already
+            if (code := getattr(process, status, None)) is None:
                 raise
+            if code:  # else it has done its work already
+                raise NotFoundError(f"{label} (pid {process.pid}) has ended with {code}") from None
 
     def members(self) -> list[Member]:
         """Return the live members, oldest first."""
@@ -420,15 +424,14 @@ class Space(_core.Space):
     ) -> FileLock:
         """Open a lock that stands for a file, as a `filelock.FileLock`. No file is made.
 
-        It excludes every other path that leads to that file now, and the lock of the same name.
+        It excludes every other path that leads to that file, and the lock of the same name.
         Without `thread_local`, all threads hold it together. It goes when nobody has it open.
         """
         path = os.fsdecode(name)
-        first, *aliases = names_of(path)
+        first = names_of(path)[0]
         flags = open_flags(persist, transient, idle) | _core.HANDLE_DISPOSABLE
         self._file_names.append(first)
-        options = (path, tuple(aliases), blocking, thread_local)
-        return FileLock(self, first, flags, timeout, *options)._opened()
+        return FileLock(self, first, flags, timeout, path, blocking, thread_local)._opened()
 
     def barrier(
         self,
