@@ -93,7 +93,7 @@ static COLD int fail_raise(shmsync_sem *sem)
         return result;
     if (handle_is_frozen(handle))
         return handle_fail_frozen(handle);
-    if (counter_frozen(RELAXED_LOAD(&sem->last_raised)))
+    if (RELAXED_LOAD(&sem->last_raised) == COUNTER_FROZEN)
         return FAIL(SHMSYNC_EPERM,
                     "semaphore '%s' is signalled from a GPU, and so not from the host",
                     handle_name(handle));
@@ -127,7 +127,7 @@ static COLD int sem_raise_again(shmsync_sem *sem, raise_function *raise, uint64_
     struct semaphore_cell *cell = sem->handle.cell;
     uint64_t state = RELAXED_LOAD(&sem->last_raised);
 
-    if (state == NOT_YET_RAISED) {
+    if (state == NOT_YET_RAISED && operand <= SHMSYNC_COUNT_MAX) {
         if (atomic_load(&cell->placement) || !semaphore_choose_side(cell, SIDE_HOST))
             return fail_resident(&sem->handle);
         if (atomic_compare_exchange_strong(&sem->last_raised, &state, 0))

@@ -146,7 +146,7 @@ int beacon_light(int (*listen_anew)(struct failure *failure), bool dispensable,
         if (dispensable)
             return result;
         log_line(LOG_WARNING, "%s", failure->message);
-        result = 0;
+        return 0; /* whoever comes here has named this directory, and so is no stray */
     }
     return result < 0 ? result : shm_files_visit(false, stray_note, failure);
 }

@@ -94,8 +94,8 @@ SHMSYNC_API int shmsync_sem_device_in(shmsync_sem *sem, shmsync_buffer *buffer, 
  * streams was released. A buffer that a GPU reset has destroyed is made again.
  *
  * Closing or failing it synchronises the context before the memory is unmapped, so do neither
- * during a graph capture. While a stream of this member waits for a semaphore, the memory stays
- * mapped until the member next allocates, closes or detaches.
+ * during a graph capture. While a stream or a kernel there may be waiting for a semaphore, the
+ * memory stays mapped until the member next allocates, closes or detaches.
  */
 SHMSYNC_API int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
                                         shmsync_buffer **out);

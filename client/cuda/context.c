@@ -2,6 +2,7 @@
 
 #include "client/cuda/mapping.h"
 #include "client/cuda/rescue.h"
+#include "client/cuda/sem.h"
 #include "client/thread.h"
 
 struct gpu_page {
@@ -10,6 +11,30 @@ struct gpu_page {
     char *host;
     cu_address device; /* with unified addressing, the same on every GPU */
 };
+
+static LIST_HEAD(, gpu) gpus;
+static pthread_mutex_t gpus_mutex = PTHREAD_MUTEX_INITIALIZER; /* taken before a gpu's own */
+
+static void gpu_list(struct gpu *gpu, bool listed)
+{
+    LOCKED(&gpus_mutex);
+    if (listed)
+        LIST_INSERT_HEAD(&gpus, gpu, link);
+    else
+        LIST_REMOVE(gpu, link);
+}
+
+bool gpu_is_held_up(const struct gpu_context *context)
+{
+    struct gpu *gpu;
+    LOCKED(&gpus_mutex);
+
+    LIST_FOREACH(gpu, &gpus, link) {
+        if (gpu_sems_hold_up(gpu, context->id))
+            return true;
+    }
+    return false;
+}
 
 struct gpu_scope gpu_enter(const struct gpu_context *context)
 {
@@ -58,14 +83,18 @@ static struct gpu *gpu_get(shmsync_space *space)
     if (gpu)
         return gpu;
 
-    LOCKED(&space->mutex);
-    gpu = atomic_load(&space->gpu);
-    if (!gpu && (gpu = malloc(sizeof(*gpu)))) {
-        *gpu = (struct gpu){.setup_mutex = PTHREAD_MUTEX_INITIALIZER,
-                            .mutex = PTHREAD_MUTEX_INITIALIZER};
-        atomic_store(&space->cell->used_gpu, true);
-        atomic_store(&space->gpu, gpu);
-    }
+    struct gpu *made = malloc(sizeof(*made));
+    if (!made)
+        return NULL;
+    *made =
+        (struct gpu){.setup_mutex = PTHREAD_MUTEX_INITIALIZER, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    atomic_store(&space->cell->used_gpu, true);
+    gpu_list(made, true);
+    if (atomic_compare_exchange_strong(&space->gpu, &gpu, made))
+        return made;
+
+    gpu_list(made, false);
+    free(made);
     return gpu;
 }
 
@@ -224,6 +253,7 @@ void gpu_free(shmsync_space *space)
         return;
 
     rescue_stop(space);
+    gpu_list(gpu, false);
     gpu_mappings_free(gpu);
     for (struct gpu_counters *counters; (counters = gpu->counters); free(counters)) {
         IN_CONTEXT(counters->context);

@@ -27,6 +27,8 @@ struct gpu_counters {
 };
 
 struct gpu {
+    LIST_ENTRY(gpu) link; /* among those of the process */
+
     pthread_mutex_t setup_mutex;            /* held across driver calls; guards additions below */
     _Atomic(struct gpu_context *) contexts; /* only ever added to */
     struct gpu_page *pages;
@@ -77,6 +79,9 @@ int gpu_address_of(struct gpu_context *context, const void *word, const char *na
 /* Takes two device words, and sets them. Clear `taken` to give them back. */
 int gpu_counters_take(struct gpu_context *context, const uint64_t values[2], const char *name,
                       struct gpu_counters **out);
+
+/* Whether the context may not finish its work until some member of this process is signalled. */
+bool gpu_is_held_up(const struct gpu_context *context);
 
 /* For the space's last release. */
 void gpu_free(shmsync_space *space);

@@ -105,10 +105,12 @@ static int device_make(struct gpu_sem *gpu_sem, struct gpu_context *context,
     if (result == 0)
         result = device_check_faults(gpu_sem, signals);
     uint64_t counts[] = {gpu_sem->sem->cursor, gpu_sem->sent};
+    struct gpu_counters *counters = NULL;
     if (result == 0)
-        result = gpu_counters_take(context, counts, handle_name(handle), &gpu_sem->counters);
-    if (result < 0)
+        result = gpu_counters_take(context, counts, handle_name(handle), &counters);
+    if (!counters)
         return result;
+    atomic_store(&gpu_sem->counters, counters);
 
     if (place)
         flags |= SHMSYNC_DEVICE_RESIDENT;
@@ -120,7 +122,7 @@ static int device_make(struct gpu_sem *gpu_sem, struct gpu_context *context,
         .count = place ? place->address
                        : pointer_of(gpu_sem->cell + offsetof(struct object_cell, extra)),
         .state = pointer_of(gpu_sem->cell + offsetof(struct object_cell, state)),
-        .local = pointer_of(gpu_sem->counters->address),
+        .local = pointer_of(counters->address),
         .flags = flags,
     };
     return 0;

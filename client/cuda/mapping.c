@@ -1,6 +1,6 @@
 #include "client/cuda/mapping.h"
 
-#include "client/cuda/sem.h"
+#include "client/handle.h"
 
 struct gpu_mapping *gpu_mapping_new(struct gpu_context *context)
 {
@@ -64,28 +64,39 @@ int gpu_mapping_await_idle(const struct gpu_mapping *mapping)
     return driver_error_is_fatal(error) ? CU_OK : error;
 }
 
-static void mappings_collect(struct gpu *gpu)
+static void mappings_collect(struct gpu *gpu, bool all)
 {
     struct gpu_mapping *next = atomic_exchange(&gpu->retired, NULL);
 
     for (struct gpu_mapping *mapping; (mapping = next);) {
         next = mapping->next;
-        if (gpu_mapping_await_idle(mapping) == CU_OK)
+        if ((all || !gpu_is_held_up(mapping->context)) && gpu_mapping_await_idle(mapping) == CU_OK)
             gpu_mapping_free(mapping);
         else
             mapping_retire(mapping);
     }
 }
 
-void gpu_collect(shmsync_space *space)
+static bool space_collect(shmsync_space *space, bool all)
 {
     struct gpu *gpu = atomic_load(&space->gpu);
-    if (!gpu || space_is_forked(space) || !atomic_load(&gpu->retired) || gpu_sems_hold_up(space))
-        return;
+    if (!gpu || space_is_forked(space) || !atomic_load(&gpu->retired))
+        return false;
 
     space_retain(space); /* a retired handle may have the last reference */
-    mappings_collect(gpu);
+    mappings_collect(gpu, all);
     space_release(space);
+    return true;
+}
+
+void gpu_collect(shmsync_space *space)
+{
+    space_collect(space, false);
+}
+
+bool gpu_collect_all(shmsync_space *space)
+{
+    return space_collect(space, true);
 }
 
 void gpu_tidy(shmsync_space *space)
@@ -96,7 +107,7 @@ void gpu_tidy(shmsync_space *space)
 
 void gpu_mappings_free(struct gpu *gpu)
 {
-    mappings_collect(gpu);
+    mappings_collect(gpu, true);
     for (struct gpu_mapping *busy; (busy = atomic_load(&gpu->retired)); free(busy))
         atomic_store(&gpu->retired, busy->next); /* its memory stays mapped */
 }

@@ -31,10 +31,13 @@ void gpu_mapping_free(struct gpu_mapping *mapping);
 /* Waits for the context's work. Returns the driver's error only if that work may yet run. */
 int gpu_mapping_await_idle(const struct gpu_mapping *mapping);
 
-/* Unmaps what the member has retired, unless one of its streams is parked. */
+/* Unmaps what the member has retired, except in contexts that are held up. */
 void gpu_collect(shmsync_space *space);
 
-/* The same, unless the binding chooses when to collect. */
+/* The same in every context, for when memory has run out. Returns whether any was retired. */
+bool gpu_collect_all(shmsync_space *space);
+
+/* As gpu_collect(), unless the binding chooses when to collect. */
 void gpu_tidy(shmsync_space *space);
 
 /* For gpu_free(), which has no streams left to think of. */

@@ -117,6 +117,8 @@ static int memory_create(shmsync_space *space, const char *name, size_t size, in
     IN_CONTEXT(context);
     AUTO_CLOSE int exported = -1;
     int error = allocation_create(mapping, &exported);
+    if (error == CU_OUT_OF_MEMORY && exported < 0 && gpu_collect_all(space))
+        error = allocation_create(mapping, &exported);
     if (!error)
         error = cu.MemsetD8Async(mapping->gpu->address, 0, mapping->gpu->span, context->stream);
     if (!error && (error = cu.StreamSynchronize(context->stream)))
@@ -125,7 +127,7 @@ static int memory_create(shmsync_space *space, const char *name, size_t size, in
     result = gpu_check(context, error, "allocate GPU buffer", name);
     if (result == 0) {
         *fd = fd_take(&exported);
-    } else {
+    } else if (result != SHMSYNC_ENOMEM) {
         gpu_explain(context, CU_HAS_VMM, "virtual memory management");
         gpu_explain(context, CU_CAN_EXPORT_FD, "memory that can be exported as a descriptor");
     }

@@ -116,16 +116,29 @@ int gpu_sems_finish(struct gpu_context *context, const char *doing, const char *
                ?: gpu_sems_check_released(context->space);
 }
 
-bool gpu_sems_hold_up(shmsync_space *space)
+static bool gpu_sem_holds_up(const struct gpu_sem *gpu_sem, unsigned long long context_id)
 {
-    struct gpu *gpu = atomic_load(&space->gpu);
+    const struct semaphore_cell *cell = gpu_sem->sem->handle.cell;
+
+    if (gpu_sem->counters && gpu_sem->counters->context->id == context_id &&
+        gpu_sem->signaler != SIGNALER_KERNEL && !handle_is_frozen(&gpu_sem->sem->handle))
+        return true;
+    if (!gpu_sem_is_parked(gpu_sem) || (atomic_load(&cell->gpu) & GPU_RELEASED))
+        return false;
+    for (const struct lane *lane = gpu_sem->lanes; lane < gpu_sem->lanes + LANES; lane++) {
+        if (!lane_is_idle(gpu_sem, lane) && atomic_load(&lane->context)->id == context_id)
+            return true;
+    }
+    return false;
+}
+
+bool gpu_sems_hold_up(struct gpu *gpu, unsigned long long context_id)
+{
     const struct gpu_sem *gpu_sem;
     LOCKED(&gpu->mutex);
 
     LIST_FOREACH(gpu_sem, &gpu->sems, link) {
-        const struct handle *handle = &gpu_sem->sem->handle;
-        if (gpu_sem_is_parked(gpu_sem) && !handle_is_frozen(handle) &&
-            !(atomic_load(&handle->note->gpu_roles) & GPU_GAVE_UP))
+        if (gpu_sem_holds_up(gpu_sem, context_id))
             return true;
     }
     return false;

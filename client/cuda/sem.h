@@ -34,14 +34,14 @@ struct gpu_sem {
     bool closing;   /* the rescuer closes the handle when its streams have passed */
 
     pthread_mutex_t mutex; /* held while queueing; guards the changes below */
-    enum gpu_signaler signaler;
+    _Atomic enum gpu_signaler signaler;
     uint64_t sent;
     _Atomic(struct gpu_context *) signalling_in;
     _Atomic(struct lane *) signal_lane;
     _Atomic uint64_t signal_number; /* of the last signal, in that lane */
     _Atomic uint32_t cancels;       /* the space's, when a stream last began to wait */
     struct lane lanes[LANES];
-    struct gpu_counters *counters; /* if it has a device handle */
+    _Atomic(struct gpu_counters *) counters; /* if it has a device handle */
 };
 
 /* Checks the handle, and registers it if it is not yet. */
@@ -63,8 +63,8 @@ int gpu_sems_check_released(shmsync_space *space);
  */
 int gpu_sems_finish(struct gpu_context *context, const char *doing, const char *name);
 
-/* Whether a stream of this member is parked, with no fault on its way to release it. */
-bool gpu_sems_hold_up(shmsync_space *space);
+/* Whether a stream in that context is parked, or a kernel there may be waiting. */
+bool gpu_sems_hold_up(struct gpu *gpu, unsigned long long context_id);
 
 /* Whether a stream has been made to wait for a count that has not come. */
 bool gpu_sem_is_parked(const struct gpu_sem *gpu_sem);

@@ -1,6 +1,8 @@
 #include "client/cuda/share.h"
 
+#include <poll.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "client/attempt.h"
 #include "client/cuda/mapping.h"
@@ -108,6 +110,17 @@ int shmsync_once_publish_gpu(shmsync_once *once, const void *address, size_t siz
     return gpu_share_publish(once, address, size, "", 0);
 }
 
+/* The records of a space's last members are never cleared. IPC needs one PID namespace. */
+static bool member_has_exited(const shmsync_space *space, uint32_t ref)
+{
+    const struct member_record *member = catalog_find(space->catalog, ref, RECORD_MEMBER);
+    if (!member || atomic_load(&member->record.state) < MEMBER_ENDED)
+        return !member;
+
+    AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, member->pid, 0);
+    return pidfd < 0 ? errno == ESRCH : poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, 0) > 0;
+}
+
 /*
  * An importer stores `mapped` and then looks at the state, and this does the opposite, so one sees
  * the other. A handle's record stays until it is closed or its process has wholly exited.
@@ -122,11 +135,12 @@ bool gpu_share_is_needed(const shmsync_space *space, uint64_t object, uint64_t g
     if (once_holds(atomic_load(&cell->object.state), generation))
         return true;
     for (const struct record *record = NULL; (record = catalog_next(space->catalog, record));) {
+        const struct handle_record *handle = (const struct handle_record *)record;
         if (record->type != RECORD_HANDLE || atomic_load(&record->state) == RECORD_FREE ||
-            ((const struct handle_record *)record)->object != mention_ref(object))
+            handle->object != mention_ref(object))
             continue;
         struct handle_cell *note = arena_at(space->arena, record);
-        if (atomic_load(&note->mapped) == generation)
+        if (atomic_load(&note->mapped) == generation && !member_has_exited(space, handle->member))
             return true;
     }
     return false;

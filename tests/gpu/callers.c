@@ -105,7 +105,8 @@ TEST(gpu_buffer_is_unmapped_later_if_a_stream_is_parked)
 {
     gpu_start();
     shmsync_space *space = attach("a", 0);
-    shmsync_sem *sem = registered(open_signaler(space, "s", 1, 0));
+    shmsync_sem *sem = registered(open_signaler(attach("another", 0), "s", 1, 0));
+    scratch_buffer(space, "first");
     int before = live_objects();
     shmsync_buffer *closed = scratch_buffer(space, "closed");
     shmsync_buffer *failed = open_gpu_buffer(space, "failed", 0);
@@ -121,6 +122,21 @@ TEST(gpu_buffer_is_unmapped_later_if_a_stream_is_parked)
 
     CLOSE(failed);
     CHECK_EQ(live_objects(), before);
+}
+
+TEST(gpu_kernel_that_waits_does_not_hold_up_a_close)
+{
+    gpu_start();
+    shmsync_space *space = attach("a", 0);
+    shmsync_buffer *buffer = scratch_buffer(space, "b");
+    shmsync_sem *out = open_signaler(space, "s", 1, 0);
+    shmsync_device_sem in = device_handle(open_waiter(space, "s", 0), 0);
+
+    launch(KERNEL_take, stream, (struct kernel_args){.in = in, .spins = UINT64_MAX});
+    CLOSE(buffer);
+    OK(shmsync_sem_signal(out));
+    CU(cuStreamSynchronize(stream));
+    CHECK_EQ(results[1], 1);
 }
 
 TEST(gpu_share_is_finished_first_and_not_unmapped_under_running_work)

@@ -207,8 +207,9 @@ TEST(gpu_semaphore_in_gpu_memory_is_for_kernels_in_one_place)
     FAILS(shmsync_sem_device_in(in, buffer, 16, 0, &handle), SHMSYNC_EMISMATCH, "elsewhere");
     FAILS(shmsync_sem_device(in, 0, &handle), SHMSYNC_EMISMATCH, "elsewhere");
     FAILS(shmsync_sem_wait(in, FOREVER), SHMSYNC_EINVAL, "only kernels");
-    resident_handle(open_waiter(space, "u", 0), buffer, 16, 0);
     shmsync_sem *refused = open_signaler(space, "u", 1, 0);
+    CHECK_EQ(shmsync_sem_advance(refused, UINT64_MAX), SHMSYNC_ERANGE);
+    resident_handle(open_waiter(space, "u", 0), buffer, 16, 0);
     FAILS(shmsync_sem_signal(refused), SHMSYNC_EINVAL, "only kernels");
     FAILS(shmsync_sem_advance(refused, 7), SHMSYNC_EINVAL, "only kernels");
     CHECK_EQ(value_of(refused), 0);

@@ -4,7 +4,8 @@
 set -uo pipefail
 cd "$(dirname "$0")" || exit 1
 
-deadline=$((SECONDS + ${GPU_SECONDS:-540}))
+deadline=${GPU_SECONDS:-540}
+[[ $deadline =~ ^[1-9][0-9]*$ ]] || { echo "GPU_SECONDS must be a number of seconds" >&2 && exit 2; }
 python=${PYTHON:-python3}
 work=$(mktemp -d)
 row_pid=
@@ -12,7 +13,7 @@ trap '[[ -z $row_pid ]] || end_session; rm -rf "$work"' EXIT
 
 export LD_LIBRARY_PATH=$PWD/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export CUDA_DEVICE_MAX_CONNECTIONS=32 HF_HUB_OFFLINE=1 SHMSYNC_TEST_HAS_DRIVER=1
-export PYTHONPATH=$work/wheel:$PWD/packages PYTHONDONTWRITEBYTECODE=1
+export PYTHONPATH=$work/wheel:$PWD/packages PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 
 # What settles the most comes first. The rest follow, and last those that spin or trap on the GPU.
 first=(
@@ -30,6 +31,7 @@ declare -A benchmarks=(
     [bench_release]=SIGKILL
 )
 declare -A python_tests
+rehearsal=
 
 find_gpu() {
     local gpu
@@ -37,7 +39,7 @@ find_gpu() {
     echo "Driver: $(head -1 /proc/driver/nvidia/version 2>/dev/null || echo no kernel module)"
     if gpu=$(timeout -k 1 60 tests/gpu-probe 2>&1); then
         echo "GPU:    $gpu"
-        [[ $gpu != 'the test driver'* ]] || echo "This is a rehearsal: its times mean nothing."
+        [[ $gpu != 'the test driver'* ]] || rehearsal="This is a rehearsal: its times mean nothing."
     elif compgen -G '/dev/nvidia[0-9]*' >/dev/null || timeout 10 nvidia-smi -L &>/dev/null; then
         echo "FAILED: there is a GPU, but the library cannot use it: ${gpu:-the probe hung or died}"
         exit 1
@@ -48,6 +50,10 @@ find_gpu() {
 }
 
 unpack_wheel() {
+    "$python" -c 'import importlib.metadata as m, sys
+known = [(d.name.lower(), d.version) for d in m.distributions() if d.name]
+wanted = ("cupy", "numpy", "pytest", "torch", "transformers")
+print("Python:", sys.version.split()[0], *sorted(f"{n}={v}" for n, v in known if n.split("-")[0] in wanted))'
     "$python" -m zipfile -e shmsync-*.whl "$work/wheel" && chmod +x "$work"/wheel/shmsync/bin/*
 }
 
@@ -57,6 +63,7 @@ list_rows() {
     ((${#rows[@]})) || exit 1
     rows+=(example_gpu_ping_pong "${!benchmarks[@]}")
     while read -r id; do
+        [[ $rehearsal || $id != *'[cpu]' ]] || continue # it stands in for the GPU's
         python_tests[${id#*::}]=$id
         rows+=("${id#*::}")
     done <python-tests
@@ -82,6 +89,7 @@ plan() {
     gpu_*) limit=20 command=(tests/shmsync-gpu-tests "$1") ;;
     *) limit=45 command=("$python" -m pytest -qs --tb=short -W ignore "${python_tests[$1]}") ;;
     esac
+    [[ $1 != test_torch* ]] || limit=75
     [[ $1 != test_workers_share* ]] || limit=150
 }
 
@@ -135,6 +143,7 @@ report() {
     printf '%-8s %3d s  %s\n' "$1" "$3" "$2"
 }
 
+find_gpu
 list_rows
 for name in "$@"; do
     [[ ${rows[*]} == *"$name"* ]] && continue
@@ -142,8 +151,8 @@ for name in "$@"; do
     printf '  %s\n' "${rows[@]}" >&2
     exit 2
 done
-find_gpu
 unpack_wheel
+[[ -z $rehearsal ]] || echo "$rehearsal"
 number=0
 while read -r row; do
     run_row "$row"

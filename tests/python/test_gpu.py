@@ -309,17 +309,25 @@ def test_reads_and_writes_come_after_the_work_on_stream_0():
         keep_busy(source.address, None)
         memory.write(source, 1)
         print(memory.slice(0, 4).read().hex())
+
+        memory.write(b"\\7\\7")
+        source.__cuda_array_interface__["stream"] = stream.value
+        keep_busy(source.address)
+        memory.write(source, 2)
+        memory.write(memory.slice(0, 1), 4)
+        space.detach()
+        print(memory.slice(0, 5).read().hex())
         try:
             memory.write(Array((2,), strides=(2,)))
         except ValueError as error:
             print(error)
     """
     )
-    assert [child.line() for _ in range(3)] == ["0101", "0701", "00010100"]
+    assert [child.line() for _ in range(4)] == ["0101", "0701", "00010100", "0707010107"]
     assert "not contiguous" in child.line()
 
 
-@pytest.mark.usefixtures("gpu", "space")
+@pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("ending", ["close", "kill", "exit"])
 def test_shared_storage_is_kept_until_its_importer_lets_go(ending):
     owner = Child(
@@ -362,6 +370,34 @@ def test_shared_storage_is_kept_until_its_importer_lets_go(ending):
         print("close" * (ending == "close"), file=importer.process.stdin, flush=True)
     print("wait", file=owner.process.stdin, flush=True)
     assert owner.line() == "True"
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_parked_stream_keeps_its_semaphore_and_holds_up_no_detach(space, daemon):
+    go = space.signaler("go")
+    child = Child(
+        CUDA
+        + """
+        def park():
+            go = space.semaphore("go")
+            go.register()
+            go.wait_value_stream(2, stream.value)
+
+        memory = space.buffer("b", 1, device="cuda").memory
+        park()
+        del memory
+        print(); input()
+        space.detach()
+        print("left")
+    """
+    )
+    child.line()
+    go.signal()
+    assert not go.broken
+    daemon.kill()
+    child.proceed()
+    assert child.line() == "left"
+    daemon.start()
 
 
 def test_the_headers_come_with_the_package():

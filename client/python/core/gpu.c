@@ -2,7 +2,6 @@
 #include "client/python/core/core.h"
 
 #include "client/cuda/mapping.h"
-#include "client/cuda/sem.h"
 #include "client/cuda/share.h"
 
 #define GPUS_MAX 256
@@ -112,7 +111,7 @@ int gpu_copy(shmsync_space *space, void *to, const void *from, size_t size,
     struct gpu_context *context = NULL;
     int error;
 
-    int result = space_check(space) ?: gpu_context_current(space, &context);
+    int result = gpu_context_current(space, &context);
     if (!context || !size)
         return result;
 
@@ -133,11 +132,25 @@ static bool uses_gpu(const struct resource *resource)
     return resource->lineage == lineage && atomic_load(&space->gpu);
 }
 
+/* Whether nothing else needs it, and freeing it would wait for no semaphore. */
 static bool is_forsaken(const struct resource *resource)
 {
     const shmsync_space *space = resource->pointer;
-    return resource->uses == 1 && atomic_load(&space->references) == 1 &&
-           !(atomic_load(space->gate) & GATE_ATTACHED);
+    const struct gpu_context *context = atomic_load(&atomic_load(&space->gpu)->contexts);
+
+    if (resource->uses > 1 || atomic_load(&space->references) > 1 ||
+        (atomic_load(space->gate) & GATE_ATTACHED))
+        return false;
+    while (context && !gpu_is_held_up(context))
+        context = context->next;
+    return !context;
+}
+
+static bool has_garbage(const struct resource *resource)
+{
+    const shmsync_space *space = resource->pointer;
+    return uses_gpu(resource) &&
+           (atomic_load(&atomic_load(&space->gpu)->retired) || is_forsaken(resource));
 }
 
 /* Only this takes such a space out of the list, so its place there outlasts a release of the GIL.
@@ -156,23 +169,18 @@ static void spaces_collect(void)
     }
 }
 
-static PyObject *gpu_in_use(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *gpu_has_garbage(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     const struct resource *resource = LIST_FIRST(&spaces);
-    while (resource && !uses_gpu(resource))
+    while (resource && !has_garbage(resource))
         resource = LIST_NEXT(resource, link);
     return PyBool_FromLong(resource != NULL);
 }
 
-static PyObject *gpu_collect_all(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *gpu_collect_garbage(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     static unsigned running; /* 1 + the lineage in which it is */
-    const struct resource *resource;
 
-    LIST_FOREACH(resource, &spaces, link) {
-        if (uses_gpu(resource) && gpu_sems_hold_up(resource->pointer))
-            Py_RETURN_NONE;
-    }
     if (running != lineage + 1) {
         running = lineage + 1;
         spaces_collect();
@@ -224,8 +232,8 @@ PyMethodDef gpu_functions[] = {
     METHOD("gpu_push", gpu_push, METH_O, NULL),
     METHOD("gpu_pop", gpu_pop, METH_NOARGS, NULL),
     METHOD("gpu_await", gpu_await, METH_O, NULL),
-    METHOD("gpu_in_use", gpu_in_use, METH_NOARGS, NULL),
-    METHOD("gpu_collect", gpu_collect_all, METH_NOARGS, NULL),
+    METHOD("gpu_has_garbage", gpu_has_garbage, METH_NOARGS, NULL),
+    METHOD("gpu_collect", gpu_collect_garbage, METH_NOARGS, NULL),
     METHOD("gpu_keep_space", gpu_keep_space, METH_VARARGS, NULL),
     METHOD("gpu_is_needed", gpu_is_needed, METH_VARARGS, NULL),
     {0},

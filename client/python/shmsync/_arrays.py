@@ -58,6 +58,8 @@ class Span:
     gpu: int
     layout: Layout
     storage: object
+    stream: int | None
+    """The one that it says is writing it."""
 
 
 def _dense_strides(shape: list[int], item_size: int) -> list[int]:
@@ -73,6 +75,7 @@ def span_of(array: Any) -> Span | None:
         dtype = str(array.dtype).removeprefix("torch.")
         layout = Layout("torch", dtype, size, [*array.shape], [n * size for n in array.stride()])
         first, gpu, storage = array.data_ptr(), array.device.index, array.untyped_storage()
+        stream = None
     elif interface := getattr(array, "__cuda_array_interface__", None):
         dtype = importlib.import_module("numpy").dtype(interface["typestr"])
         shape = [*interface["shape"]]
@@ -80,7 +83,8 @@ def span_of(array: Any) -> Span | None:
         layout = Layout("cupy", dtype.str, dtype.itemsize, shape, strides)
         device = getattr(getattr(array, "device", None), "id", "cuda")
         first, gpu, storage = interface["data"][0], gpu_of(device), array
+        stream = interface.get("stream")
     else:
         return None
     low, high = layout.bounds()
-    return Span(first + low, high - low, gpu, layout, storage)
+    return Span(first + low, high - low, gpu, layout, storage, stream)

@@ -64,7 +64,9 @@ def _stream_handle(stream: Stream) -> int:
     for attribute in ("cuda_stream", "ptr"):
         if hasattr(stream, attribute):
             return int(getattr(stream, attribute))
-    if isinstance(stream, int) or type(stream).__name__ in ("CUstream", "cudaStream_t"):
+    if isinstance(stream, int) and stream >= 0:
+        return stream
+    if type(stream).__name__ in ("CUstream", "cudaStream_t"):
         return int(stream)
     raise TypeError(f"{stream!r} is not a CUDA stream")
 
@@ -91,7 +93,7 @@ def _torch_cuda() -> Any:
     return cuda if cuda and cuda.is_initialized() else None
 
 
-def await_current_streams(ordinal: int) -> None:
+def await_current_streams(ordinal: int, also: int | None = None) -> None:
     """Waits for PyTorch's and CuPy's current streams on that GPU, or else for its stream 0."""
     streams = []
     if cuda := _torch_cuda():
@@ -99,18 +101,21 @@ def await_current_streams(ordinal: int) -> None:
     if cuda := sys.modules.get("cupy.cuda"):
         streams.append(cuda.get_current_stream(ordinal))
     with on_device(ordinal):
-        for stream in streams or [0]:
+        for stream in (streams or [0]) + ([] if also is None else [also]):
             _core.gpu_await(_stream_handle(stream))
 
 
 def collect() -> None:
     """Unmaps GPU memory that has no views left. It waits for the GPU, so no destructor calls it."""
-    if _core.gpu_in_use() and not _is_capturing():
+    if _core.gpu_has_garbage() and not _may_be_capturing():
         _core.gpu_collect()
 
 
-def _is_capturing() -> bool:
-    if (cuda := _torch_cuda()) and cuda.is_current_stream_capturing():
+def _may_be_capturing() -> bool:
+    try:
+        if (cuda := _torch_cuda()) and cuda.is_current_stream_capturing():
+            return True
+        cuda = sys.modules.get("cupy.cuda")
+        return bool(cuda and (stream := cuda.get_current_stream()).ptr and stream.is_capturing())
+    except RuntimeError:  # a capture that is spoilt, or a context that is ruined
         return True
-    cuda = sys.modules.get("cupy.cuda")
-    return bool(cuda and cuda.get_current_stream().is_capturing())

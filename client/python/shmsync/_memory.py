@@ -93,21 +93,26 @@ class Memory(_core.Memory):
             return self._download()
 
     def write(self, data: Any, offset: int = 0) -> None:
-        """Copy a contiguous bytes-like object to `offset` or, on a GPU, a contiguous GPU array.
+        """Copy a contiguous bytes-like object to `offset` or, on a GPU, a GPU array or Memory.
 
         On a GPU it is ordered as `read` is, and the bytes are there when it returns.
         """
         if self.device is None:
             return self._write_bytes(data, offset)
         await_current_streams(self.device)
+        if isinstance(data, Memory) and data.device is not None:
+            await_current_streams(data.device)
+            return self._copy(data.address, len(data), offset)
         if (span := span_of(data)) is None:
             return self._write_bytes(data, offset)
         if not span.layout.is_contiguous():
             raise ValueError("the array to write is not contiguous")
-        if span.gpu != self.device:
-            await_current_streams(span.gpu)
+        await_current_streams(span.gpu, also=span.stream)
+        return self._copy(span.address, span.size, offset)
+
+    def _copy(self, address: int, size: int, offset: int) -> None:
         with on_device(self.device):
-            return self.slice(offset, span.size)._fill_from(span.address)
+            self.slice(offset, size)._fill_from(address)
 
     def _write_bytes(self, data: Any, offset: int) -> None:
         source = memoryview(data).cast("B")

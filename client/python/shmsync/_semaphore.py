@@ -168,9 +168,13 @@ class Semaphore(Closing, _core.Semaphore):
         """Make the stream wait for `value`. A fault releases it: see `check_stream`."""
         with on_stream(stream, self._registered_gpu()) as handle:
             self._wait_stream(value, handle)
+        self._pin()  # a close would cut the stream off, and break the semaphore
 
     def check_stream(self) -> None:
-        """After synchronising: raise the fault if a stream ran on without its signal."""
+        """After synchronising: raise the fault if a stream ran on without its signal.
+
+        If a stream still waits, it raises NotFoundError.
+        """
         self._check_stream()
 
     def device_handle(

@@ -176,12 +176,12 @@ static CUstream stream_start(void)
     return stream;
 }
 
-/* Stream 0 is the current context's own. */
+/* Streams 0 to 2 are the current context's own. */
 static CUstream stream_find(CUstream stream)
 {
     static CUstream defaults[DEVICES];
 
-    if (!stream || stream == CU_STREAM_LEGACY) {
+    if ((uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD) {
         pthread_mutex_lock(&mutex);
         CUstream *place = &defaults[context_current()->device];
         stream = *place = *place ? *place : stream_start();
@@ -269,7 +269,7 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
 {
-    BEGIN_AS(!stream || stream == CU_STREAM_LEGACY);
+    BEGIN_AS((uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD);
     *context = stream_find(stream)->context;
     return CUDA_SUCCESS;
 }
