@@ -38,7 +38,7 @@ add_custom_command(OUTPUT ${fatbin}
 
 if(TARGET CUDA::nvrtc)
   add_executable(gpu-nvrtc nvrtc.c)
-  target_link_libraries(gpu-nvrtc PRIVATE cuda_headers CUDA::nvrtc)
+  target_link_libraries(gpu-nvrtc PRIVATE cuda_headers ${CUDA_nvrtc_LIBRARY}) # and no driver
   add_test(NAME gpu_device_header_compiles_under_nvrtc
     COMMAND gpu-nvrtc -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR})
 else()

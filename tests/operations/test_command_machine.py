@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from command import NOBODY, data, isolated, output
+from rig import UNDER_ASAN
 
 
 def listings(script):
@@ -107,6 +108,8 @@ REMOVE = "echo RemoveIPC=yes > /run/systemd/logind.conf.d/b.conf"
     ids=lambda value: value if value and value.isidentifier() else "",
 )
 def test_doctor_finds_each_flaw_and_its_remedy(harm, name, result, remedy):
+    if UNDER_ASAN and "ulimit -v" in harm:
+        pytest.skip("ASan aborts when it is short of memory")
     report, code = isolated(f"""
         export SHMSYNC_DIR=/tmp/d
         {harm}

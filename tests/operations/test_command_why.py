@@ -319,6 +319,7 @@ def ring_status(members, objects):
     return {"spaces": [{"name": "ring", "members": people, "objects": locks, "waits": waits}]}
 
 
+@pytest.mark.exhaustive
 def test_a_huge_ring_takes_neither_quadratic_time_nor_a_deep_stack(tmp_path):
     """A socket of the test's stands in for a daemon with more members than a test can start."""
     answer = json.dumps({"jsonrpc": "2.0", "id": 1, "result": ring_status(50_000, 100_000)})

@@ -10,13 +10,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rig import PROGRAMS, Child, eventually, status
+from rig import PROGRAMS, UNDER_ASAN, Child, eventually, status
 
 import shmsync
 
-not_under_asan = pytest.mark.skipif(
-    "libasan" in os.environ.get("LD_PRELOAD", ""), reason="ASan aborts when it is short of memory"
-)
+not_under_asan = pytest.mark.skipif(UNDER_ASAN, reason="ASan aborts when it is short of memory")
 
 
 def status_field(pid, field):

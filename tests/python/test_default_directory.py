@@ -57,6 +57,7 @@ def daemon_pid(directory):
     return status(Path(directory))["daemon"]["pid"]
 
 
+@pytest.mark.exhaustive
 @boxed
 def test_every_environment_reaches_one_daemon_in_any_order():
     sh(f"mkdir -p {LOGIN} /run/odd /run/foreign/shmsync; chown -R {OTHER_USER} /run/foreign")
@@ -79,6 +80,7 @@ def test_a_daemon_of_the_first_release_is_found_by_all(runtime):
     assert [gets_it(runtime), gets_it()] == ["True", "False"]
 
 
+@pytest.mark.exhaustive
 @boxed
 def test_a_job_stays_with_its_daemon_when_others_appear_and_while_it_is_down():
     holder, _ = contender()
@@ -171,6 +173,7 @@ def test_a_job_whose_daemon_cannot_be_reached_any_more_is_not_started_twice():
         eventually(lambda: gets_it() == "True")
 
 
+@pytest.mark.exhaustive
 @boxed
 def test_a_stopped_daemon_that_has_lost_its_directory_is_not_replaced():
     assert gets_it() == "True"

@@ -3,7 +3,9 @@
 import textwrap
 
 import pytest
-from rig import Child
+from rig import UNDER_ASAN, Child
+
+pytestmark = pytest.mark.skipif(UNDER_ASAN, reason="ASan cannot follow a greenlet's stack")
 
 LIBRARIES = {
     "gevent": """

@@ -17,6 +17,7 @@ import shmsync
 
 PROGRAMS = Path(shmsync.__file__).parent / "bin"
 PATIENCE = 60
+UNDER_ASAN = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 children = []
 
