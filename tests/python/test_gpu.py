@@ -7,6 +7,7 @@ import pytest
 from rig import Child
 
 import shmsync
+from shmsync._arrays import span_of
 
 CUDA = """
         import ctypes, weakref
@@ -402,3 +403,20 @@ def test_a_parked_stream_keeps_its_semaphore_and_holds_up_no_detach(space, daemo
 
 def test_the_headers_come_with_the_package():
     assert "class device_sem" in Path(shmsync.get_include(), "shmsync_device.cuh").read_text()
+
+
+@pytest.mark.heavy
+def test_the_layout_of_a_tensor_gives_the_same_tensor(space):
+    torch = pytest.importorskip("torch")
+
+    class AsIfOnGpu(torch.Tensor):
+        is_cuda = True
+
+    memory = space.buffer("b", 48, writable=True).memory
+    whole = memory.torch("bfloat16", (4, 6)).copy_(torch.arange(24).view(4, 6))
+    for tensor in whole, whole[1:3, ::2].t(), whole[2, 3], whole[1].expand(2, 6):
+        span = span_of(tensor.as_subclass(AsIfOnGpu))
+        again = span.layout.array_on(memory.slice(span.address - memory.address, span.size))
+        assert torch.equal(again, tensor)
+        assert (again.dtype, again.stride()) == (tensor.dtype, tensor.stride())
+        assert span.layout.is_contiguous() == tensor.is_contiguous()
