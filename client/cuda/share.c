@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <string.h>
-#include <sys/syscall.h>
 
 #include "client/attempt.h"
 #include "client/cuda/mapping.h"
@@ -117,7 +116,7 @@ static bool member_has_exited(const shmsync_space *space, uint32_t ref)
     if (!member || atomic_load(&member->record.state) < MEMBER_ENDED)
         return !member;
 
-    AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, member->pid, 0);
+    AUTO_CLOSE int pidfd = pidfd_of(member->pid);
     return pidfd < 0 ? errno == ESRCH : poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, 0) > 0;
 }
 

@@ -101,13 +101,15 @@ class Memory(_core.Memory):
             return self._write_bytes(data, offset)
         await_current_streams(self.device)
         if isinstance(data, Memory) and data.device is not None:
-            await_current_streams(data.device)
+            if data.device != self.device:
+                await_current_streams(data.device)
             return self._copy(data.address, len(data), offset)
         if (span := span_of(data)) is None:
             return self._write_bytes(data, offset)
         if not span.layout.is_contiguous():
             raise ValueError("the array to write is not contiguous")
-        await_current_streams(span.gpu, also=span.stream)
+        if span.gpu != self.device or span.stream is not None:
+            await_current_streams(span.gpu, also=span.stream)
         return self._copy(span.address, span.size, offset)
 
     def _copy(self, address: int, size: int, offset: int) -> None:
