@@ -1,8 +1,5 @@
-add_library(client OBJECT
-  atomic.c attach.c attempt.c barrier.c buffer.c deposit.c error.c handle.c keeper.c link.c lock.c
-  members.c memory.c once.c poller.c semaphore.c space.c spawn.c wait.c
-  cuda/context.c cuda/device.c cuda/driver.c cuda/mapping.c cuda/memory.c cuda/rescue.c cuda/sem.c
-  cuda/share.c cuda/stream.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c base/*.c link/*.c core/*.c kinds/*.c session/*.c cuda/*.c)
+add_library(client OBJECT ${sources})
 target_link_libraries(client PRIVATE shm)
 # A fast path is a few cycles long, and loses one for each cache line that it straddles.
 target_compile_options(client PRIVATE -falign-functions=64)

@@ -1,3 +1,3 @@
-add_library(shm OBJECT catalog.c cell.c defaults.c failure.c gpu.c once.c paths.c semaphore.c
-  text.c wake.c wire.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(shm OBJECT ${sources})
 target_include_directories(shm PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

@@ -132,7 +132,7 @@ bool default_dir_is_own(const char *dir, const char *runtime)
     return false;
 }
 
-/* Members keep a shared lock on their space's arena; see daemon/sweep.h. */
+/* Members keep a shared lock on their space's arena; see daemon/store/sweep.h. */
 static enum dir_use spaces_use(uint64_t daemon)
 {
     char pattern[64];

@@ -1,10 +1,10 @@
 /* once and lock: running a program while this process owns an attempt or a permit. */
 #include <sys/wait.h>
 
+#include "client/base/binding.h"
 #include "client/cli/child.h"
 #include "client/cli/script.h"
 #include "client/cli/warden.h"
-#include "client/host.h"
 
 #define EXITS_OF_GUARD                                                                            \
     "Ends as COMMAND did, or exits with 124 on a timeout, 125 on another error of its own, 126\n" \

@@ -1,9 +1,9 @@
 #include "client/cuda/context.h"
 
+#include "client/base/thread.h"
 #include "client/cuda/mapping.h"
 #include "client/cuda/rescue.h"
 #include "client/cuda/sem.h"
-#include "client/thread.h"
 
 struct gpu_page {
     struct gpu_page *next;

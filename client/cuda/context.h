@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "client/core/space.h"
 #include "client/cuda/driver.h"
-#include "client/space.h"
 
 /* One of the caller's contexts. */
 struct gpu_context {

@@ -1,8 +1,8 @@
 /* Making the handles that kernels take; include/shmsync_device.cuh uses them. */
+#include "client/base/thread.h"
+#include "client/core/wait.h"
 #include "client/cuda/rescue.h"
 #include "client/cuda/sem.h"
-#include "client/thread.h"
-#include "client/wait.h"
 #include "shm/gpu.h"
 
 /* Where a count lies in GPU memory. */

@@ -1,8 +1,8 @@
 /* The CUDA driver, loaded at first use: after cuInit, a forked child can no longer use it. */
 #pragma once
 
+#include "client/base/error.h"
 #include "client/cuda/abi.h"
-#include "client/error.h"
 #include "shm/catalog.h"
 #include "shmsync_cuda.h"
 

@@ -1,6 +1,6 @@
 #include "client/cuda/mapping.h"
 
-#include "client/handle.h"
+#include "client/core/handle.h"
 
 struct gpu_mapping *gpu_mapping_new(struct gpu_context *context)
 {

@@ -1,5 +1,5 @@
 /* A GPU buffer's memory: a virtual-memory allocation, exported as a descriptor. */
-#include "client/memory.h"
+#include "client/kinds/memory.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -2,8 +2,8 @@
 
 #include <sys/prctl.h>
 
+#include "client/base/thread.h"
 #include "client/cuda/sem.h"
-#include "client/thread.h"
 #include "shm/gpu.h"
 
 #define FIRST_POLL (50 * MICROSECOND)

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "client/cuda/context.h"
-#include "client/semaphore.h"
+#include "client/kinds/semaphore.h"
 
 struct lane {
     unsigned long long stream_id; /* which, unlike its handle, is never used again */

@@ -3,10 +3,10 @@
 #include <poll.h>
 #include <string.h>
 
-#include "client/attempt.h"
+#include "client/base/thread.h"
 #include "client/cuda/mapping.h"
 #include "client/cuda/sem.h"
-#include "client/thread.h"
+#include "client/kinds/attempt.h"
 #include "shm/gpu.h"
 #include "shm/life.h"
 

@@ -1,8 +1,8 @@
 /* Signalling and waiting in stream order. */
+#include "client/base/thread.h"
+#include "client/core/wait.h"
 #include "client/cuda/rescue.h"
 #include "client/cuda/sem.h"
-#include "client/thread.h"
-#include "client/wait.h"
 #include "shm/gpu.h"
 
 /* A stream, and the handle that is about to give it work. */

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "daemon/store.h"
+#include "daemon/store/store.h"
 #include "tests/crash/tracer.h"
 
 #define CATALOG_MOST (1 << 20)

@@ -1,5 +1,5 @@
 /* A replacement that neither its daemon nor its caller finishes. */
-#include "client/handle.h"
+#include "client/core/handle.h"
 #include "shm/once.h"
 #include "tests/support/test.h"
 

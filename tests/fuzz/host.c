@@ -6,15 +6,15 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "daemon/adopt.h"
-#include "daemon/connection.h"
-#include "daemon/control.h"
-#include "daemon/describe.h"
-#include "daemon/home.h"
-#include "daemon/log.h"
-#include "daemon/loop.h"
-#include "daemon/output.h"
-#include "daemon/quota.h"
+#include "daemon/attach/connection.h"
+#include "daemon/base/log.h"
+#include "daemon/base/loop.h"
+#include "daemon/base/output.h"
+#include "daemon/config/quota.h"
+#include "daemon/control/connection.h"
+#include "daemon/control/describe.h"
+#include "daemon/life/adopt.h"
+#include "daemon/store/home.h"
 #include "shm/futex.h"
 #include "tests/fuzz/json.h"
 

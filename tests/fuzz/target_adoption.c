@@ -7,9 +7,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "daemon/history.h"
-#include "daemon/home.h"
-#include "daemon/member.h"
+#include "daemon/model/member.h"
+#include "daemon/store/history.h"
+#include "daemon/store/home.h"
 #include "shm/life.h"
 #include "tests/fuzz/host.h"
 #include "tests/fuzz/script.h"

@@ -3,7 +3,7 @@
 #include <pwd.h>
 #include <syslog.h>
 
-#include "daemon/config.h"
+#include "daemon/config/parse.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PATH "shmsyncd.json"

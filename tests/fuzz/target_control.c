@@ -1,5 +1,5 @@
 /* Any bytes on the control socket of a daemon that has the scene to show, abort and unlink. */
-#include "daemon/object.h"
+#include "daemon/model/object.h"
 #include "tests/fuzz/host.h"
 #include "tests/fuzz/script.h"
 

@@ -1,5 +1,5 @@
 /*
- * The barrier of shm/barrier.h and client/barrier.c, and its repair in daemon/handle.c.
+ * The barrier of shm/barrier.h and client/kinds/barrier.c, and its repair in daemon/model/handle.c.
  *
  * Three ranks meet twice. The first may time out and call again, and the last may close between
  * any two calls. Any one rank may die at any step, in that close too.

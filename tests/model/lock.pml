@@ -1,5 +1,5 @@
 /*
- * The lock of shm/lock.h and client/lock.c, with its claims and their grace, and its repair.
+ * The lock of shm/lock.h and client/kinds/lock.c, with its claims and their grace, and its repair.
  *
  * Three members each take and release one of PERMITS permits, which is 1 or 2.
  * A lower number is an older waiter. The oldest may time out, and any one member may die at any
@@ -162,7 +162,7 @@ inline stop_sleeping()
     may_sleep = false; retry_at = 0
 }
 
-/* Between two steps, the loop of client/wait.c arms and sleeps by turns. */
+/* Between two steps, the loop of client/core/wait.c arms and sleeps by turns. */
 inline arm_or_sleep()
 {
     if

@@ -1,5 +1,5 @@
 /*
- * The name of a lock, and the lifetimes of its object and its space: daemon/lifetime.h.
+ * The name of a lock, and the lifetimes of its object and its space: daemon/life/lifetime.h.
  *
  * Three members each attach, open the name, take its permit and leave, and may skip the taking or
  * the opening. Nobody else keeps anything open. Any one may die at any step, and can take the

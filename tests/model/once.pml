@@ -1,5 +1,5 @@
 /*
- * The once of shm/once.c, client/attempt.c and client/once.c, and its repair in daemon/handle.c.
+ * The once of shm/once.c, client/kinds/attempt.c and client/kinds/once.c, and its repair in daemon/model/handle.c.
  *
  * Two makers each call begin, and the second may time out. One that is chosen fails, or publishes
  * two words, bound or not. A consumer waits and then reads. Each maker may also reset the

@@ -1,5 +1,5 @@
 /*
- * The sleep word of shm/wake.c, under the wait loop of client/wait.c.
+ * The sleep word of shm/wake.c, under the wait loop of client/core/wait.c.
  *
  * Two waiters follow a count that two signalers raise up to three times in all. A waiter or a
  * signaler may die, or be stopped for good, at any step. The semaphore is unwatched, so no fault

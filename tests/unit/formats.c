@@ -2,7 +2,7 @@
  * What programs and regions of earlier releases depend on. A failure here means that a change needs
  * a new version of the layout or the wire, and support for the old one; see docs/formats.md.
  */
-#include "daemon/history.h"
+#include "daemon/store/history.h"
 #include "shm/arena.h"
 #include "shm/barrier.h"
 #include "shm/catalog.h"

@@ -12,7 +12,7 @@
 
 #include <sys/mman.h>
 
-#include "client/memory.h"
+#include "client/kinds/memory.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23

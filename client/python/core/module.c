@@ -1,6 +1,6 @@
 #include "client/python/core/core.h"
 
-#include "client/wait.h"
+#include "client/core/wait.h"
 
 PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *claim_type,
     *lock_type;

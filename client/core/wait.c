@@ -1,0 +1,321 @@
+#include "client/core/wait.h"
+
+#include "shm/wake.h"
+
+#define RETRY_WINDOW SECOND /* a wait for the same target within this is the same wait */
+
+/* With a deadline the kernel never restarts a futex wait after a handler, even for SA_RESTART. */
+#define DISTANT_DEADLINE (NEVER - 1)
+
+struct run {
+    struct wait *waits;
+    size_t count;
+    size_t needed;
+    size_t index;
+    uint32_t cancels;
+    int64_t start;
+    int64_t deadline;
+    int64_t ask_at; /* when to ask the host whether to stop */
+    bool yielding;  /* it sleeps in the host */
+};
+
+/* ---- Notes ---- */
+
+/* The note's fields are relaxed: people read them, and a torn note misleads only for a moment. */
+void wait_note(struct wait *wait, int64_t start)
+{
+    struct handle *handle = wait->handle;
+    struct handle_cell *note = handle->note;
+    if (wait->since)
+        return;
+
+    int64_t gave_up_at = RELAXED_LOAD(&handle->gave_up_at);
+    bool same = RELAXED_LOAD(&note->goal) == wait->type->goal &&
+                RELAXED_LOAD(&note->target) == wait->target;
+    bool retry = same && gave_up_at && start - gave_up_at < RETRY_WINDOW;
+
+    wait->since = MAX(retry ? RELAXED_LOAD(&note->since) : start, 1);
+    RELAXED_STORE(&note->goal, wait->type->goal);
+    RELAXED_STORE(&note->target, wait->target);
+    RELAXED_STORE(&note->since, wait->since);
+    atomic_fetch_add(&note->waiters, 1);
+    if (wait->type->goal == GOAL_BEGIN)
+        atomic_fetch_add(&note->heirs, 1);
+}
+
+void wait_finish(struct wait *wait, bool completed)
+{
+    wait->done = true;
+    if (!wait->since)
+        return;
+
+    /* An heir that has found a value is counted until here, and that value may be lost by now. */
+    bool heir = wait->type->goal == GOAL_BEGIN;
+    if (heir)
+        atomic_fetch_sub(&wait->handle->note->heirs, 1);
+    if ((heir || !completed) && wait->type->give_up)
+        wait->type->give_up(wait);
+    RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
+    atomic_fetch_sub(&wait->handle->note->waiters, 1);
+}
+
+/* ---- What ends a wait from outside ---- */
+
+int wait_check_member(const shmsync_space *space, uint32_t cancels)
+{
+    uint32_t gate = atomic_load(space->gate);
+    if (UNLIKELY(gate != GATE_OPEN || atomic_load(&space->cancels) != cancels))
+        return space_fail_gate(space, gate);
+    return 0;
+}
+
+static bool handle_has_expired(const struct handle *handle)
+{
+    return (handle->space->flags & SHMSYNC_OBSERVER) &&
+           atomic_load(&handle->object->record.state) == OBJECT_EXPIRED;
+}
+
+static COLD int wait_fail_ended(const struct handle *handle)
+{
+    if (space_has_ended(handle->space))
+        return space_fail_ended(handle->space);
+    return FAIL(SHMSYNC_ECLOSED, "%s '%s' was removed when the last member left space '%s'",
+                handle_kind(handle), handle_name(handle), handle->space->name);
+}
+
+int wait_step_checked(struct wait *wait, uint32_t cancels)
+{
+    const struct handle *handle = wait->handle;
+
+    int result = wait_check_member(handle->space, cancels);
+    if (result < 0)
+        return result;
+    if (UNLIKELY(atomic_load(&handle->shut)))
+        return FAIL(SHMSYNC_ECLOSED, "%s '%s' was closed during the wait", handle_kind(handle),
+                    handle_name(handle));
+
+    /* In this order, so that a signal sent just before the end is still delivered. */
+    bool ended = space_has_ended(handle->space) || handle_has_expired(handle);
+    result = wait->type->step(wait);
+    return result == WAIT_PENDING && ended ? wait_fail_ended(handle) : result;
+}
+
+static COLD int wait_fail_timeout(struct wait *wait)
+{
+    FAIL(SHMSYNC_ETIMEDOUT, "timed out at %s '%s'", handle_kind(wait->handle),
+         handle_name(wait->handle));
+    if (wait->type->explain)
+        wait->type->explain(wait, last_failure()->message);
+    return SHMSYNC_ETIMEDOUT;
+}
+
+/* ---- The loop ----
+ *
+ * It is inlined into its two callers, so that the loops over the waits vanish for a single one. */
+
+#define EACH_PENDING(wait, run)                                                               \
+    for (struct wait * (wait) = (run)->waits; (wait) < (run)->waits + (run)->count; (wait)++) \
+        if (!(wait)->done)
+
+/* Only a checked step notices what ends a wait from outside. */
+static ALWAYS_INLINE int run_step(struct run *run, bool checked)
+{
+    EACH_PENDING(wait, run) {
+        int result = checked ? wait_step_checked(wait, run->cancels) : wait->type->step(wait);
+        if (result == WAIT_PENDING)
+            continue;
+        wait_finish(wait, result >= 0);
+        if (result < 0 || --run->needed == 0) {
+            run->index = (size_t)(wait - run->waits);
+            return result;
+        }
+    }
+    return WAIT_PENDING;
+}
+
+static ALWAYS_INLINE void run_note(struct run *run)
+{
+    EACH_PENDING(wait, run)
+        wait_note(wait, run->start);
+}
+
+static COLD int run_heed_host(struct run *run, enum host_answer answer)
+{
+    const shmsync_space *space = run->waits->handle->space;
+
+    if (space_is_forked(space)) {
+        EACH_PENDING(wait, run)
+            wait->done = true; /* the host forked, and this is the child: it has no regions */
+        return space_check(space);
+    }
+    return answer == HOST_STOP ? FAIL(SHMSYNC_EINTR, "a signal interrupted the wait")
+                               : WAIT_PENDING;
+}
+
+static COLD int run_ask_host(struct run *run)
+{
+    const struct host *host = &run->waits->handle->space->link.host;
+    enum host_answer answer = host->interrupted ? host->interrupted() : HOST_NEVER_STOPS;
+
+    run->ask_at = answer == HOST_NEVER_STOPS ? NEVER : clock_now() + HOST_POLL;
+    return run_heed_host(run, answer);
+}
+
+/* Spins for `budget` or until the deadline. A spin that lasts is shown like any other wait. */
+static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
+{
+    struct spin *spin = &run->waits->handle->spin;
+    size_t pauses = 1 + run->waits->type->backoff;
+
+    for (;;) {
+        for (size_t spent = 0; spent < SPINS_PER_CLOCK_READ; spent += run->count * pauses) {
+            for (size_t i = 0; i < pauses; i++)
+                cpu_relax();
+            int result = run_step(run, false);
+            if (result != WAIT_PENDING) {
+                spin_succeeded(spin);
+                return result;
+            }
+        }
+
+        int64_t now = clock_now();
+        int result = run_step(run, true);
+        if (result == WAIT_PENDING && now >= run->ask_at)
+            result = run_ask_host(run);
+        if (result != WAIT_PENDING || now >= run->deadline)
+            return result;
+        if (now - run->start >= budget) {
+            spin_failed(spin);
+            return WAIT_PENDING;
+        }
+        if (now - run->start >= SPIN_DEFAULT)
+            run_note(run);
+    }
+}
+
+/* Arms, steps once more, and sleeps. It is pending again after any wake, and when time is up. */
+static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
+{
+    struct handle *first = run->waits->handle;
+    struct bell *bell = &first->arena->bell;
+    unsigned channel = first->space->channel;
+    bool single = run->count == 1 && LIKELY(!run->yielding);
+
+    uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, channel);
+    if (!single) {
+        EACH_PENDING(wait, run)
+            wake_watch(wait->handle->cell, channel);
+    }
+    int result = run_step(run, true);
+    if (result != WAIT_PENDING)
+        return result;
+
+    bool interruptible = first->flags & SHMSYNC_INTERRUPTIBLE;
+    int64_t deadline = MAX(run->deadline, run->waits->allowed_until);
+    int64_t until = MIN(MIN(deadline, run->ask_at), interruptible ? DISTANT_DEADLINE : NEVER);
+    EACH_PENDING(wait, run) {
+        if (wait->retry_at)
+            until = MIN(until, wait->retry_at);
+    }
+
+    int woken = 0;
+    if (single)
+        woken = wake_sleep(first->cell, ticket, until);
+    else if (!run->yielding)
+        woken = bell_sleep(bell, channel, ticket, until);
+    else
+        result = run_heed_host(run, first->space->link.host.sleep(first->space, until));
+    if (UNLIKELY(woken == -EINTR && interruptible))
+        return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait at %s '%s'", handle_kind(first),
+                    handle_name(first));
+    if (UNLIKELY(run->ask_at != NEVER) && (woken == -EINTR || clock_now() >= run->ask_at))
+        result = run_ask_host(run);
+    *expired = deadline != NEVER && clock_now() >= deadline;
+    return result;
+}
+
+/* Returns WAIT_PENDING if time ran out. */
+static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
+{
+    struct spin *spin = &run->waits->handle->spin;
+    const struct host *host = &run->waits->handle->space->link.host;
+    int result = WAIT_PENDING;
+
+    run->yielding = host_yields(host);
+    int64_t budget = timeout && !run->yielding ? spin_budget(spin) : 0;
+    if (host->blocking)
+        host->blocking();
+    run->start = clock_now();
+    run->ask_at = host->interrupted && !run->yielding ? run->start + HOST_POLL : NEVER;
+    run->deadline = deadline_after(run->start, timeout);
+    if (budget && (result = run_spin(run, budget)) != WAIT_PENDING)
+        return result;
+
+    run_note(run);
+    bool expired = budget && run->deadline != NEVER && clock_now() >= run->deadline &&
+                   !run->waits->allowed_until;
+    while (!expired && result == WAIT_PENDING) {
+        result = run_sleep(run, &expired);
+        if (result == WAIT_PENDING)
+            result = run_step(run, false); /* before arming, which costs the waker a call */
+    }
+    if (result == WAIT_PENDING)
+        return run_step(run, true);
+    if (result >= 0)
+        spin_slept(spin, run->waits[run->index].handle->cell, run->start);
+    return result;
+}
+
+/* When the space has ended, a wait for any must not fail if a later target has fired. */
+static COLD int run_prefer_success(struct run *run, int result)
+{
+    const shmsync_space *space = run->waits->handle->space;
+    if (result == SHMSYNC_EINTR || result == SHMSYNC_EFORKED || !space_has_ended(space) ||
+        wait_check_member(space, run->cancels) < 0)
+        return result;
+
+    EACH_PENDING(wait, run) {
+        if (wait->type->step(wait) == 0) {
+            run->index = (size_t)(wait - run->waits);
+            return 0;
+        }
+    }
+    return result;
+}
+
+static ALWAYS_INLINE int run_waits(struct run *run, int64_t timeout)
+{
+    const struct handle *first = run->waits->handle;
+
+    if (timeout_check(timeout) < 0)
+        return SHMSYNC_EINVAL;
+    run->index = run->count;
+    run->cancels = atomic_load(&first->space->cancels);
+
+    int result = run_step(run, !timeout);
+    if (result == WAIT_PENDING && (timeout || run->waits->allowed_until))
+        result = run_block(run, timeout);
+
+    if (run->count > 1 && run->needed == 1 && result < 0)
+        result = run_prefer_success(run, result);
+    EACH_PENDING(wait, run) {
+        if (run->index == run->count)
+            run->index = (size_t)(wait - run->waits);
+        wait_finish(wait, false);
+    }
+    return result == WAIT_PENDING ? wait_fail_timeout(&run->waits[run->index]) : result;
+}
+
+int wait_run(struct wait *wait, int64_t timeout)
+{
+    struct run run = {.waits = wait, .count = 1, .needed = 1};
+    return run_waits(&run, timeout);
+}
+
+int wait_run_many(struct wait *waits, size_t count, size_t needed, int64_t timeout, size_t *index)
+{
+    struct run run = {.waits = waits, .count = count, .needed = needed};
+    int result = run_waits(&run, timeout);
+    *index = run.index;
+    return result;
+}

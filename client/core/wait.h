@@ -1,0 +1,108 @@
+/*
+ * The one wait loop: try, spin briefly, then arm, try again and sleep.
+ *
+ * A kind of object supplies only a step that never blocks. The blocking calls run that step here,
+ * and a poller runs the same step from the event loop.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "client/core/handle.h"
+#include "shm/counter.h"
+
+#define WAIT_PENDING INT_MAX
+#define WAIT_OFFER (INT_MAX - 1) /* from a step that is peeking, in place of taking something */
+#define SPINS_PER_CLOCK_READ 32
+
+struct wait;
+
+struct wait_type {
+    enum wait_goal goal;
+    /* Returns the call's result, having taken what it waited for, or else WAIT_PENDING. */
+    int (*step)(struct wait *wait);
+    /* Optional: undoes what a wait leaves behind if it has no result, or was a once's heir. */
+    void (*give_up)(struct wait *wait);
+    /* Optional: appends to the message of a timeout what is missing. */
+    void (*explain)(struct wait *wait, char *message);
+    /* Optional: extra pauses between the steps of a spin. */
+    unsigned backoff;
+};
+
+struct wait {
+    const struct wait_type *type;
+    struct handle *handle;
+    uint64_t target;
+
+    /* Set by the loop. */
+    int64_t since; /* when it began, retries included; 0 until it is noted in the arena */
+    bool pollable;
+    bool peeking;
+    bool done;
+
+    /* Set by the step. */
+    uint32_t permit;
+    int64_t retry_at;      /* step again by then, even without a wake; 0 for no such time */
+    int64_t allowed_until; /* do not time out before then */
+    uint64_t memo;
+};
+
+/*
+ * Runs `count` waits of one member until one fails or `needed` have succeeded, and returns that
+ * one's result. `*index` is that wait or, after giving up, the first that is pending.
+ */
+int wait_run_many(struct wait *waits, size_t count, size_t needed, int64_t timeout, size_t *index);
+
+int wait_run(struct wait *wait, int64_t timeout);
+
+static inline int timeout_check(int64_t timeout)
+{
+    if (LIKELY(timeout >= 0))
+        return 0;
+    return FAIL(SHMSYNC_EINVAL, "the timeout is %ld; use 0 or more, or SHMSYNC_FOREVER", timeout);
+}
+
+/* Fails if the member detached or was cancelled since `cancels` was read from its space. */
+int wait_check_member(const shmsync_space *space, uint32_t cancels);
+
+/* Runs the step, and fails instead of staying pending if the wait may not block any more. */
+int wait_step_checked(struct wait *wait, uint32_t cancels);
+
+/* Shows the wait in the arena, if it is not shown yet. */
+void wait_note(struct wait *wait, int64_t start);
+
+/* Ends the wait, which either has its step's result or is being given up. */
+void wait_finish(struct wait *wait, bool completed);
+
+/* The step of any wait for a counter. A count that was reached before the fault still counts. */
+static inline int counter_step(const struct handle *handle, uint64_t target)
+{
+    struct object_cell *cell = handle->cell;
+    uint64_t state = atomic_load(&cell->state);
+
+    if (counter_count(state) >= target)
+        return 0;
+    return UNLIKELY(counter_frozen(state)) ? handle_fail_frozen(handle) : WAIT_PENDING;
+}
+
+/*
+ * The fast path of a wait for a counter. A peer on another core answers in less time than it takes
+ * to enter the loop and read the clock, so while spinning pays, the first microsecond is spent
+ * here.
+ */
+static ALWAYS_INLINE bool counter_glance(struct handle *handle, uint64_t target, int64_t timeout,
+                                         memory_order order)
+{
+    struct object_cell *cell = handle->cell;
+
+    if (LIKELY(counter_read(cell, order) >= target))
+        return true;
+    if (timeout <= 0 || !RELAXED_LOAD(&handle->spin.paying))
+        return false;
+    for (int spins = 0; spins < SPINS_PER_CLOCK_READ; spins++) {
+        cpu_relax();
+        if (counter_read(cell, order) >= target)
+            return true;
+    }
+    return false;
+}

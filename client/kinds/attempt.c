@@ -1,0 +1,212 @@
+#include "client/kinds/attempt.h"
+
+#include <string.h>
+#include <sys/syscall.h>
+
+#include "client/base/thread.h"
+#include "client/core/poller.h"
+
+/* No other thread's, in any process: a member's id is unique, and a thread's id within it. */
+static uint64_t thread_token(const struct handle *handle)
+{
+    return handle->space->member << 32 | (uint32_t)syscall(SYS_gettid);
+}
+
+void attempt_mark_thread(struct handle *handle)
+{
+    struct once_cell *cell = handle->cell;
+    atomic_store(&cell->thread, thread_token(handle));
+}
+
+int value_check(const void *value, size_t size)
+{
+    if (size > SHMSYNC_VALUE_MAX)
+        return FAIL(SHMSYNC_ERANGE, "the value has %zu bytes, and the limit is %d; use a buffer",
+                    size, SHMSYNC_VALUE_MAX);
+    return size && !value ? fail_null("the value") : 0;
+}
+
+int attempt_report_failure(const struct handle *handle, uint64_t state)
+{
+    char message[SHMSYNC_VALUE_MAX + 1];
+    size_t size;
+
+    if (!once_read(handle->cell, state, message, SHMSYNC_VALUE_MAX, &size))
+        return WAIT_PENDING;
+    message[size] = '\0';
+    return FAIL(SHMSYNC_EFAILED, "%s '%s' has failed for good: %s", handle_kind(handle),
+                handle_name(handle), message);
+}
+
+static int attempt_take(struct wait *wait, uint64_t state)
+{
+    struct handle *handle = wait->handle;
+    struct once_cell *cell = handle->cell;
+    uint64_t blame = atomic_load(&cell->object.blame);
+
+    if (wait->peeking)
+        return WAIT_OFFER;
+    if (!once_take(cell, state, handle->ref))
+        return WAIT_PENDING;
+    if (!wait->pollable)
+        attempt_mark_thread(handle);
+
+    int result = handle_confirm_take(handle);
+    if (result < 0)
+        return result;
+    last_failure()->fault.code = 0; /* an init function learns of a death from the fault alone */
+    return once_phase(state) == ONCE_EMPTY ? SHMSYNC_CHOSEN : handle_tell_owner_died(handle, blame);
+}
+
+static int attempt_report_orphan(struct handle *handle, uint64_t state)
+{
+    struct once_cell *cell = handle->cell;
+    shmsync_once *once = (shmsync_once *)handle;
+    shmsync_fault fault;
+
+    atomic_store(&once->told, once_attempt(state));
+    catalog_read_blame(handle->space->catalog, atomic_load(&cell->object.blame), &fault);
+    return FAIL_FAULT(handle->space, &fault,
+                      "%s '%s' lost its owner, and nobody waits to take over", handle_kind(handle),
+                      handle_name(handle));
+}
+
+/* `memo` is the orphaned attempt that the caller has been told of, and now waits past. */
+static int wait_prepare(struct wait *wait, shmsync_once *once, const struct wait_type *type,
+                        uint64_t target)
+{
+    int result = handle_check_wait((struct handle *)once);
+    if (result == 0)
+        *wait = (struct wait){.type = type,
+                              .handle = &once->handle,
+                              .target = target,
+                              .memo = atomic_load(&once->told)};
+    return result;
+}
+
+int attempt_wait(shmsync_once *once, int64_t timeout, const struct wait_type *type, uint64_t target)
+{
+    struct wait wait;
+    int result = wait_prepare(&wait, once, type, target);
+    return result < 0 ? result : wait_run(&wait, timeout);
+}
+
+int attempt_start(shmsync_once *once, const struct wait_type *type, uint64_t target,
+                  shmsync_poller *poller, uint64_t tag)
+{
+    struct wait wait;
+    int result = wait_prepare(&wait, once, type, target);
+    return result < 0 ? result : poller_start(poller, &wait, tag);
+}
+
+/* Tasks share their thread, so a pollable wait is never taken for re-entry. */
+static bool is_reentry(struct wait *wait)
+{
+    struct once_cell *cell = wait->handle->cell;
+    uint64_t owner = atomic_load(&cell->thread);
+
+    return !wait->pollable && owner >> 32 == (uint32_t)wait->handle->space->member &&
+           owner == thread_token(wait->handle) && !host_yields(&wait->handle->space->link.host);
+}
+
+static int attempt_step_at(struct wait *wait, uint64_t state)
+{
+    struct handle *handle = wait->handle;
+
+    if (once_phase(state) == ONCE_READY)
+        return 0;
+    if (once_phase(state) == ONCE_FAILED)
+        return attempt_report_failure(handle, state);
+    if (once_is_vacant(state) && wait->type->goal == GOAL_BEGIN)
+        return attempt_take(wait, state);
+    if (once_phase(state) == ONCE_ORPHANED && once_attempt(state) != wait->memo)
+        return attempt_report_orphan(handle, state);
+    if (!once_is_vacant(state) && is_reentry(wait))
+        return FAIL(SHMSYNC_EDEADLK, "this thread is itself at work on %s '%s', and cannot wait",
+                    handle_kind(handle), handle_name(handle));
+    return WAIT_PENDING;
+}
+
+int attempt_step(struct wait *wait, uint64_t *state)
+{
+    struct once_cell *cell = wait->handle->cell;
+    int result;
+
+    do {
+        *state = atomic_load(&cell->object.state);
+        result = attempt_step_at(wait, *state);
+    } while (result == WAIT_PENDING && atomic_load(&cell->object.state) != *state);
+    return result;
+}
+
+/* The daemon may have counted on this wait to take over, and so not told the consumers. */
+void attempt_give_up(struct wait *wait)
+{
+    struct once_cell *cell = wait->handle->cell;
+    if (once_phase(atomic_load(&cell->object.state)) == ONCE_ABANDONED)
+        space_ask_review(wait->handle->space, wait->handle->ref);
+}
+
+void attempt_explain(struct wait *wait, char *message)
+{
+    struct once_cell *cell = wait->handle->cell;
+    uint64_t state = atomic_load(&cell->object.state);
+
+    if (once_is_vacant(state)) {
+        text_append(message, MESSAGE_SIZE, ", which nobody is initialising");
+    } else if (once_owner(state)) {
+        text_append(message, MESSAGE_SIZE, ", held by ");
+        handle_describe_holder(wait->handle, once_owner(state), message);
+    }
+}
+
+int attempt_check_owner(const struct handle *handle, uint64_t *state)
+{
+    int result = handle_check(handle);
+    if (result < 0)
+        return result;
+
+    struct once_cell *cell = handle->cell;
+    *state = atomic_load(&cell->object.state);
+    if (once_phase(*state) == ONCE_RUNNING && once_owner(*state) == handle->ref)
+        return 0;
+    return FAIL(SHMSYNC_EPERM, "this handle has no attempt at %s '%s'; call begin, and be chosen",
+                handle_kind(handle), handle_name(handle));
+}
+
+void attempt_end(struct handle *handle, uint64_t state, enum once_phase phase, bool bound)
+{
+    struct once_cell *cell = handle->cell;
+    atomic_store(&cell->thread, 0);
+    once_move(cell, state, phase, bound ? handle->ref : 0);
+    wake_notify(handle->arena, &cell->object);
+}
+
+int attempt_finish(struct handle *handle, enum once_phase phase, bool bound, const void *value,
+                   size_t size)
+{
+    int result = handle_check(handle);
+    if (result == 0)
+        result = value_check(value, size);
+    if (result < 0)
+        return result;
+
+    LOCKED(&handle->ownership);
+    uint64_t state;
+    result = attempt_check_owner(handle, &state);
+    if (result < 0)
+        return result;
+
+    once_write(handle->cell, value, size);
+    if (phase == ONCE_READY)
+        atomic_store(&((shmsync_once *)handle)->published, once_attempt(state));
+    attempt_end(handle, state, phase, bound);
+    return 0;
+}
+
+int attempt_fail_for_good(struct handle *handle, const char *message)
+{
+    char text[MESSAGE_SIZE];
+    text_clean(text, sizeof(text), message ? message : "no reason was given");
+    return attempt_finish(handle, ONCE_FAILED, false, text, strlen(text));
+}

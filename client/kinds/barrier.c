@@ -1,0 +1,146 @@
+#include "shm/barrier.h"
+#include "client/core/poller.h"
+
+#define RANGES_NAMED 32
+
+struct shmsync_barrier {
+    struct handle handle;
+    _Atomic uint64_t arrived;   /* the last round for which this rank has arrived */
+    _Atomic uint64_t completed; /* the last round that a wait here has returned */
+};
+
+static struct handle *handle_of(shmsync_barrier *barrier)
+{
+    return (struct handle *)barrier;
+}
+
+int barrier_open_as(shmsync_space *space, const struct open_request *open, void *out)
+{
+    int result = handle_open(space, open, sizeof(shmsync_barrier), out);
+    /* With more ranks than CPUs, a spin only keeps a rank that has yet to arrive from running. */
+    if (result == 0 && !space->spin && open->size > sysconf(_SC_NPROCESSORS_ONLN))
+        spin_set(&(*(shmsync_barrier **)out)->handle.spin, SHMSYNC_NONE);
+    return result;
+}
+
+int shmsync_barrier_open(shmsync_space *space, const char *name, uint32_t parties, uint32_t rank,
+                         uint32_t flags, shmsync_barrier **out)
+{
+    struct open_request open = {
+        .kind = KIND_BARRIER, .name = name, .flags = flags, .size = parties, .rank = rank};
+    return barrier_open_as(space, &open, out);
+}
+
+int shmsync_barrier_renew(shmsync_barrier *barrier)
+{
+    int result = handle_renew(handle_of(barrier));
+    if (result > 0) {
+        atomic_store(&barrier->arrived, 0);
+        atomic_store(&barrier->completed, 0);
+    }
+    return MIN(result, 0);
+}
+
+int shmsync_barrier_abort(shmsync_barrier *barrier, const char *reason)
+{
+    return handle_abort(handle_of(barrier), reason);
+}
+
+void shmsync_barrier_close(shmsync_barrier *barrier)
+{
+    handle_close(handle_of(barrier));
+}
+
+static int step(struct wait *wait)
+{
+    struct handle *handle = wait->handle;
+    shmsync_barrier *barrier = (shmsync_barrier *)handle;
+    uint64_t previous = wait->target - 1;
+
+    int result = counter_step(handle, wait->target * handle->size);
+    if (result == 0 && UNLIKELY(wait->peeking))
+        return WAIT_OFFER;
+    if (result == 0)
+        atomic_compare_exchange_strong(&barrier->completed, &previous, wait->target);
+    return result;
+}
+
+static bool rank_is_missing(const struct wait *wait, uint32_t rank, bool unopened)
+{
+    struct barrier_cell *cell = wait->handle->cell;
+    uint64_t word = atomic_load(&cell->ranks[rank]);
+    return !barrier_has_arrived(word, wait->target) && (word == RANK_UNOPENED) == unopened;
+}
+
+/* Appends, for example, "; not arrived: 2, 5-7". */
+static void ranks_describe(const struct wait *wait, bool unopened, char *message)
+{
+    uint32_t parties = wait->handle->size;
+    uint32_t ranges = 0;
+    uint32_t unnamed = 0;
+
+    for (uint32_t rank = 0; rank < parties; rank++) {
+        if (!rank_is_missing(wait, rank, unopened))
+            continue;
+        uint32_t first = rank;
+        while (rank + 1 < parties && rank_is_missing(wait, rank + 1, unopened))
+            rank++;
+
+        if (ranges == RANGES_NAMED) {
+            unnamed += rank - first + 1;
+            continue;
+        }
+        const char *heading = unopened ? "; never opened by ranks: " : "; ranks not arrived: ";
+        text_append(message, MESSAGE_SIZE, "%s%u", ranges++ ? ", " : heading, first);
+        if (rank > first)
+            text_append(message, MESSAGE_SIZE, "-%u", rank);
+    }
+    if (unnamed)
+        text_append(message, MESSAGE_SIZE, " and %u more", unnamed);
+}
+
+static void explain(struct wait *wait, char *message)
+{
+    text_append(message, MESSAGE_SIZE, " in round %lu", wait->target);
+    ranks_describe(wait, false, message);
+    ranks_describe(wait, true, message);
+}
+
+static const struct wait_type wait_for_round = {
+    .goal = GOAL_ROUND, .step = step, .explain = explain};
+
+/* Threads that wait on one handle at the same time share its one arrival. */
+static struct wait arrive(shmsync_barrier *barrier)
+{
+    struct handle *handle = handle_of(barrier);
+    uint64_t previous = atomic_load(&barrier->completed);
+    uint64_t round = previous + 1;
+
+    if (atomic_compare_exchange_strong(&barrier->arrived, &previous, round))
+        barrier_arrive(handle->arena, handle->cell, handle->size, handle->rank, round);
+    return (struct wait){.type = &wait_for_round, .handle = handle, .target = round};
+}
+
+int shmsync_barrier_wait(shmsync_barrier *barrier, int64_t timeout_ns)
+{
+    int result = handle_check_wait(handle_of(barrier));
+    if (result == 0)
+        result = timeout_check(timeout_ns);
+    if (result < 0)
+        return result;
+
+    struct wait wait = arrive(barrier);
+    return wait_run(&wait, timeout_ns);
+}
+
+int shmsync_barrier_wait_async(shmsync_barrier *barrier, shmsync_poller *poller, uint64_t tag)
+{
+    int result = handle_check_wait(handle_of(barrier));
+    if (result == 0)
+        result = poller_check_handle(poller, handle_of(barrier));
+    if (result < 0)
+        return result;
+
+    struct wait wait = arrive(barrier);
+    return poller_start(poller, &wait, tag);
+}

@@ -1,0 +1,72 @@
+/*
+ * A member's connection to the daemon, which outlasts the daemon.
+ *
+ * Requests are made on the caller's thread, one at a time. If the connection drops, the request is
+ * sent again on a new one under the same number. If the caller gives up instead, the next
+ * connection has the daemon undo it, if it was an open.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "client/base/binding.h"
+#include "shm/defaults.h"
+#include "shm/wire.h"
+
+#define RESTART_PATIENCE (5 * SECOND) /* the default wait for a daemon */
+
+struct link {
+    pthread_mutex_t mutex;
+    struct host host;
+    char dir[DIR_SIZE];
+    bool dir_is_default;
+    int64_t timeout;
+    int fd;       /* keeps its number, so that it can be used without the mutex */
+    int alert_fd; /* an eventfd that wakes the keeper */
+    bool connected;
+    _Atomic uint32_t connections; /* how many there have been */
+    _Atomic uint32_t stopped;     /* a futex */
+    _Atomic bool leaving;         /* the daemon may forget this member, and the stop will follow */
+    _Atomic bool rejected;        /* a daemon did not know this member, and none ever will */
+    char rejection[NAME_SIZE];
+    uint64_t space;
+    uint64_t member; /* 0 until HELLO is answered */
+    uint32_t number;
+    uint32_t abandoned;
+};
+
+/* One request and its reply. The descriptors that come back are the caller's. */
+struct exchange {
+    struct wire_request request;
+    int fd; /* lent, or -1 */
+    size_t fds_wanted;
+    int fds[WIRE_FDS_ROOM];
+    struct wire_reply reply;
+};
+
+void exchange_init(struct exchange *exchange, enum wire_type type);
+
+/* link_close() copes with a link that failed to open. */
+int link_open(struct link *link, const struct host *host, const char *dir, bool dir_is_default,
+              int64_t timeout);
+void link_close(struct link *link);
+
+/* Waits for a daemon if need be. Returns the reply's result, or why there is none. */
+int link_call(struct link *link, struct exchange *exchange);
+
+/* Tries once to restore a connection that has dropped. Returns whether there is one. */
+bool link_maintain(struct link *link);
+
+/* Sends WIRE_REVIEW, if that can be done without blocking. */
+bool link_send_review(struct link *link, uint32_t ref);
+
+/* Fails every call, present and future. */
+void link_stop(struct link *link);
+
+void link_alert_keeper(struct link *link);
+
+/* How long to pause before the next attempt to connect, given the last pause or 0. */
+int64_t link_backoff(int64_t pause);
+
+/* A pidfd for `pid`, or -1. */
+int pidfd_of(int32_t pid);

@@ -1,7 +1,0 @@
-/* Who else is in the space. All of it is read from the catalog, so it works without a daemon. */
-#pragma once
-
-#include "client/space.h"
-
-/* Describes event number `*next` and moves on, or returns WAIT_PENDING if it has yet to happen. */
-int members_next_event(const shmsync_space *space, uint64_t *next, shmsync_event *event);

@@ -1,6 +1,0 @@
-/* Connections to control.sock: lines in, lines out. rpc.c gives them their meaning. */
-#pragma once
-
-#include "daemon/listener.h"
-
-void control_accept(int fd, const struct ucred *peer);

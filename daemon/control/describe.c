@@ -1,0 +1,158 @@
+#include "daemon/control/describe.h"
+
+#include <sys/stat.h>
+
+#include "daemon/base/json.h"
+#include "daemon/config/quota.h"
+#include "daemon/store/home.h"
+#include "shm/gpu.h"
+
+static struct {
+    const char *mode;
+    int64_t started;
+    uint64_t pid_namespace;
+} self;
+
+void describe_init(const char *mode)
+{
+    struct stat status;
+
+    self.mode = mode;
+    self.started = clock_wall();
+    self.pid_namespace = stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
+}
+
+static void put_account(cJSON *entry, const struct account *account)
+{
+    json_put_count(entry, "uid", account->uid);
+    for (enum quota quota = 0; quota < QUOTA_COUNT; quota++) {
+        cJSON *usage = cJSON_AddObjectToObject(entry, quota_names[quota]);
+        uint64_t limit = quota_limit(account->uid, quota);
+        json_put_count(usage, "used", account->used[quota]);
+        json_put_count_or_null(usage, "limit", limit != UNLIMITED, limit);
+    }
+}
+
+void describe_daemon(cJSON *entry, const struct caller *caller)
+{
+    char text[PATH_MAX];
+
+    cJSON_AddStringToObject(entry, "version", SHMSYNC_VERSION);
+    cJSON_AddNumberToObject(entry, "pid", getpid());
+    json_put_count(entry, "uid", geteuid());
+    json_put_count(entry, "pid_namespace", self.pid_namespace);
+    text_clean(text, sizeof(text), home_dir());
+    cJSON_AddStringToObject(entry, "dir", text);
+    json_put_count(entry, "started_ns", (uint64_t)self.started);
+    cJSON_AddStringToObject(entry, "mode", self.mode);
+    text_clean(text, sizeof(text), settings_path() ? settings_path() : "");
+    json_put(entry, "config", settings_path() ? cJSON_CreateString(text) : cJSON_CreateNull());
+
+    cJSON *users = cJSON_AddArrayToObject(entry, "users");
+    for (const struct account *account = accounts; account; account = account->next) {
+        if (caller_is_operator(caller) || account->uid == caller->peer.uid)
+            put_account(json_add_entry(users), account);
+    }
+}
+
+void describe_place(cJSON *entry, const char *key, const char *space, uint32_t owner,
+                    uint32_t creator)
+{
+    cJSON_AddStringToObject(entry, key, space);
+    json_put_count(entry, "uid", creator);
+    cJSON_AddBoolToObject(entry, "shared", owner == OWNER_SHARED);
+}
+
+void describe_identity(cJSON *entry, const char *key, const struct member *member)
+{
+    if (key)
+        json_put_count(entry, key, member->record->record.serial);
+    cJSON_AddStringToObject(entry, "label", member->record->label);
+    cJSON_AddNumberToObject(entry, "pid", member->record->pid);
+}
+
+void describe_member(cJSON *entry, const struct member *member)
+{
+    const struct member_record *record = member->record;
+
+    describe_identity(entry, "id", member);
+    json_put_count(entry, "pid_namespace", record->pid_namespace);
+    cJSON_AddNumberToObject(entry, "host_pid", record->host_pid);
+    json_put_count(entry, "uid", record->uid);
+    cJSON_AddBoolToObject(entry, "vital", (record->flags & SHMSYNC_VITAL) != 0);
+    cJSON_AddBoolToObject(entry, "observer", !member_is_keeper(member));
+    cJSON_AddBoolToObject(entry, "dying", member_state(member) != MEMBER_LIVE);
+}
+
+void describe_fault(cJSON *entry, const shmsync_fault *fault)
+{
+    char message[MESSAGE_SIZE] = "";
+
+    fault_describe(fault, message, sizeof(message));
+    cJSON_AddStringToObject(entry, "cause",
+                            fault->code == SHMSYNC_EPEERDIED  ? "died"
+                            : fault->code == SHMSYNC_EABORTED ? "aborted"
+                                                              : "closed");
+    cJSON_AddStringToObject(entry, "message", message);
+    cJSON_AddStringToObject(entry, "label", fault->label);
+    cJSON_AddNumberToObject(entry, "pid", fault->pid);
+    cJSON_AddStringToObject(entry, "reason", fault->reason);
+    json_put_count_or_null(entry, "signal", fault->signal > 0, (uint64_t)fault->signal);
+    json_put_count_or_null(entry, "exit_status", fault->exit_status >= 0,
+                           (uint64_t)fault->exit_status);
+    json_put_count(entry, "time_ns", (uint64_t)fault->time_ns);
+}
+
+void describe_history(cJSON *entry, const struct history_entry *history)
+{
+    describe_place(entry, "space", history->space, history->owner, history->creator);
+    cJSON_AddStringToObject(entry, "what",
+                            history->subject == HISTORY_MEMBER   ? "member"
+                            : history->subject == HISTORY_OBJECT ? "object"
+                                                                 : "space");
+    if (history->subject == HISTORY_OBJECT)
+        cJSON_AddStringToObject(entry, "object", history->object);
+    describe_fault(entry, &history->fault);
+}
+
+static cJSON *wait_new(const struct handle *handle, const char *goal, uint64_t target,
+                       int64_t since)
+{
+    int64_t now = clock_now();
+    cJSON *entry = cJSON_CreateObject();
+
+    describe_identity(entry, "member", handle->member);
+    json_put_count(entry, "object_id", handle->object->record->record.serial);
+    cJSON_AddStringToObject(entry, "object", handle->object->name);
+    cJSON_AddStringToObject(entry, "for", goal);
+    json_put_count(entry, "target", target);
+    json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
+    cJSON_AddBoolToObject(entry, "idle", (handle->record->flags & SHMSYNC_IDLE) != 0);
+    return entry;
+}
+
+cJSON *describe_thread_wait(const struct handle *handle)
+{
+    static const char *const goals[] = {
+        [GOAL_COUNT] = "count", [GOAL_BEGIN] = "begin",   [GOAL_VALUE] = "value",
+        [GOAL_DROP] = "drop",   [GOAL_PERMIT] = "permit", [GOAL_ROUND] = "round",
+    };
+    struct handle_cell *note = handle_cell(handle);
+    uint32_t goal = atomic_load(&note->goal);
+
+    if (!atomic_load(&note->waiters) || goal < GOAL_COUNT || goal >= COUNT_OF(goals))
+        return NULL;
+    return wait_new(handle, goals[goal], atomic_load(&note->target), atomic_load(&note->since));
+}
+
+cJSON *describe_stream_wait(const struct handle *handle)
+{
+    const struct object *object = handle->object;
+    struct handle_cell *note = handle_cell(handle);
+    uint64_t parked = atomic_load(&note->parked);
+
+    if (!parked || object->record->kind != KIND_SEMAPHORE || object->record->blame ||
+        parked <= semaphore_peek(object_cell(object)))
+        return NULL;
+    return wait_new(handle, "stream", parked, atomic_load(&note->parked_since));
+}

@@ -1,0 +1,33 @@
+/* Telling subscribers what happens; docs/control.md lists the events. */
+#pragma once
+
+#include "daemon/base/output.h"
+#include "daemon/control/filter.h"
+#include "daemon/model/handle.h"
+
+struct subscription {
+    bool active;
+    struct filter filter;
+    void (*wake)(struct subscription *subscription); /* it has something to take */
+    struct output backlog;
+    uint64_t lost;
+    LIST_ENTRY(subscription) link;
+};
+
+void subscription_start(struct subscription *subscription, const struct filter *filter);
+
+/* Accepts one that is not active. */
+void subscription_stop(struct subscription *subscription);
+
+static inline bool subscription_has_news(const struct subscription *subscription)
+{
+    return subscription->backlog.size || subscription->lost;
+}
+
+/* Moves the lines that have gathered to `output`. */
+void subscription_take(struct subscription *subscription, struct output *output);
+
+/* Each `fault` may be NULL. */
+void event_of_space(const char *event, const struct space *space, const shmsync_fault *fault);
+void event_of_member(const char *event, const struct member *member, const shmsync_fault *fault);
+void event_of_object(const char *event, const struct object *object, const shmsync_fault *fault);

@@ -1,0 +1,210 @@
+#include "daemon/control/status.h"
+
+#include "daemon/base/json.h"
+#include "daemon/control/describe.h"
+
+#define VISITS_PER_PART 8192
+
+struct writer {
+    struct status *status;
+    struct output *output;
+    size_t visits;
+};
+
+static void entry_write(struct writer *writer, cJSON *entry)
+{
+    if (!writer->status->section_empty)
+        output_add_text(writer->output, ",");
+    writer->status->section_empty = false;
+    output_add_json(writer->output, entry);
+}
+
+/* So that a handle which the caller has just closed is not shown. */
+static void visit_to_review(struct writer *writer, void *handle)
+{
+    (void)writer;
+    handle_review(handle);
+}
+
+static void visit_member(struct writer *writer, void *node)
+{
+    const struct member *member = node;
+    bool dying = member_state(member) == MEMBER_ENDED && member->record->fate == FATE_DIED &&
+                 handles_own_anything(member);
+
+    if (member_state(member) == MEMBER_LIVE || dying) {
+        cJSON *entry = cJSON_CreateObject();
+        describe_member(entry, member);
+        entry_write(writer, entry);
+    }
+}
+
+static void visit_expected(struct writer *writer, void *member)
+{
+    if (member_state(member) == MEMBER_EXPECTED) {
+        cJSON *entry = cJSON_CreateObject();
+        describe_identity(entry, NULL, member);
+        entry_write(writer, entry);
+    }
+}
+
+static void visit_object(struct writer *writer, void *node)
+{
+    const struct object *object = node;
+    uint32_t state = object->record->record.state;
+
+    if ((state == OBJECT_NAMED || (state == OBJECT_UNLINKED && object->open_count)) &&
+        filter_passes_name(&writer->status->filter, object->name)) {
+        cJSON *entry = cJSON_CreateObject();
+        describe_object(entry, object);
+        entry_write(writer, entry);
+        writer->visits += object->open_count;
+    }
+}
+
+static void visit_waits(struct writer *writer, void *node)
+{
+    const struct handle *handle = node;
+    if (!handle_is_open(handle) ||
+        !filter_passes_name(&writer->status->filter, handle->object->name))
+        return;
+
+    cJSON *waits[] = {describe_thread_wait(handle), describe_stream_wait(handle)};
+    for (size_t i = 0; i < COUNT_OF(waits); i++) {
+        if (waits[i])
+            entry_write(writer, waits[i]);
+    }
+}
+
+/* Each passes over the records of its type. Its opening also closes the one before. */
+static const struct section {
+    const char *opening;
+    enum record_type type;
+    void (*visit)(struct writer *writer, void *node);
+} sections[] = {
+    {"", RECORD_HANDLE, visit_to_review},
+    {",\"members\":[", RECORD_MEMBER, visit_member},
+    {"],\"expected\":[", RECORD_MEMBER, visit_expected},
+    {"],\"objects\":[", RECORD_OBJECT, visit_object},
+    {"],\"waits\":[", RECORD_HANDLE, visit_waits},
+    {"]}", 0, NULL},
+};
+
+static bool part_is_full(const struct writer *writer)
+{
+    return writer->output->size >= STATUS_PART_SIZE || writer->visits >= VISITS_PER_PART;
+}
+
+/* Returns false if the part is full before the section is done. */
+static bool section_write(struct writer *writer, struct store *store)
+{
+    struct status *status = writer->status;
+    const struct section *section = &sections[status->section];
+    const struct record *record = status->ref ? catalog_at(store->catalog, status->ref) : NULL;
+
+    while ((record = store_next(store, record))) {
+        if (part_is_full(writer))
+            return false;
+        status->ref = store_ref(store, record);
+        writer->visits++;
+
+        void *node = store_node(store, status->ref, section->type);
+        if (node)
+            section->visit(writer, node);
+    }
+    return true;
+}
+
+/* A space that has gone since the last part ends with empty sections. */
+static bool space_write(struct writer *writer)
+{
+    struct status *status = writer->status;
+    struct space *space = space_find_by_id(status->space);
+
+    while (sections[status->section].visit) {
+        if (space && !section_write(writer, &space->store))
+            return false;
+        output_add_text(writer->output, sections[++status->section].opening);
+        status->section_empty = true;
+        status->ref = 0;
+    }
+    status->in_space = false;
+    return true;
+}
+
+static struct space *space_after(struct writer *writer)
+{
+    const struct status *status = writer->status;
+    struct space *next = NULL;
+    struct space *space;
+
+    LIST_FOREACH(space, &spaces, link) {
+        writer->visits++;
+        if ((!status->any_space || space->store.id > status->space) &&
+            (!next || space->store.id < next->store.id))
+            next = space;
+    }
+    return next;
+}
+
+static void space_enter(struct writer *writer, struct space *space)
+{
+    struct status *status = writer->status;
+    const struct catalog_header *catalog = space->store.catalog;
+
+    status->any_space = true;
+    status->space = space->store.id;
+    if (!filter_passes_space(&status->filter, catalog->owner, catalog->name))
+        return;
+
+    cJSON *entry = cJSON_CreateObject();
+    describe_place(entry, "name", catalog->name, catalog->owner, catalog->creator);
+    if (space_fault(space))
+        describe_fault(cJSON_AddObjectToObject(entry, "fault"), space_fault(space));
+    output_add_text(writer->output, status->space_written ? "," : "");
+    output_open_json(writer->output, entry);
+    status->space_written = true;
+    status->in_space = true;
+    status->section = 0;
+    status->ref = 0;
+}
+
+static void faults_write(struct writer *writer)
+{
+    output_add_text(writer->output, "],\"faults\":[");
+    writer->status->section_empty = true;
+    for (const struct history_entry *history = NULL; (history = history_next(history));) {
+        if (filter_passes_space(&writer->status->filter, history->owner, history->space)) {
+            cJSON *entry = cJSON_CreateObject();
+            describe_history(entry, history);
+            entry_write(writer, entry);
+        }
+    }
+    output_add_text(writer->output, "]}");
+}
+
+bool status_write(struct status *status, struct output *output)
+{
+    struct writer writer = {.status = status, .output = output};
+
+    if (!status->begun)
+        spaces_settle();
+    json_begin();
+    if (!status->begun) {
+        cJSON *result = cJSON_CreateObject();
+        describe_daemon(cJSON_AddObjectToObject(result, "daemon"), status->filter.caller);
+        output_open_json(output, result);
+        output_add_text(output, ",\"spaces\":[");
+        status->begun = true;
+    }
+
+    while (!part_is_full(&writer) && (!status->in_space || space_write(&writer))) {
+        struct space *next = space_after(&writer);
+        if (!next) {
+            faults_write(&writer);
+            return true;
+        }
+        space_enter(&writer, next);
+    }
+    return false;
+}

@@ -1,0 +1,21 @@
+/* A member's end, in two steps: what depends on it breaks, and later what it owned passes on. */
+#pragma once
+
+#include "daemon/model/member.h"
+
+void members_init(void);
+
+/* Starts to watch for its end. */
+int member_watch(struct member *member, struct failure *failure);
+
+/* Takes up an adopted member: watches it again, and finishes a repair that was cut short. */
+int member_resume_watch(struct member *member, struct failure *failure);
+
+/* Ends the member if its life word says so. This frees nothing. */
+void member_settle(struct member *member);
+
+/* Hands over what ended members owned, if they are gone. This may free members and objects. */
+void members_settle_gone(struct space *space);
+
+/* Its connection closed, which ends it only if it had not joined. */
+void member_disconnected(struct member *member);

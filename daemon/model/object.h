@@ -1,0 +1,81 @@
+/* Objects and their names. */
+#pragma once
+
+#include "daemon/model/space.h"
+#include "shm/wire.h"
+
+#define LIFETIME_FLAGS (SHMSYNC_PERSIST | SHMSYNC_TRANSIENT)
+
+struct object {
+    const char *name; /* first, so that the tree's keys can be pointers to names */
+    struct space *space;
+    struct object_record *record;
+    LIST_ENTRY(object) link;
+    LIST_HEAD(, handle) handles; /* open or ended */
+    uint32_t open_count;
+    uint32_t keeper_count;   /* open handles of members other than observers */
+    uint32_t signaler_count; /* open */
+    bool in_cascade;         /* see gpu.c */
+    struct object *cascade_next;
+    int buffer_fd;
+    uint64_t buffer_generation;
+};
+
+struct object *object_find(struct space *space, const char *name);
+
+/* Makes the node of a record, or returns NULL without memory. */
+struct object *object_new(struct space *space, struct object_record *record);
+
+/* Makes a node with a new record, which is still free. */
+int object_allocate(struct space *space, const struct wire_request *request, uint32_t creator,
+                    struct object **out, struct failure *failure);
+
+/* Undoes object_allocate(). */
+void object_discard(struct object *object);
+
+/* Frees a space's objects and their handles. */
+void objects_free(struct space *space);
+
+/* Enters the name in the index, in place of any other holder. Returns false without memory. */
+bool object_index_name(struct object *object);
+
+/* Takes the name away, and frees the object if nobody has it open. `receipt` may be NULL. */
+void object_remove(struct object *object, enum object_state state, const struct receipt *receipt);
+
+/* Frees the object if it has neither a name nor a handle. */
+void object_collect(struct object *object);
+
+/* Stages the blame that breaks or closes a sound object. */
+void object_stage_blame(struct object *object, uint64_t blame);
+
+/* Call it once that is committed. */
+void object_announce_blame(const struct object *object);
+
+/* Stages, commits and announces the blame, unless the object has one. */
+void object_break(struct object *object, uint64_t blame);
+
+/* Fixes the last count of an object that has a blame. */
+void object_freeze(struct object *object);
+
+/* Makes the cell show the catalog's blame, if there is one, and notifies the waiters. */
+void object_wake(struct object *object);
+
+static inline void *object_cell(const struct object *object)
+{
+    return arena_at(object->space->store.arena, &object->record->record);
+}
+
+static inline uint32_t object_ref(const struct object *object)
+{
+    return store_ref(&object->space->store, &object->record->record);
+}
+
+static inline bool object_is_named(const struct object *object)
+{
+    return object->record->record.state == OBJECT_NAMED;
+}
+
+static inline bool object_persists(const struct object *object)
+{
+    return object->record->flags & SHMSYNC_PERSIST;
+}

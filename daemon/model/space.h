@@ -1,0 +1,85 @@
+/*
+ * A space, and the daemon's index of it.
+ *
+ * Nothing on the heap is state: adopt.c rebuilds all of it from the catalog. Changes go to the
+ * catalog first and to the arena second, and what they do to the arena is safe to repeat.
+ */
+#pragma once
+
+#include "daemon/store/store.h"
+
+struct space {
+    struct store store;
+    LIST_ENTRY(space) link;
+    TAILQ_HEAD(, member) members;  /* joining, live or ended, oldest first */
+    TAILQ_HEAD(, member) expected; /* children that have not attached */
+    TAILQ_HEAD(, member) departed; /* gone, and named by no object; oldest first */
+    size_t departed_count;
+    size_t attached_count; /* joining or live */
+    size_t keeper_count;   /* live, and not observers */
+    LIST_HEAD(, object) objects;
+    void *names; /* a tsearch() tree of the named objects */
+    bool damage_handled;
+    bool charged;
+    bool deserted; /* it had nobody attached, and so had ended its epoch, when last tidied */
+};
+
+/* The request on whose behalf a change is made. It is committed together with that change. */
+struct receipt {
+    struct member *member;
+    uint32_t number;
+};
+
+LIST_HEAD(space_list, space);
+extern struct space_list spaces;
+
+void spaces_init(void);
+
+/* Catches up with every member's end, and tidies. */
+void spaces_settle(void);
+
+/* Aborts and removes every space. */
+void spaces_purge(const char *reason);
+
+struct space *space_find(uint32_t owner, const char *name);
+struct space *space_find_by_id(uint64_t id);
+
+/* An index with a store that is not open yet, or NULL without memory. */
+struct space *space_new(void);
+int space_create(uint32_t owner, uint32_t creator, const char *name, struct space **out,
+                 struct failure *failure);
+
+/* Counts an open space against its creator's quota. */
+void space_charge(struct space *space);
+
+/* Frees the index and, with `remove`, deletes the space's files. */
+void space_free(struct space *space, bool remove);
+
+/* The fault that ended the current epoch, or NULL. */
+const shmsync_fault *space_fault(const struct space *space);
+
+/* Ends the space, unless it has ended already. `receipt` may be NULL. */
+void space_end(struct space *space, const shmsync_fault *fault, const struct receipt *receipt);
+
+/* Ends the space, for a reason that is no member's doing. */
+void space_abort(struct space *space, const char *reason);
+
+/* Aborts the space if its arena was truncated, and then returns true. */
+bool space_check_damage(struct space *space);
+
+/* Applies the ends of members that the kernel shows but the watches have yet to report. */
+void space_settle(struct space *space);
+
+/* Notifies every object's waiters. */
+void space_wake_all(struct space *space);
+
+/*
+ * Starts a new epoch if the last member has left, and removes the space if nothing keeps it. It may
+ * free the space, so it is the last thing that each of the loop's callbacks does.
+ */
+void space_tidy(struct space *space);
+
+static inline const char *space_name(const struct space *space)
+{
+    return space->store.catalog->name;
+}

@@ -1,0 +1,40 @@
+/* Faults that outlast their spaces. They are kept in the state file, and so outlast the daemon too.
+ */
+#pragma once
+
+#include "daemon/model/space.h"
+
+#define HISTORY_RECENT 128
+
+enum history_subject {
+    HISTORY_MEMBER = 1, /* a death */
+    HISTORY_SPACE,      /* its end */
+    HISTORY_OBJECT,     /* an abort */
+};
+
+struct history_entry {
+    uint64_t sequence; /* from 1; 0 in an unused entry */
+    uint32_t owner;
+    uint32_t creator;
+    uint32_t subject;
+    uint32_t reserved;
+    char space[NAME_SIZE];
+    char object[NAME_SIZE];
+    shmsync_fault fault;
+};
+
+void history_load(void);
+
+/* Adds to the recent faults. `object` may be NULL. It is safe to repeat. */
+void history_add(const struct space *space, enum history_subject subject, const char *object,
+                 const shmsync_fault *fault);
+
+/* Replaces each record of a fault of which more is known now. */
+void history_amend(const shmsync_fault *fault);
+
+/* The recent fault after `entry`, the oldest if that is NULL, or NULL at the end. */
+const struct history_entry *history_next(const struct history_entry *entry);
+
+/* What SHMSYNC_JOIN is told of a space without members. A NULL `fault` forgets it. */
+void history_set_last(const struct space *space, const shmsync_fault *fault);
+const shmsync_fault *history_last(uint32_t owner, const char *space);
