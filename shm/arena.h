@@ -74,7 +74,7 @@ struct member_cell {
 /* What a thread sleeps on when it waits for several objects; see wake.h. */
 struct bell {
     _Atomic uint32_t word;
-    _Atomic uint32_t rings[BELL_CHANNELS];
+    _Atomic uint32_t rings[BELL_TONES];
 };
 
 struct arena_header {

@@ -71,9 +71,9 @@ struct birth {
 struct member_record {
     _Alignas(RECORD_ALIGN) struct record record;
     uint32_t flags;
-    int32_t pid;      /* as the member sees it */
-    int32_t host_pid; /* as the daemon sees it; 0 if it cannot */
-    uint32_t life;    /* the value of its armed life word */
+    int32_t pid;       /* as the member sees it */
+    int32_t outer_pid; /* as the daemon sees it; 0 if it cannot */
+    uint32_t life;     /* the value of its armed life word */
     _Atomic uint32_t epoch;
     _Atomic uint32_t fate;
     _Atomic uint32_t ending;
@@ -273,12 +273,12 @@ static inline uint64_t mention_member(uint64_t mention)
     return mention_make(mention_ref(mention), (uint32_t)mention, 0);
 }
 
-/* The bell channel on which a member listens. */
-#define BELL_CHANNELS 31
+/* The bell tone on which a member listens. */
+#define BELL_TONES 31
 
-static inline unsigned member_channel(uint64_t member)
+static inline unsigned member_tone(uint64_t member)
 {
-    return (uint32_t)member % BELL_CHANNELS;
+    return (uint32_t)member % BELL_TONES;
 }
 
 static inline uint64_t blame_make(uint64_t member, int code)

@@ -5,7 +5,7 @@
 #include "shm/futex.h"
 #include "shm/gpu.h"
 
-#define WATCH_CHANNELS (WATCH_MIRROR - 1)
+#define WATCH_TONES (WATCH_MIRROR - 1)
 #define WATCH_ARMING (UINT64_C(1) << 32)
 
 int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline)
@@ -13,10 +13,10 @@ int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline)
     return futex_wait(&cell->sleep, ticket, FUTEX_EVERYONE, deadline);
 }
 
-void wake_watch(struct object_cell *cell, unsigned channel)
+void wake_watch(struct object_cell *cell, unsigned tone)
 {
     uint64_t watch = atomic_load(&cell->watch);
-    uint64_t bit = UINT64_C(1) << channel;
+    uint64_t bit = UINT64_C(1) << tone;
     while (!atomic_compare_exchange_weak(&cell->watch, &watch, (watch | bit) + WATCH_ARMING))
         continue;
 }
@@ -33,29 +33,29 @@ void wake_armed(struct arena_header *arena, struct object_cell *cell)
         futex_change_and_wake(&cell->sleep, FUTEX_OP_ADD, 1);
 
     uint64_t watch = atomic_load(&cell->watch);
-    if (watch & WATCH_CHANNELS) {
-        bell_ring(&arena->bell, (uint32_t)(watch & WATCH_CHANNELS));
-        atomic_compare_exchange_strong(&cell->watch, &watch, watch & ~WATCH_CHANNELS);
+    if (watch & WATCH_TONES) {
+        bell_ring(&arena->bell, (uint32_t)(watch & WATCH_TONES));
+        atomic_compare_exchange_strong(&cell->watch, &watch, watch & ~WATCH_TONES);
     }
 }
 
-void bell_ring(struct bell *bell, uint32_t channels)
+void bell_ring(struct bell *bell, uint32_t tones)
 {
-    for (uint32_t rest = channels; rest; rest &= rest - 1)
+    for (uint32_t rest = tones; rest; rest &= rest - 1)
         atomic_fetch_add(&bell->rings[__builtin_ctz(rest)], 1);
     atomic_fetch_add(&bell->word, 1);
-    futex_wake(&bell->word, channels);
+    futex_wake(&bell->word, tones);
 }
 
-int bell_sleep(struct bell *bell, unsigned channel, uint32_t rings, int64_t deadline)
+int bell_sleep(struct bell *bell, unsigned tone, uint32_t rings, int64_t deadline)
 {
-    /* The word moves for every channel. The channel's own count saves the caller from checking
+    /* The word moves for every tone. The tone's own count saves the caller from checking
      * all of its objects again when the ring was for somebody else. */
     for (;;) {
         uint32_t word = atomic_load(&bell->word);
-        if (bell_rings(bell, channel) != rings)
+        if (bell_rings(bell, tone) != rings)
             return 0;
-        int result = futex_wait(&bell->word, word, 1U << channel, deadline);
+        int result = futex_wait(&bell->word, word, 1U << tone, deadline);
         if (result != -EAGAIN)
             return result;
         if (deadline != NEVER && clock_now() >= deadline)

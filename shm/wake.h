@@ -16,9 +16,9 @@
  * for good, so a waiter that is about to sleep fails to, even if another has set the bit again.
  * Waking all means that no sleeper relies on a process that may be stopped to pass the wake on.
  *
- * A waiter on several objects sleeps on the space's bell, listening on one of 31 channels. In each
- * cell's `watch` it sets that channel's bit (low half) and raises a count (high half). The waker
- * rings those channels first and clears the bits afterwards, unless someone has armed since. So
+ * A waiter on several objects sleeps on the space's bell, listening on one of 31 tones. In each
+ * cell's `watch` it sets that tone's bit (low half) and raises a count (high half). The waker
+ * rings those tones first and clears the bits afterwards, unless someone has armed since. So
  * every armed waiter has either been rung or still has its bit, wherever the waker stops.
  *
  * The last bit of that low half is never cleared. It says that GPUs wait, and that the waker must
@@ -32,7 +32,7 @@
 #include "shm/arena.h"
 
 #define SLEEP_ARMED 1U
-#define WATCH_MIRROR (UINT64_C(1) << BELL_CHANNELS)
+#define WATCH_MIRROR (UINT64_C(1) << BELL_TONES)
 
 /* Returns the value to pass to wake_sleep(). */
 static inline uint32_t wake_arm(struct object_cell *cell)
@@ -43,8 +43,8 @@ static inline uint32_t wake_arm(struct object_cell *cell)
 /* Returns as futex_wait() does. */
 int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline);
 
-/* Arms `channel` for the next change. Read bell_rings() first. */
-void wake_watch(struct object_cell *cell, unsigned channel);
+/* Arms `tone` for the next change. Read bell_rings() first. */
+void wake_watch(struct object_cell *cell, unsigned tone);
 
 static inline bool wake_wanted(struct object_cell *cell)
 {
@@ -60,12 +60,12 @@ static inline void wake_notify(struct arena_header *arena, struct object_cell *c
         wake_armed(arena, cell);
 }
 
-static inline uint32_t bell_rings(struct bell *bell, unsigned channel)
+static inline uint32_t bell_rings(struct bell *bell, unsigned tone)
 {
-    return atomic_load(&bell->rings[channel]);
+    return atomic_load(&bell->rings[tone]);
 }
 
-void bell_ring(struct bell *bell, uint32_t channels);
+void bell_ring(struct bell *bell, uint32_t tones);
 
-/* Sleeps until `channel` has rung since bell_rings() gave `rings`. Returns as futex_wait() does. */
-int bell_sleep(struct bell *bell, unsigned channel, uint32_t rings, int64_t deadline);
+/* Sleeps until `tone` has rung since bell_rings() gave `rings`. Returns as futex_wait() does. */
+int bell_sleep(struct bell *bell, unsigned tone, uint32_t rings, int64_t deadline);

@@ -8,28 +8,28 @@
 #include "shmsync.h"
 
 /* A signal can reach another thread, or arrive just before a sleep, and then wakes nobody. */
-#define HOST_POLL (100 * MILLISECOND)
+#define BINDING_POLL (100 * MILLISECOND)
 
-enum host_answer {
-    HOST_GO_ON,
-    HOST_STOP,        /* fail with EINTR */
-    HOST_NEVER_STOPS, /* go on, and do not ask again during this call */
+enum binding_answer {
+    BINDING_GO_ON,
+    BINDING_STOP,        /* fail with EINTR */
+    BINDING_NEVER_STOPS, /* go on, and do not ask again during this call */
 };
 
 /* All zeros is a C program. */
-struct host {
+struct binding {
     /* Called by a wait that has left its fast path, before it spins or sleeps. */
     void (*blocking)(void);
 
-    /* Asked during a wait or an attach, after each signal and every HOST_POLL. It may call the
+    /* Asked during a wait or an attach, after each signal and every BINDING_POLL. It may call the
      * library. */
-    enum host_answer (*interrupted)(void);
+    enum binding_answer (*interrupted)(void);
 
     /* Whether the caller shares its thread with others, which must run while it waits. If so,
      * `sleep` stands in for the kernel: it returns by `until`, and whenever the member's pollers
      * have become readable. */
     bool (*yields)(void);
-    enum host_answer (*sleep)(shmsync_space *space, int64_t until);
+    enum binding_answer (*sleep)(shmsync_space *space, int64_t until);
 
     /* It closes handles from destructors, so it calls gpu_collect() itself, when that is safe. */
     bool collects;
@@ -38,36 +38,36 @@ struct host {
     int64_t linger;     /* how long that daemon stays once it is empty */
 };
 
-static inline bool host_yields(const struct host *host)
+static inline bool binding_yields(const struct binding *binding)
 {
-    return host->yields && host->yields();
+    return binding->yields && binding->yields();
 }
 
 /* As shmsync_attach(). */
-int host_attach(const struct host *host, const char *space, const shmsync_options *options,
-                shmsync_space **out);
+int binding_attach(const struct binding *binding, const char *space, const shmsync_options *options,
+                   shmsync_space **out);
 
 /*
  * As shmsync_abandon(), while other threads are still at work: their waits are cancelled, and what
  * they hold passes on only when the process has ended. `reason` may be NULL, and `exit_status` 0.
  */
-void host_report_failure(shmsync_space *space, const char *reason, uint32_t exit_status);
+void binding_report_failure(shmsync_space *space, const char *reason, uint32_t exit_status);
 
 /* As shmsync_expect(), but the child or its own child may attach under any label. */
-int host_expect_process(shmsync_space *space, const char *label, int32_t pid);
+int binding_expect_process(shmsync_space *space, const char *label, int32_t pid);
 
 /* Releases a permit that came with SHMSYNC_OWNER_DIED, and leaves that news for its next holder. */
-int host_return_permit(shmsync_lock *lock, uint32_t permit);
+int binding_return_permit(shmsync_lock *lock, uint32_t permit);
 
 /* The same for an attempt: the next caller is told of the death before it. */
-void host_return_attempt(shmsync_once *once);
+void binding_return_attempt(shmsync_once *once);
 
 /*
  * A task runs a turn of its loop after the event that woke it, and what it took meanwhile would be
  * lost to the rest of that turn. So this poller's waits take nothing: where one could, it reports
  * the result WAIT_OFFER and stays.
  */
-int host_poller_open(shmsync_space *space, shmsync_poller **out);
+int binding_poller_open(shmsync_space *space, shmsync_poller **out);
 
 /* Takes up an offer. Returns as shmsync_poller_next() does; after 0 the wait goes on. */
-int host_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event);
+int binding_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event);

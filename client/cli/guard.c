@@ -65,7 +65,7 @@ static int once_run(const struct arguments *arguments)
     /* Leaving without publishing fails the attempt. */
     int status = warden_run(arguments->program);
     if (is_unrepaired(result, status))
-        host_return_attempt((shmsync_once *)script.handle);
+        binding_return_attempt((shmsync_once *)script.handle);
     if (status == 0 && (result = shmsync_once_publish(script.once, NULL, 0)) < 0)
         return guard_fail(result);
     return guard_leave(&script, status);
@@ -91,7 +91,7 @@ static int lock_run(const struct arguments *arguments)
 
     int status = warden_run(arguments->program);
     if (is_unrepaired(result, status))
-        host_return_permit(script.lock, permit);
+        binding_return_permit(script.lock, permit);
     return guard_leave(&script, status);
 }
 

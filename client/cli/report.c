@@ -56,8 +56,8 @@ static void wait_describe(struct table *table, const cJSON *wait)
 static void member_describe(struct table *table, const cJSON *member)
 {
     bool dying = json_flag(member, "dying");
-    uint64_t host_pid = json_number(member, "host_pid");
-    bool elsewhere = host_pid && host_pid != json_number(member, "pid");
+    uint64_t outer_pid = json_number(member, "host_pid");
+    bool elsewhere = outer_pid && outer_pid != json_number(member, "pid");
     const char *role = json_flag(member, "observer") ? "observer" : "";
 
     table_row(table, dying ? STYLE_BAD : STYLE_PLAIN);

@@ -56,7 +56,7 @@ void handles_wake(shmsync_space *space)
         if (cell)
             wake_notify(space->arena, cell);
     }
-    bell_ring(&space->arena->bell, 1U << space->channel);
+    bell_ring(&space->arena->bell, 1U << space->tone);
 }
 
 /* ---- Errors ---- */
@@ -221,7 +221,7 @@ void handle_close(struct handle *handle)
             slot_return(space, handle->note, handle->ref);
     }
     free(handle);
-    space_release(space);
+    space_release_or_free(space);
 }
 
 /* ---- Opening ---- */

@@ -26,7 +26,7 @@ struct handle {
     struct seat *seat;
     bool left;                     /* under the space's mutex */
     _Atomic bool spared;           /* see handle_spare() */
-    const shmsync_poller *offered; /* under the poll mutex; see host_poller_take() */
+    const shmsync_poller *offered; /* under the poll mutex; see binding_poller_take() */
     pthread_mutex_t ownership; /* keeps a detach from giving away a once that is being written */
 };
 
@@ -60,7 +60,7 @@ int handle_renew(struct handle *handle);
 /* Has the daemon break a participant's counter. */
 int handle_abort(struct handle *handle, const char *reason);
 
-/* Ends the handle's waits with ECLOSED, so that a host can close it once they have returned. */
+/* Ends the handle's waits with ECLOSED, so that a binding can close it once they have returned. */
 void handle_shut(struct handle *handle);
 
 /* Frees the handle. Accepts NULL. */

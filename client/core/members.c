@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "client/core/held.h"
+#include "client/core/backup.h"
 #include "client/core/wait.h"
 #include "shm/life.h"
 
@@ -92,22 +92,22 @@ int shmsync_member_id(shmsync_space *space, uint64_t *id)
 
 static int expectation_send(shmsync_space *space, struct exchange *expect, int *pidfd)
 {
-    AUTO_FREE struct deposit *deposit = calloc(1, sizeof(*deposit));
-    if (!deposit)
+    AUTO_FREE struct backup *backup = calloc(1, sizeof(*backup));
+    if (!backup)
         return FAIL_ERRNO(ENOMEM, "cannot expect '%s'", expect->request.label);
 
     /* Read first: a reply on a later connection may be for a pidfd that an earlier daemon had. */
-    deposit->connection = atomic_load(&space->link.connections);
+    backup->connection = atomic_load(&space->link.connections);
     expect->fd = *pidfd;
     int result = space_call(space, expect);
     if (result < 0 || !expect->reply.ref)
         return result;
 
-    deposit->ref = expect->reply.ref;
-    deposit->serial = expect->reply.serial;
-    deposit->fd = fd_take(pidfd);
-    deposit_add(space, deposit);
-    deposit = NULL;
+    backup->ref = expect->reply.ref;
+    backup->serial = expect->reply.serial;
+    backup->fd = fd_take(pidfd);
+    backup_add(space, backup);
+    backup = NULL;
     return 0;
 }
 
@@ -134,7 +134,7 @@ static int expect_as(enum wire_type type, shmsync_space *space, const char *labe
 
     space_retain(space);
     result = expectation_send(space, &expect, &pidfd);
-    space_release(space);
+    space_release_or_free(space);
     return result;
 }
 
@@ -143,7 +143,7 @@ int shmsync_expect(shmsync_space *space, const char *label, int32_t pid)
     return expect_as(WIRE_EXPECT, space, label, pid);
 }
 
-int host_expect_process(shmsync_space *space, const char *label, int32_t pid)
+int binding_expect_process(shmsync_space *space, const char *label, int32_t pid)
 {
     return expect_as(WIRE_EXPECT_PROCESS, space, label, pid);
 }

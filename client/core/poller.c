@@ -1,10 +1,10 @@
 /*
  * All the work happens in shmsync_poller_next(), on the caller's thread: it passes over the waits,
- * arms the member's bell channel for each, and runs its step. The poller's own thread only turns a
- * ring of that channel into a readable eventfd, so it never owns anything that a cancel would have
+ * arms the member's bell tone for each, and runs its step. The poller's own thread only turns a
+ * ring of that tone into a readable eventfd, so it never owns anything that a cancel would have
  * to give back.
  *
- * No wake is lost. A pass starts by reading the channel's count, and next() returns 0 only if it
+ * No wake is lost. A pass starts by reading the tone's count, and next() returns 0 only if it
  * has emptied the eventfd and then found that count unchanged. Any later ring makes it readable.
  */
 #include "client/core/poller.h"
@@ -35,7 +35,7 @@ struct task {
 struct shmsync_poller {
     shmsync_space *space;
     int fd;
-    bool offers; /* see host_poller_open() */
+    bool offers; /* see binding_poller_open() */
     pthread_t thread;
     _Atomic bool stopping;
     _Atomic bool stale;       /* a pass is due although the bell has not rung */
@@ -56,7 +56,7 @@ static struct bell *poller_bell(const shmsync_poller *poller)
 
 static void poller_nudge_thread(shmsync_poller *poller)
 {
-    bell_ring(poller_bell(poller), 1U << poller->space->channel);
+    bell_ring(poller_bell(poller), 1U << poller->space->tone);
 }
 
 static void poller_demand_pass(shmsync_poller *poller)
@@ -68,18 +68,18 @@ static void poller_demand_pass(shmsync_poller *poller)
 static void *poller_run(void *argument)
 {
     shmsync_poller *poller = argument;
-    unsigned channel = poller->space->channel;
-    uint32_t rings = bell_rings(poller_bell(poller), channel);
+    unsigned tone = poller->space->tone;
+    uint32_t rings = bell_rings(poller_bell(poller), tone);
 
     prctl(PR_SET_NAME, "shmsync-poller");
     thread_report(&poller->started, true);
     while (!atomic_load(&poller->stopping)) {
         int64_t alarm = atomic_load(&poller->alarm);
-        if (bell_sleep(poller_bell(poller), channel, rings, alarm) == -ETIMEDOUT) {
+        if (bell_sleep(poller_bell(poller), tone, rings, alarm) == -ETIMEDOUT) {
             atomic_compare_exchange_strong(&poller->alarm, &alarm, NEVER);
             atomic_store(&poller->stale, true);
         }
-        rings = bell_rings(poller_bell(poller), channel);
+        rings = bell_rings(poller_bell(poller), tone);
         eventfd_write(poller->fd, 1);
     }
     return NULL;
@@ -195,7 +195,7 @@ static int task_step_wait(shmsync_poller *poller, struct task *task)
 
     int result = wait_step_checked(wait, task->cancels);
     if (result == WAIT_PENDING) {
-        wake_watch(wait->handle->cell, poller->space->channel);
+        wake_watch(wait->handle->cell, poller->space->tone);
         result = wait_step_checked(wait, task->cancels);
     }
     if (result == WAIT_OFFER)
@@ -216,7 +216,7 @@ static int task_step(shmsync_poller *poller, struct task *task, shmsync_event *e
     if (task->kind == TASK_WAIT)
         return task_step_wait(poller, task);
 
-    wake_watch(&space->arena->membership, space->channel);
+    wake_watch(&space->arena->membership, space->tone);
     int result = wait_check_member(space, task->cancels);
     return result < 0 ? result : members_next_event(space, &task->next_event, event);
 }
@@ -250,7 +250,7 @@ static bool poller_pass(shmsync_poller *poller, shmsync_event *event)
 
 static bool poller_start_pass(shmsync_poller *poller)
 {
-    uint32_t rings = bell_rings(poller_bell(poller), poller->space->channel);
+    uint32_t rings = bell_rings(poller_bell(poller), poller->space->tone);
     if (!atomic_exchange(&poller->stale, false) && rings == poller->rings)
         return false;
     poller->rings = rings;
@@ -277,7 +277,7 @@ int shmsync_poller_next(shmsync_poller *poller, shmsync_event *event)
     return 0;
 }
 
-int host_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event)
+int binding_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event)
 {
     struct task *task;
     LOCKED(&poller->space->poll_mutex);
@@ -358,7 +358,7 @@ int shmsync_poller_open(shmsync_space *space, shmsync_poller **out)
     return 0;
 }
 
-int host_poller_open(shmsync_space *space, shmsync_poller **out)
+int binding_poller_open(shmsync_space *space, shmsync_poller **out)
 {
     int result = shmsync_poller_open(space, out);
     if (result == 0)
@@ -387,7 +387,7 @@ void shmsync_poller_close(shmsync_poller *poller)
     if (!space_is_forked(poller->space))
         poller_stop(poller);
     close(poller->fd);
-    space_release(poller->space);
+    space_release_or_free(poller->space);
     free(poller);
 }
 

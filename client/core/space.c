@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "client/core/backup.h"
 #include "client/core/handle.h"
-#include "client/core/held.h"
 #include "client/cuda/mapping.h"
 #include "client/cuda/sem.h"
 #include "shm/life.h"
@@ -64,7 +64,7 @@ int space_call(shmsync_space *space, struct exchange *exchange)
         result = space_fail_ended(space);
     else if (result < 0)
         space_own_up(space, result);
-    space_release(space);
+    space_release_or_free(space);
     return result;
 }
 
@@ -101,7 +101,7 @@ void space_retain(shmsync_space *space)
     atomic_fetch_add(&space->references, 1);
 }
 
-bool space_release(shmsync_space *space)
+bool space_release_or_free(shmsync_space *space)
 {
     if (atomic_fetch_sub(&space->references, 1) > 1)
         return false;
@@ -109,7 +109,7 @@ bool space_release(shmsync_space *space)
     /* In a child the regions' addresses may be something else's, and lists may be half changed. */
     if (space->gate && !space_is_forked(space)) {
         gpu_free(space);
-        deposits_free(space);
+        backups_free(space);
         seats_free(space);
         if (space->catalog)
             munmap((void *)space->catalog, CATALOG_LIMIT);
@@ -134,10 +134,10 @@ void shmsync_detach(shmsync_space *space)
         handles_leave(space);
         atomic_store(&space->cell->detached, true);
         handles_wake(space);
-        keeper_stop(space, atomic_load(&space->abandoned) ? LIFE_DIED : LIFE_LEFT);
+        life_thread_stop(space, atomic_load(&space->abandoned) ? LIFE_DIED : LIFE_LEFT);
         gpu_tidy(space);
     }
-    space_release(space);
+    space_release_or_free(space);
 }
 
 int space_send_reason(shmsync_space *space, enum wire_type type, const struct handle *handle,
@@ -160,7 +160,7 @@ void shmsync_abandon(shmsync_space *space, const char *reason)
     shmsync_detach(space);
 }
 
-void host_report_failure(shmsync_space *space, const char *reason, uint32_t exit_status)
+void binding_report_failure(shmsync_space *space, const char *reason, uint32_t exit_status)
 {
     if (space_check(space) < 0 || atomic_exchange(&space->abandoned, true))
         return;
@@ -219,5 +219,5 @@ void shmsync_report_crash(shmsync_space *space, int signal)
     if (!space || !(atomic_load(space->gate) & GATE_ATTACHED))
         return;
     atomic_store(&space->cell->crash_signal, signal > 0 ? (uint32_t)signal : 0);
-    life_end(space->cell, atomic_load(&space->keeper.life), LIFE_DIED);
+    life_end(space->cell, atomic_load(&space->life_thread.life), LIFE_DIED);
 }

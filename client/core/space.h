@@ -29,7 +29,7 @@ struct shmsync_space {
     uint64_t member;
     uint32_t epoch;
     uint32_t flags;
-    unsigned channel; /* on the bell */
+    unsigned tone; /* on the bell */
     int64_t spin;
     _Atomic uint32_t cancels; /* lets a wait see a cancel that was cleared before it woke */
     _Atomic bool abandoned;   /* it leaves as if it had died, and none of its closes is clean */
@@ -38,12 +38,12 @@ struct shmsync_space {
     char name[NAME_SIZE];
 
     struct link link;
-    struct keeper keeper;
+    struct life_thread life_thread;
 
-    pthread_mutex_t mutex; /* never held while waiting; guards the seats and the deposits */
+    pthread_mutex_t mutex; /* never held while waiting; guards the seats and the backups */
     _Atomic(struct seat *) seats;
     struct seat *free_seats;
-    LIST_HEAD(, deposit) deposits;
+    LIST_HEAD(, backup) backups;
     pthread_mutex_t transfer_mutex; /* held while a descriptor travels */
 
     _Atomic(struct gpu *) gpu; /* NULL until a GPU is used */
@@ -109,4 +109,4 @@ int spin_check(int64_t spin_ns);
 void space_retain(shmsync_space *space);
 
 /* The last release frees the space, however little of it was built, and returns true. */
-bool space_release(shmsync_space *space);
+bool space_release_or_free(shmsync_space *space);

@@ -15,8 +15,8 @@ struct run {
     uint32_t cancels;
     int64_t start;
     int64_t deadline;
-    int64_t ask_at; /* when to ask the host whether to stop */
-    bool yielding;  /* it sleeps in the host */
+    int64_t ask_at; /* when to ask the binding whether to stop */
+    bool yielding;  /* it sleeps in the binding */
 };
 
 /* ---- Notes ---- */
@@ -139,26 +139,27 @@ static ALWAYS_INLINE void run_note(struct run *run)
         wait_note(wait, run->start);
 }
 
-static COLD int run_heed_host(struct run *run, enum host_answer answer)
+static COLD int run_heed_binding(struct run *run, enum binding_answer answer)
 {
     const shmsync_space *space = run->waits->handle->space;
 
     if (space_is_forked(space)) {
         EACH_PENDING(wait, run)
-            wait->done = true; /* the host forked, and this is the child: it has no regions */
+            wait->done = true; /* the binding forked, and this is the child: it has no regions */
         return space_check(space);
     }
-    return answer == HOST_STOP ? FAIL(SHMSYNC_EINTR, "a signal interrupted the wait")
-                               : WAIT_PENDING;
+    return answer == BINDING_STOP ? FAIL(SHMSYNC_EINTR, "a signal interrupted the wait")
+                                  : WAIT_PENDING;
 }
 
-static COLD int run_ask_host(struct run *run)
+static COLD int run_ask_binding(struct run *run)
 {
-    const struct host *host = &run->waits->handle->space->link.host;
-    enum host_answer answer = host->interrupted ? host->interrupted() : HOST_NEVER_STOPS;
+    const struct binding *binding = &run->waits->handle->space->link.binding;
+    enum binding_answer answer =
+        binding->interrupted ? binding->interrupted() : BINDING_NEVER_STOPS;
 
-    run->ask_at = answer == HOST_NEVER_STOPS ? NEVER : clock_now() + HOST_POLL;
-    return run_heed_host(run, answer);
+    run->ask_at = answer == BINDING_NEVER_STOPS ? NEVER : clock_now() + BINDING_POLL;
+    return run_heed_binding(run, answer);
 }
 
 /* Spins for `budget` or until the deadline. A spin that lasts is shown like any other wait. */
@@ -181,7 +182,7 @@ static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
         int64_t now = clock_now();
         int result = run_step(run, true);
         if (result == WAIT_PENDING && now >= run->ask_at)
-            result = run_ask_host(run);
+            result = run_ask_binding(run);
         if (result != WAIT_PENDING || now >= run->deadline)
             return result;
         if (now - run->start >= budget) {
@@ -198,13 +199,13 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 {
     struct handle *first = run->waits->handle;
     struct bell *bell = &first->arena->bell;
-    unsigned channel = first->space->channel;
+    unsigned tone = first->space->tone;
     bool single = run->count == 1 && LIKELY(!run->yielding);
 
-    uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, channel);
+    uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, tone);
     if (!single) {
         EACH_PENDING(wait, run)
-            wake_watch(wait->handle->cell, channel);
+            wake_watch(wait->handle->cell, tone);
     }
     int result = run_step(run, true);
     if (result != WAIT_PENDING)
@@ -222,14 +223,14 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     if (single)
         woken = wake_sleep(first->cell, ticket, until);
     else if (!run->yielding)
-        woken = bell_sleep(bell, channel, ticket, until);
+        woken = bell_sleep(bell, tone, ticket, until);
     else
-        result = run_heed_host(run, first->space->link.host.sleep(first->space, until));
+        result = run_heed_binding(run, first->space->link.binding.sleep(first->space, until));
     if (UNLIKELY(woken == -EINTR && interruptible))
         return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait at %s '%s'", handle_kind(first),
                     handle_name(first));
     if (UNLIKELY(run->ask_at != NEVER) && (woken == -EINTR || clock_now() >= run->ask_at))
-        result = run_ask_host(run);
+        result = run_ask_binding(run);
     *expired = deadline != NEVER && clock_now() >= deadline;
     return result;
 }
@@ -238,15 +239,15 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
 {
     struct spin *spin = &run->waits->handle->spin;
-    const struct host *host = &run->waits->handle->space->link.host;
+    const struct binding *binding = &run->waits->handle->space->link.binding;
     int result = WAIT_PENDING;
 
-    run->yielding = host_yields(host);
+    run->yielding = binding_yields(binding);
     int64_t budget = timeout && !run->yielding ? spin_budget(spin) : 0;
-    if (host->blocking)
-        host->blocking();
+    if (binding->blocking)
+        binding->blocking();
     run->start = clock_now();
-    run->ask_at = host->interrupted && !run->yielding ? run->start + HOST_POLL : NEVER;
+    run->ask_at = binding->interrupted && !run->yielding ? run->start + BINDING_POLL : NEVER;
     run->deadline = deadline_after(run->start, timeout);
     if (budget && (result = run_spin(run, budget)) != WAIT_PENDING)
         return result;

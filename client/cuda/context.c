@@ -55,7 +55,7 @@ void gpu_exit(struct gpu_scope *scope)
         cu.CtxPopCurrent(&popped);
 }
 
-void gpu_notice(struct gpu_context *context, int error)
+void gpu_note_error(struct gpu_context *context, int error)
 {
     if (driver_error_is_fatal(error) && !atomic_exchange(&context->ruined, true))
         rescue_alert(context->space);
@@ -63,7 +63,7 @@ void gpu_notice(struct gpu_context *context, int error)
 
 int gpu_check(struct gpu_context *context, int error, const char *doing, const char *name)
 {
-    gpu_notice(context, error);
+    gpu_note_error(context, error);
     return error == CU_OK ? 0 : driver_fail(error, doing, name);
 }
 

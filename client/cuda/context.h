@@ -51,7 +51,7 @@ int gpu_context_of(shmsync_space *space, cu_stream stream, struct gpu_context **
 int gpu_context_get(shmsync_space *space, cu_context handle, struct gpu_context **out);
 
 /* Marks the context as ruined, if that is what the driver's `error` means. */
-void gpu_notice(struct gpu_context *context, int error);
+void gpu_note_error(struct gpu_context *context, int error);
 
 /* The same, and then returns 0 if `error` is, and otherwise as driver_fail(). */
 int gpu_check(struct gpu_context *context, int error, const char *doing, const char *name);

@@ -60,7 +60,7 @@ int gpu_mapping_await_idle(const struct gpu_mapping *mapping)
     IN_CONTEXT(mapping->context);
 
     int error = scope.entered ? cu.CtxSynchronize() : CU_OK;
-    gpu_notice(mapping->context, error);
+    gpu_note_error(mapping->context, error);
     return driver_error_is_fatal(error) ? CU_OK : error;
 }
 
@@ -85,7 +85,7 @@ static bool space_collect(shmsync_space *space, bool all)
 
     space_retain(space); /* a retired handle may have the last reference */
     mappings_collect(gpu, all);
-    space_release(space);
+    space_release_or_free(space);
     return true;
 }
 
@@ -101,7 +101,7 @@ bool gpu_collect_all(shmsync_space *space)
 
 void gpu_tidy(shmsync_space *space)
 {
-    if (!space->link.host.collects)
+    if (!space->link.binding.collects)
         gpu_collect(space);
 }
 

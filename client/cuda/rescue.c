@@ -32,7 +32,7 @@ static bool rescue_is_stopped(struct rescue *rescue)
 
 void rescue_alert(shmsync_space *space)
 {
-    bell_ring(&space->arena->bell, 1U << space->channel);
+    bell_ring(&space->arena->bell, 1U << space->tone);
 }
 
 /* ---- The rescuer ---- */
@@ -101,7 +101,7 @@ static void *rescuer_run(void *argument)
     prctl(PR_SET_NAME, "shmsync-rescuer");
     thread_report(&rescue->rescuer_started, true);
     for (;;) {
-        uint32_t rings = bell_rings(bell, space->channel);
+        uint32_t rings = bell_rings(bell, space->tone);
         bool busy = false;
         if (rescue_is_stopped(rescue))
             return NULL;
@@ -110,14 +110,14 @@ static void *rescuer_run(void *argument)
         if (closed) {
             space_retain(space);
             handle_close(&closed->handle);
-            if (space_release(space))
+            if (space_release_or_free(space))
                 return NULL;
             /* Whoever frees the space joins this thread first. */
             atomic_store(&atomic_load(&space->gpu)->rescuer_is_closing, false);
             continue;
         }
         pause = busy ? MIN(MAX(pause * 2, FIRST_POLL), LONGEST_POLL) : 0;
-        bell_sleep(bell, space->channel, rings, busy ? clock_now() + pause : NEVER);
+        bell_sleep(bell, space->tone, rings, busy ? clock_now() + pause : NEVER);
     }
 }
 
@@ -126,7 +126,7 @@ static void *rescuer_run(void *argument)
 static void context_probe(struct gpu_context *context)
 {
     IN_CONTEXT(context);
-    gpu_notice(context, scope.entered ? cu.StreamQuery(context->stream) : CU_CONTEXT_DESTROYED);
+    gpu_note_error(context, scope.entered ? cu.StreamQuery(context->stream) : CU_CONTEXT_DESTROYED);
 }
 
 void rescue_probe(struct gpu *gpu)

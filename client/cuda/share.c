@@ -314,6 +314,6 @@ bool gpu_import_defer_close(shmsync_once *once)
     space_retain(space);
     gpu_mapping_release(import->mapping);
     gpu_tidy(space);
-    space_release(space);
+    space_release_or_free(space);
     return true;
 }

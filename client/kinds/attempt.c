@@ -106,7 +106,8 @@ static bool is_reentry(struct wait *wait)
     uint64_t owner = atomic_load(&cell->thread);
 
     return !wait->pollable && owner >> 32 == (uint32_t)wait->handle->space->member &&
-           owner == thread_token(wait->handle) && !host_yields(&wait->handle->space->link.host);
+           owner == thread_token(wait->handle) &&
+           !binding_yields(&wait->handle->space->link.binding);
 }
 
 static int attempt_step_at(struct wait *wait, uint64_t state)

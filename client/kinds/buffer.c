@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "client/base/thread.h"
-#include "client/core/held.h"
+#include "client/core/backup.h"
 #include "client/core/poller.h"
 #include "client/cuda/mapping.h"
 #include "client/kinds/attempt.h"
@@ -13,7 +13,7 @@
 
 struct shmsync_buffer {
     struct shmsync_once once;
-    struct deposit deposit;
+    struct backup backup;
     const struct memory_type *memory;
 
     pthread_mutex_t mutex; /* guards the rest until `ready`, after which it does not change */
@@ -50,12 +50,12 @@ int buffer_open_as(shmsync_space *space, const struct open_request *open, void *
     pthread_mutex_init(&buffer->mutex, NULL);
     buffer->memory = open->kind == KIND_BUFFER ? &host_memory : &gpu_memory;
     buffer->draft_fd = -1;
-    buffer->deposit.ref = handle->ref;
-    buffer->deposit.serial = handle->serial;
-    buffer->deposit.cell = handle->cell;
-    buffer->deposit.fd = -1;
-    buffer->deposit.connection = atomic_load(&space->link.connections);
-    deposit_add(handle->space, &buffer->deposit);
+    buffer->backup.ref = handle->ref;
+    buffer->backup.serial = handle->serial;
+    buffer->backup.cell = handle->cell;
+    buffer->backup.fd = -1;
+    buffer->backup.connection = atomic_load(&space->link.connections);
+    backup_add(handle->space, &buffer->backup);
     return 0;
 }
 
@@ -86,7 +86,7 @@ void shmsync_buffer_close(shmsync_buffer *buffer)
     if (!forked || (atomic_load(&buffer->ready) && buffer->memory->survives_fork))
         buffer->memory->unmap(&buffer->mapping);
     fd_close(&buffer->draft_fd);
-    deposit_remove(space, &buffer->deposit);
+    backup_remove(space, &buffer->backup);
     if (buffer->memory == &gpu_memory)
         gpu_tidy(space);
     handle_close(handle_of(buffer));
@@ -100,7 +100,7 @@ static void buffer_set_ready(shmsync_buffer *buffer, uint64_t generation, size_t
         .metadata = buffer->metadata,
         .metadata_size = metadata_size,
         .generation = generation,
-        .fd = buffer->deposit.fd,
+        .fd = buffer->backup.fd,
     };
     memcpy(buffer->view.device, buffer->mapping.device, UUID_SIZE);
     atomic_store(&handle_of(buffer)->note->mapped, generation);
@@ -136,10 +136,10 @@ static int buffer_map(shmsync_buffer *buffer, uint64_t state)
     if (!once_read(handle->cell, state, buffer->metadata, sizeof(buffer->metadata), &size))
         return WAIT_PENDING;
 
-    int result = buffer->memory->map(handle->space, handle_name(handle), buffer->deposit.fd,
+    int result = buffer->memory->map(handle->space, handle_name(handle), buffer->backup.fd,
                                      is_writable(buffer), &buffer->mapping);
     if (result == MEMORY_LOST) {
-        deposit_report_lost(handle->space, &buffer->deposit);
+        backup_report_lost(handle->space, &buffer->backup);
         return WAIT_PENDING;
     }
     if (result == 0)
@@ -161,11 +161,11 @@ static int step(struct wait *wait)
 
     /* After a restart the daemon lacks the buffer until a member that has it has reconnected. */
     bool kept = atomic_load(&cell->kept) == once_attempt(state);
-    result = deposit_obtain(wait->handle->space, &buffer->deposit, once_attempt(state), kept);
+    result = backup_obtain(wait->handle->space, &buffer->backup, once_attempt(state), kept);
     if (result < 0 || (result > 0 && (result = buffer_map(buffer, state)) != WAIT_PENDING))
         return result;
     if (kept)
-        wait->allowed_until = atomic_load(&buffer->deposit.wanted_since) + FETCH_ALLOWANCE;
+        wait->allowed_until = atomic_load(&buffer->backup.wanted_since) + FETCH_ALLOWANCE;
     return WAIT_PENDING;
 }
 
@@ -258,8 +258,8 @@ int shmsync_buffer_publish(shmsync_buffer *buffer, const void *metadata, size_t 
     if (result == 0)
         result = buffer->memory->seal(buffer->draft_fd, is_writable(buffer), &buffer->mapping);
     if (result == 0)
-        result = deposit_send(handle->space, &buffer->deposit, once_attempt(state),
-                              &buffer->mapping, &buffer->draft_fd);
+        result = backup_send(handle->space, &buffer->backup, once_attempt(state), &buffer->mapping,
+                             &buffer->draft_fd);
     if (result == 0)
         result = attempt_finish(handle, ONCE_READY, false, metadata, size);
     if (result < 0)

@@ -180,7 +180,7 @@ int shmsync_lock_release(shmsync_lock *lock, uint32_t permit)
     return lock_release_with(handle_of(lock), permit, 0);
 }
 
-int host_return_permit(shmsync_lock *lock, uint32_t permit)
+int binding_return_permit(shmsync_lock *lock, uint32_t permit)
 {
     return lock_release_with(handle_of(lock), permit, lock->blames[permit]);
 }

@@ -120,7 +120,7 @@ int shmsync_once_fail_for_good(shmsync_once *once, const char *message)
     return attempt_fail_for_good(handle_of(once), message);
 }
 
-void host_return_attempt(shmsync_once *once)
+void binding_return_attempt(shmsync_once *once)
 {
     struct handle *handle = handle_of(once);
     LOCKED(&handle->ownership);

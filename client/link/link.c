@@ -30,12 +30,12 @@ void exchange_init(struct exchange *exchange, enum wire_type type)
     exchange->fds_wanted = 0;
 }
 
-int link_open(struct link *link, const struct host *host, const char *dir, bool dir_is_default,
-              int64_t timeout)
+int link_open(struct link *link, const struct binding *binding, const char *dir,
+              bool dir_is_default, int64_t timeout)
 {
     *link = (struct link){
         .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .host = *host,
+        .binding = *binding,
         .dir_is_default = dir_is_default,
         .timeout = timeout ? MAX(timeout, 0) : RESTART_PATIENCE,
         .fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0),
@@ -53,7 +53,7 @@ void link_close(struct link *link)
     fd_close(&link->alert_fd);
 }
 
-void link_alert_keeper(struct link *link)
+void link_alert(struct link *link)
 {
     eventfd_write(link->alert_fd, 1);
 }
@@ -63,7 +63,7 @@ void link_stop(struct link *link)
     atomic_store(&link->stopped, true);
     shutdown(link->fd, SHUT_RDWR);
     futex_wake(&link->stopped, FUTEX_EVERYONE);
-    link_alert_keeper(link);
+    link_alert(link);
 }
 
 /* How long a daemon that has accepted the connection may take to answer. */
@@ -150,7 +150,7 @@ static void link_choose_again(struct link *link)
 
     if (link->dir_is_default && (!link->member || access(link->dir, F_OK) < 0) &&
         default_dir_choose(link->member ? NULL : environment_get("XDG_RUNTIME_DIR"),
-                           link->host.daemon ? DIR_TO_SPAWN : DIR_TO_FIND, dir, &failure) == 0)
+                           link->binding.daemon ? DIR_TO_SPAWN : DIR_TO_FIND, dir, &failure) == 0)
         memcpy(link->dir, dir, strlen(dir) + 1);
 }
 
@@ -163,8 +163,8 @@ static int socket_connect(struct link *link, int fd)
     link_choose_again(link);
     if (paths_connect(fd, link->dir, ATTACH_SOCKET) == 0)
         return 0;
-    if (link->host.daemon && (errno == ENOENT || errno == ECONNREFUSED)) {
-        daemon_spawn_on_demand(&link->host, link->dir, link->dir_is_default, why);
+    if (link->binding.daemon && (errno == ENOENT || errno == ECONNREFUSED)) {
+        daemon_spawn_on_demand(&link->binding, link->dir, link->dir_is_default, why);
         if (paths_connect(fd, link->dir, ATTACH_SOCKET) == 0)
             return 0;
     }
@@ -238,9 +238,9 @@ static int link_connect(struct link *link)
         atomic_fetch_add(&link->connections, 1);
     else
         link_disconnect(link);
-    /* The keeper may be polling the old socket, or have to act on a rejection. */
+    /* The life thread may be polling the old socket, or have to act on a rejection. */
     if (link->connected || atomic_load(&link->rejected))
-        link_alert_keeper(link);
+        link_alert(link);
     return result;
 }
 
@@ -271,8 +271,9 @@ static int link_call_until(struct link *link, struct exchange *exchange, int64_t
         pause = link_backoff(pause);
         futex_wait(&link->stopped, false, FUTEX_EVERYONE, MIN(now + pause, deadline));
 
-        /* The host may call the library. Only an attach holds a mutex that it cannot reach. */
-        if (!link->member && link->host.interrupted && link->host.interrupted() == HOST_STOP)
+        /* The binding may call the library. Only an attach holds a mutex that it cannot reach. */
+        if (!link->member && link->binding.interrupted &&
+            link->binding.interrupted() == BINDING_STOP)
             return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait for a daemon");
     }
 }

@@ -17,12 +17,12 @@
 
 struct link {
     pthread_mutex_t mutex;
-    struct host host;
+    struct binding binding;
     char dir[DIR_SIZE];
     bool dir_is_default;
     int64_t timeout;
     int fd;       /* keeps its number, so that it can be used without the mutex */
-    int alert_fd; /* an eventfd that wakes the keeper */
+    int alert_fd; /* an eventfd that wakes the life thread */
     bool connected;
     _Atomic uint32_t connections; /* how many there have been */
     _Atomic uint32_t stopped;     /* a futex */
@@ -47,8 +47,8 @@ struct exchange {
 void exchange_init(struct exchange *exchange, enum wire_type type);
 
 /* link_close() copes with a link that failed to open. */
-int link_open(struct link *link, const struct host *host, const char *dir, bool dir_is_default,
-              int64_t timeout);
+int link_open(struct link *link, const struct binding *binding, const char *dir,
+              bool dir_is_default, int64_t timeout);
 void link_close(struct link *link);
 
 /* Waits for a daemon if need be. Returns the reply's result, or why there is none. */
@@ -63,7 +63,7 @@ bool link_send_review(struct link *link, uint32_t ref);
 /* Fails every call, present and future. */
 void link_stop(struct link *link);
 
-void link_alert_keeper(struct link *link);
+void link_alert(struct link *link);
 
 /* How long to pause before the next attempt to connect, given the last pause or 0. */
 int64_t link_backoff(int64_t pause);

@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 
 /* The daemon outlives this process, so it gets none of its environment or signal settings. */
-static int launcher_start(const struct host *host, const char *dir, bool is_default, int log_fd,
-                          pid_t *pid)
+static int launcher_start(const struct binding *binding, const char *dir, bool is_default,
+                          int log_fd, pid_t *pid)
 {
     char runtime[PATH_MAX];
     char linger[32] = "";
@@ -22,7 +22,7 @@ static int launcher_start(const struct host *host, const char *dir, bool is_defa
 
     /* This is all that it needs to know a default directory for one. */
     snprintf(runtime, sizeof(runtime), "XDG_RUNTIME_DIR=%.*s", (int)(strrchr(dir, '/') - dir), dir);
-    text_append(linger, sizeof(linger), "%lde-9", host->linger);
+    text_append(linger, sizeof(linger), "%lde-9", binding->linger);
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, log_fd, STDERR_FILENO);
     posix_spawnattr_init(&attributes);
@@ -33,13 +33,13 @@ static int launcher_start(const struct host *host, const char *dir, bool is_defa
     posix_spawnattr_setflags(&attributes,
                              POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-    int error = posix_spawn(pid, host->daemon, &actions, &attributes, argv, environment);
+    int error = posix_spawn(pid, binding->daemon, &actions, &attributes, argv, environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }
 
-void daemon_spawn_on_demand(const struct host *host, const char *dir, bool is_default,
+void daemon_spawn_on_demand(const struct binding *binding, const char *dir, bool is_default,
                             char message[MESSAGE_SIZE])
 {
     int ends[2] = {-1, -1};
@@ -49,10 +49,10 @@ void daemon_spawn_on_demand(const struct host *host, const char *dir, bool is_de
     AUTO_CLOSE int reading = ends[0];
     AUTO_CLOSE int writing = ends[1];
     if (!error)
-        error = launcher_start(host, dir, is_default, writing, &pid);
+        error = launcher_start(binding, dir, is_default, writing, &pid);
     if (error) {
         struct failure failure;
-        failure_set_errno(&failure, error, "cannot run %s", host->daemon);
+        failure_set_errno(&failure, error, "cannot run %s", binding->daemon);
         text_append(message, MESSAGE_SIZE, "%s", failure.message);
         return;
     }

@@ -5,5 +5,5 @@
 #include "shm/failure.h"
 
 /* Returns when that daemon serves `dir` or has given up, and then appends why to `message`. */
-void daemon_spawn_on_demand(const struct host *host, const char *dir, bool is_default,
+void daemon_spawn_on_demand(const struct binding *binding, const char *dir, bool is_default,
                             char message[MESSAGE_SIZE]);

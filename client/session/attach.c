@@ -130,27 +130,27 @@ static int space_join(shmsync_space *space, struct exchange *hello)
     const struct member_record *record = catalog_at(space->catalog, hello->reply.ref);
     space->cell = arena_at(space->arena, &record->record);
     space->member = mention_make(hello->reply.ref, hello->reply.serial, 0);
-    space->channel = member_channel(space->member);
+    space->tone = member_tone(space->member);
     space->link.space = space->catalog->id;
     space->link.member = space->member;
-    result = keeper_start(space);
+    result = life_thread_start(space);
     if (result < 0)
         return result;
 
     struct exchange join;
     exchange_init(&join, WIRE_JOIN);
-    join.request.life = atomic_load(&space->keeper.life);
+    join.request.life = atomic_load(&space->life_thread.life);
     result = link_call(&space->link, &join);
     if (result < 0)
         return atomic_load(&space->link.rejected) ? START_OVER : result;
 
     space->epoch = atomic_load(&record->epoch);
-    atomic_store(&space->keeper.joined, true);
-    link_alert_keeper(&space->link);
+    atomic_store(&space->life_thread.joined, true);
+    link_alert(&space->link);
     return 0;
 }
 
-static int attach_once(const struct host *host, const char *dir, struct exchange *hello,
+static int attach_once(const struct binding *binding, const char *dir, struct exchange *hello,
                        const shmsync_options *options, shmsync_space **out)
 {
     shmsync_space *space = malloc(sizeof(*space));
@@ -167,7 +167,7 @@ static int attach_once(const struct host *host, const char *dir, struct exchange
     };
     memcpy(space->name, hello->request.name, NAME_SIZE);
 
-    int result = link_open(&space->link, host, dir, !paths_named_dir(options->dir),
+    int result = link_open(&space->link, binding, dir, !paths_named_dir(options->dir),
                            options->connect_timeout_ns);
     if (result == 0)
         result = gate_create(space);
@@ -177,13 +177,13 @@ static int attach_once(const struct host *host, const char *dir, struct exchange
         *out = space;
         return 0;
     }
-    keeper_stop(space, LIFE_LEFT);
-    space_release(space);
+    life_thread_stop(space, LIFE_LEFT);
+    space_release_or_free(space);
     return result;
 }
 
-int host_attach(const struct host *host, const char *space, const shmsync_options *options,
-                shmsync_space **out)
+int binding_attach(const struct binding *binding, const char *space, const shmsync_options *options,
+                   shmsync_space **out)
 {
     static const shmsync_options defaults;
     struct exchange hello;
@@ -199,13 +199,13 @@ int host_attach(const struct host *host, const char *space, const shmsync_option
     if (result == 0)
         result = hello_build(&hello, space, options);
     if (result == 0)
-        result = paths_choose_dir(options->dir, host->daemon ? DIR_TO_SPAWN : DIR_TO_FIND, dir,
+        result = paths_choose_dir(options->dir, binding->daemon ? DIR_TO_SPAWN : DIR_TO_FIND, dir,
                                   last_failure());
     if (result < 0)
         return result;
 
     for (int attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
-        result = attach_once(host, dir, &hello, options, out);
+        result = attach_once(binding, dir, &hello, options, out);
         if (result != START_OVER)
             return result;
     }
@@ -214,5 +214,5 @@ int host_attach(const struct host *host, const char *space, const shmsync_option
 
 int shmsync_attach(const char *space, const shmsync_options *options, shmsync_space **out)
 {
-    return host_attach(&(struct host){0}, space, options, out);
+    return binding_attach(&(struct binding){0}, space, options, out);
 }

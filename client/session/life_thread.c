@@ -5,8 +5,8 @@
 #include <sys/prctl.h>
 
 #include "client/base/thread.h"
+#include "client/core/backup.h"
 #include "client/core/handle.h"
-#include "client/core/held.h"
 #include "shm/life.h"
 
 #define ARMING_FAILED 1U /* no armed value lacks FUTEX_WAITERS */
@@ -15,14 +15,14 @@
  * The list replaces the C library's for this thread, which takes no robust mutex. It lies in
  * private memory and reaches the word by an offset, so the arena holds no pointers.
  */
-static uint32_t life_arm(struct keeper *keeper, struct member_cell *cell)
+static uint32_t life_arm(struct life_thread *own, struct member_cell *cell)
 {
-    keeper->robust_entry.next = &keeper->robust_head.list;
-    keeper->robust_head = (struct robust_list_head){
-        .list.next = &keeper->robust_entry,
-        .futex_offset = (long)((uintptr_t)&cell->life - (uintptr_t)&keeper->robust_entry),
+    own->robust_entry.next = &own->robust_head.list;
+    own->robust_head = (struct robust_list_head){
+        .list.next = &own->robust_entry,
+        .futex_offset = (long)((uintptr_t)&cell->life - (uintptr_t)&own->robust_entry),
     };
-    if (syscall(SYS_set_robust_list, &keeper->robust_head, sizeof(keeper->robust_head)) < 0)
+    if (syscall(SYS_set_robust_list, &own->robust_head, sizeof(own->robust_head)) < 0)
         return ARMING_FAILED;
 
     uint32_t armed = life_armed((uint32_t)syscall(SYS_gettid));
@@ -30,20 +30,20 @@ static uint32_t life_arm(struct keeper *keeper, struct member_cell *cell)
     return armed;
 }
 
-static void keeper_serve(shmsync_space *space)
+static void life_thread_serve(shmsync_space *space)
 {
     struct link *link = &space->link;
     int64_t pause = 0;
 
     while (!atomic_load(&link->stopped)) {
-        bool joined = atomic_load(&space->keeper.joined);
+        bool joined = atomic_load(&space->life_thread.joined);
         bool connected = joined && link_maintain(link);
-        bool settled = connected && deposits_serve(space);
+        bool served = connected && backups_serve(space);
         bool rejected = atomic_load(&link->rejected);
 
         if (rejected)
             handles_wake(space);
-        pause = joined && !settled && !rejected ? link_backoff(pause) : 0;
+        pause = joined && !served && !rejected ? link_backoff(pause) : 0;
 
         /* Replies on the socket are for other threads, and do not wake this one. */
         struct pollfd events[] = {
@@ -56,37 +56,37 @@ static void keeper_serve(shmsync_space *space)
     }
 }
 
-static void *keeper_run(void *argument)
+static void *life_thread_run(void *argument)
 {
     shmsync_space *space = argument;
 
     prctl(PR_SET_NAME, "shmsync");
-    thread_report(&space->keeper.life, life_arm(&space->keeper, space->cell));
-    keeper_serve(space);
+    thread_report(&space->life_thread.life, life_arm(&space->life_thread, space->cell));
+    life_thread_serve(space);
     return NULL;
 }
 
-int keeper_start(shmsync_space *space)
+int life_thread_start(shmsync_space *space)
 {
-    struct keeper *keeper = &space->keeper;
+    struct life_thread *own = &space->life_thread;
 
-    int result = thread_start(&keeper->thread, keeper_run, space, &keeper->life);
+    int result = thread_start(&own->thread, life_thread_run, space, &own->life);
     if (result < 0)
         return result;
-    keeper->started = true;
+    own->started = true;
 
-    if (atomic_load(&keeper->life) == ARMING_FAILED)
+    if (atomic_load(&own->life) == ARMING_FAILED)
         return FAIL(SHMSYNC_ESYSTEM, "the kernel refused a robust futex list; allow the system "
                                      "call set_robust_list in this sandbox");
     return 0;
 }
 
-void keeper_stop(shmsync_space *space, uint32_t end)
+void life_thread_stop(shmsync_space *space, uint32_t end)
 {
-    if (!space->keeper.started)
+    if (!space->life_thread.started)
         return;
     atomic_store(&space->link.leaving, true);
-    life_end(space->cell, atomic_load(&space->keeper.life), end);
+    life_end(space->cell, atomic_load(&space->life_thread.life), end);
     link_stop(&space->link);
-    pthread_join(space->keeper.thread, NULL);
+    pthread_join(space->life_thread.thread, NULL);
 }

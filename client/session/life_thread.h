@@ -12,7 +12,7 @@
 
 struct shmsync_space;
 
-struct keeper {
+struct life_thread {
     pthread_t thread;
     bool started;
     _Atomic uint32_t life; /* the armed value; a futex, which is 0 until then */
@@ -22,7 +22,7 @@ struct keeper {
 };
 
 /* Starts the thread, and returns when it has armed the life word. */
-int keeper_start(struct shmsync_space *space);
+int life_thread_start(struct shmsync_space *space);
 
 /* Sets the life word to LIFE_LEFT or LIFE_DIED, stops the link, and waits for the thread. */
-void keeper_stop(struct shmsync_space *space, uint32_t end);
+void life_thread_stop(struct shmsync_space *space, uint32_t end);

@@ -51,7 +51,7 @@ static int serve_hello(struct call *call)
         return result;
 
     struct member *member;
-    store_claim(&space->store);
+    store_pin(&space->store);
     result = member_reserve(space, request, peer, &member, failure);
     if (result < 0) {
         space_tidy(space);
@@ -83,7 +83,8 @@ static int serve_resume(struct call *call)
     const struct ucred *peer = &call->connection->caller.peer;
     struct member *member = member_find(space, request->member);
     if (!member || member_state(member) != MEMBER_LIVE ||
-        (peer->uid != member->record->uid && (!peer->pid || peer->pid != member->record->host_pid)))
+        (peer->uid != member->record->uid &&
+         (!peer->pid || peer->pid != member->record->outer_pid)))
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT,
                            "the daemon no longer counts this process as a member");
 

@@ -77,7 +77,7 @@ void describe_member(cJSON *entry, const struct member *member)
 
     describe_identity(entry, "id", member);
     json_put_count(entry, "pid_namespace", record->pid_namespace);
-    cJSON_AddNumberToObject(entry, "host_pid", record->host_pid);
+    cJSON_AddNumberToObject(entry, "host_pid", record->outer_pid);
     json_put_count(entry, "uid", record->uid);
     cJSON_AddBoolToObject(entry, "vital", (record->flags & SHMSYNC_VITAL) != 0);
     cJSON_AddBoolToObject(entry, "observer", !member_is_keeper(member));

@@ -56,16 +56,16 @@ static void cascade_release(struct object *object)
 {
     struct arena_header *arena = object->space->store.arena;
     const struct handle *handle;
-    uint32_t channels = 0;
+    uint32_t tones = 0;
 
     mirror_release(object_cell(object));
     wake_notify(arena, object_cell(object));
     LIST_FOREACH(handle, &object->handles, object_link) {
         if (handle_roles(handle) & GPU_WAITS)
-            channels |= 1U << member_channel(member_id(handle->member));
+            tones |= 1U << member_tone(member_id(handle->member));
     }
-    if (channels)
-        bell_ring(&arena->bell, channels);
+    if (tones)
+        bell_ring(&arena->bell, tones);
 }
 
 static void cascade_run(struct object *root)

@@ -20,7 +20,7 @@ int member_watch(struct member *member, struct failure *failure)
 {
     bool live = member->record->life && member_state(member) != MEMBER_ENDED;
     int error = watch_start(live ? &member_cell(member)->life : NULL, member->record->life,
-                            member->record->host_pid, &member->lock_fd, member, &member->watch);
+                            member->record->outer_pid, &member->lock_fd, member, &member->watch);
     if (error)
         return failure_set_errno(failure, error, "the daemon cannot start a thread to watch '%s'",
                                  member->record->label);
@@ -54,7 +54,7 @@ static uint32_t member_ending(const struct member *member)
     if (signal)
         return ENDING_KILLED | signal;
     return status ? ENDING_EXITED | ENDING_DECLARED | status
-                  : process_ending(member->pidfd, member->record->host_pid);
+                  : process_ending(member->pidfd, member->record->outer_pid);
 }
 
 static void member_announce_end(const struct member *member)

@@ -16,7 +16,7 @@ static void on_child_ended(void *context, int pidfd)
     shmsync_fault fault;
 
     STORE_STAGE(&space->store, child->record->ending,
-                process_ending(pidfd, child->record->host_pid));
+                process_ending(pidfd, child->record->outer_pid));
     store_commit(&space->store);
     catalog_read_blame(space->store.catalog, blame_make(member_id(child), SHMSYNC_EPEERDIED),
                        &fault);
@@ -48,8 +48,8 @@ static bool may_be_equal(uint64_t one, uint64_t other)
 
 static bool is_same_process(const struct member_record *one, const struct member_record *other)
 {
-    return (one->host_pid && other->host_pid ? one->host_pid == other->host_pid
-                                             : one->pid == other->pid) &&
+    return (one->outer_pid && other->outer_pid ? one->outer_pid == other->outer_pid
+                                               : one->pid == other->pid) &&
            may_be_equal(one->birth.pidfd_inode, other->birth.pidfd_inode) &&
            may_be_equal(one->birth.ticks, other->birth.ticks);
 }
@@ -64,16 +64,16 @@ struct ancestry {
 static bool descends_from(const struct member_record *member, struct ancestry *ancestry,
                           const struct member_record *child)
 {
-    int32_t pid = member->host_pid;
+    int32_t pid = member->outer_pid;
     bool found = false;
 
-    if (!child->host_pid || (member->birth.ticks && member->birth.ticks < child->birth.ticks))
+    if (!child->outer_pid || (member->birth.ticks && member->birth.ticks < child->birth.ticks))
         return false;
     for (int depth = 0; pid && depth < WRAPPERS_MAX; depth++) {
         if (!ancestry->is_read)
             ancestry->pids[depth] = process_parent(pid);
         pid = ancestry->pids[depth];
-        found |= pid == child->host_pid;
+        found |= pid == child->outer_pid;
     }
     ancestry->is_read = true;
     return found;
@@ -111,15 +111,15 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
     struct member_record wanted = {
         .flags = request->head.type == WIRE_EXPECT_PROCESS ? MEMBER_ANY_LABEL : 0,
         .pid = request->pid,
-        .host_pid = process_pid(*pidfd),
+        .outer_pid = process_pid(*pidfd),
     };
 
     if (!member_is_keeper(receipt->member))
         return failure_set(failure, SHMSYNC_EPERM,
                            "an observer keeps no space alive to report the child's end in; attach "
                            "without SHMSYNC_OBSERVER");
-    if (wanted.host_pid)
-        wanted.birth = process_birth(*pidfd, wanted.host_pid);
+    if (wanted.outer_pid)
+        wanted.birth = process_birth(*pidfd, wanted.outer_pid);
     memcpy(wanted.label, request->label, NAME_SIZE);
     if (has_attached(space, &wanted))
         return 0;
@@ -138,7 +138,7 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
 
     *ref = member_ref(child);
     child->record->flags = wanted.flags;
-    child->record->host_pid = wanted.host_pid;
+    child->record->outer_pid = wanted.outer_pid;
     child->record->birth = wanted.birth;
     child->record->uid = receipt->member->record->uid;
     STORE_STAGE(&space->store, child->record->record.state, MEMBER_EXPECTED);

@@ -12,7 +12,7 @@
 struct inquest {
     struct source *source;
     int pidfd;
-    int32_t host_pid;
+    int32_t outer_pid;
     uint64_t space;
     uint64_t member;
     int64_t deadline;
@@ -58,7 +58,7 @@ static void on_news(void *context, int pidfd)
 {
     struct inquest *inquest = context;
     bool reaped = process_is_reaped(pidfd);
-    uint32_t ending = process_ending(pidfd, inquest->host_pid);
+    uint32_t ending = process_ending(pidfd, inquest->outer_pid);
 
     if (ending || reaped || clock_now() >= inquest->deadline)
         inquest_close(inquest, ending);
@@ -81,7 +81,7 @@ void inquest_open(struct member *member, int pidfd, const shmsync_fault *fault)
     *inquest = (struct inquest){
         .source = source,
         .pidfd = fd_take(&fd),
-        .host_pid = member->record->host_pid,
+        .outer_pid = member->record->outer_pid,
         .space = member->space->store.id,
         .member = member_id(member),
         .deadline = clock_now() + PATIENCE,
@@ -98,7 +98,7 @@ void inquest_review(struct member *member)
         return;
 
     /* After an exec the process runs on, and how it ends is no longer the member's story. */
-    uint32_t ending = process_ending(inquest->pidfd, inquest->host_pid);
-    if (ending || process_has_memory(inquest->host_pid))
+    uint32_t ending = process_ending(inquest->pidfd, inquest->outer_pid);
+    if (ending || process_has_memory(inquest->outer_pid))
         inquest_close(inquest, ending);
 }

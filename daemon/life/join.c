@@ -46,7 +46,7 @@ int member_reserve(struct space *space, const struct wire_request *request,
     }
 
     member->record->flags = request->flags;
-    member->record->host_pid = peer->pid;
+    member->record->outer_pid = peer->pid;
     member->record->uid = peer->uid;
     member->record->pid_namespace = request->pid_namespace;
     STORE_STAGE(&space->store, member->record->record.state, MEMBER_JOINING);

@@ -184,7 +184,7 @@ bool space_check_damage(struct space *space)
     LIST_FOREACH(object, &space->objects, link)
         wake_arm(object_cell(object));
     space_wake_all(space);
-    bell_ring(&space->store.arena->bell, (1U << BELL_CHANNELS) - 1);
+    bell_ring(&space->store.arena->bell, (1U << BELL_TONES) - 1);
     return true;
 }
 

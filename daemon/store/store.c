@@ -10,7 +10,7 @@
 #include "daemon/store/home.h"
 
 #define CREATE_TRIES 8
-#define CLAIM_TRIES 100
+#define PIN_TRIES 100
 
 union slot {
     void *node;
@@ -191,7 +191,7 @@ int store_allocate(struct store *store, enum record_type type, uint32_t cell_siz
 
 /* ---- Opening and closing ---- */
 
-bool store_claim(struct store *store)
+bool store_pin(struct store *store)
 {
     return flock(store->arena_region.fd, LOCK_SH | LOCK_NB) == 0;
 }
@@ -207,7 +207,7 @@ static int arena_open(struct store *store, int flags)
     struct stat status;
 
     int error = region_open(&store->arena_region, store->id, PART_ARENA, flags, ARENA_LIMIT);
-    for (int tries = 0; !error && !store_claim(store) && tries < CLAIM_TRIES; tries++) {
+    for (int tries = 0; !error && !store_pin(store) && tries < PIN_TRIES; tries++) {
         if (flags & O_CREAT) {
             shm_file_remove(store->id, PART_ARENA);
             break;

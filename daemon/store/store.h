@@ -39,7 +39,7 @@ int store_create(struct store *store, uint32_t owner, uint32_t creator, const ch
 int store_adopt(struct store *store, uint64_t id, struct failure *failure);
 
 /* Takes the lock that keeps the regions from being swept up (sweep.h), if it can. */
-bool store_claim(struct store *store);
+bool store_pin(struct store *store);
 
 /* Fails with EPROTO if the catalog was written in a layout that this daemon does not know. */
 int store_check_version(uint64_t id, struct failure *failure);

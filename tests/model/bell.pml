@@ -1,7 +1,7 @@
 /*
  * The bell of shm/wake.c, on which a wait for any of several semaphores sleeps.
  *
- * WAITERS waiters, spread over CHANNELS channels, follow the counts of CELLS semaphores, to which
+ * WAITERS waiters, spread over TONES tones, follow the counts of CELLS semaphores, to which
  * SIGNALERS signalers send up to two signals in all. One member may die, or be stopped for good, at
  * any step. As in sleep.pml, when all is quiet the waiters must have seen every signal.
  *
@@ -10,8 +10,8 @@
  *
  * Left out: the poller's descriptor, GPU mirrors, timeouts, and what member.pml lists.
  *
- *   CLEAR_BEFORE_RING   the waker clears the channels' bits first
- *   NO_ARMING_COUNT     the waker cannot tell that a channel was armed again
+ *   CLEAR_BEFORE_RING   the waker clears the tones' bits first
+ *   NO_ARMING_COUNT     the waker cannot tell that a tone was armed again
  *   WORD_STANDS_STILL   a ring wakes, but leaves the futex word as it is
  */
 #include "member.pml"
@@ -19,7 +19,7 @@
 #define MEMBERS (WAITERS + SIGNALERS)
 #define SIGNALS 2
 
-#define CHANNEL_OF(waiter) ((waiter) % CHANNELS)
+#define TONE_OF(waiter) ((waiter) % TONES)
 
 #define take_copy(copies) copies = copies | BIT(me)
 #define drop_copy(copies) copies = copies & ~BIT(me)
@@ -27,11 +27,11 @@
 #define raise(copies) copies = 0
 
 byte count[CELLS];
-byte watch[CELLS]; /* the channels' bits */
+byte watch[CELLS]; /* the tones' bits */
 byte armings[CELLS];
-byte rings[CHANNELS];
+byte rings[TONES];
 byte word;
-byte sleepers[CHANNELS]; /* the kernel's queue, a bit for each member */
+byte sleepers[TONES]; /* the kernel's queue, a bit for each member */
 
 #define cursor(waiter, cell) cursors[((waiter) - 1) * CELLS + (cell)]
 byte cursors[WAITERS * CELLS];
@@ -40,18 +40,18 @@ byte returned[CELLS]; /* ghost: the highest count whose signal call has returned
 
 bool no_lost_wake = true;
 
-/* The steps are written out for at most two channels and two cells. */
-#define LAST (CHANNELS - 1)
+/* The steps are written out for at most two tones and two cells. */
+#define LAST (TONES - 1)
 
-inline bell_ring(channels)
+inline bell_ring(tones)
 {
     if
-    :: atomic { channels & 1 -> raise(rings[0]) }
+    :: atomic { tones & 1 -> raise(rings[0]) }
     :: else
     fi;
-#if CHANNELS == 2
+#if TONES == 2
     if
-    :: atomic { channels & 2 -> raise(rings[1]) }
+    :: atomic { tones & 2 -> raise(rings[1]) }
     :: else
     fi;
 #endif
@@ -59,8 +59,8 @@ inline bell_ring(channels)
     raise(word);
 #endif
     atomic {
-        sleepers[0] = (channels & 1 -> 0 : sleepers[0]);
-        sleepers[LAST] = (channels & BIT(LAST) -> 0 : sleepers[LAST])
+        sleepers[0] = (tones & 1 -> 0 : sleepers[0]);
+        sleepers[LAST] = (tones & BIT(LAST) -> 0 : sleepers[LAST])
     }
 }
 
@@ -129,13 +129,13 @@ active proctype daemon()
     }
 }
 
-#define my_rings rings[CHANNEL_OF(me)]
-#define my_queue sleepers[CHANNEL_OF(me)]
+#define my_rings rings[TONE_OF(me)]
+#define my_queue sleepers[TONE_OF(me)]
 
 inline wake_watch(cell)
 {
     atomic {
-        watch[cell] = watch[cell] | BIT(CHANNEL_OF(me));
+        watch[cell] = watch[cell] | BIT(TONE_OF(me));
 #ifndef NO_ARMING_COUNT
         raise(armings[cell])
 #endif

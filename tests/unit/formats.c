@@ -47,7 +47,7 @@ static const struct pin layout[] = {
     AT(record, cell, 12), AT(record, cell_size, 16), AT(record, next_member, 20),
 
     SIZE(member_record, 640), AT(member_record, record, 0), AT(member_record, flags, 24),
-    AT(member_record, pid, 28), AT(member_record, host_pid, 32), AT(member_record, life, 36),
+    AT(member_record, pid, 28), AT(member_record, outer_pid, 32), AT(member_record, life, 36),
     AT(member_record, epoch, 40), AT(member_record, fate, 44), AT(member_record, ending, 48),
     AT(member_record, request, 52), AT(member_record, request_result, 56),
     AT(member_record, ended_at, 64), AT(member_record, pid_namespace, 72),
@@ -105,7 +105,7 @@ static const struct pin layout[] = {
 
     IS(LAYOUT_VERSION, 1), IS(CATALOG_MAGIC, 0x636e79736d6873), IS(CATALOG_LIMIT, 0x10000000),
     IS(ARENA_LIMIT, 0x40000000), IS(RECORD_ALIGN, 64), IS(REF_BITS, 24), IS(CELL_ALIGN, 128),
-    IS(BELL_CHANNELS, 31), IS(ENDING_EXITED, 256), IS(ENDING_KILLED, 512),
+    IS(BELL_TONES, 31), IS(ENDING_EXITED, 256), IS(ENDING_KILLED, 512),
     IS(HANDLE_SIGNALER, 0x10000), IS(HANDLE_CREATOR, 0x20000), IS(HANDLE_ONLOOKER, 0x40000),
     IS(HANDLE_KEEP_NEW, 0x80000), IS(HANDLE_DISPOSABLE, 0x100000), IS(HANDLE_NEXT_SET, 0x200000),
     IS(MEMBER_ANY_LABEL, 0x10000), IS(ENDING_DECLARED, 1024),

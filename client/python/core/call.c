@@ -36,19 +36,19 @@ void call_resume(struct call *call)
 }
 
 /* The wait goes on around the handlers, so it keeps its deadline and its place in a queue. */
-static enum host_answer on_interrupted(void)
+static enum binding_answer on_interrupted(void)
 {
     struct call *call = current_call;
     if (!call || !call->released || !may_run_handlers())
-        return HOST_NEVER_STOPS;
+        return BINDING_NEVER_STOPS;
 
     call_suspend();
     bool raised = PyErr_CheckSignals() < 0;
     call_resume(call);
-    return raised ? HOST_STOP : HOST_GO_ON;
+    return raised ? BINDING_STOP : BINDING_GO_ON;
 }
 
-const struct host python_host = {
+const struct binding python_binding = {
     .blocking = call_release_gil,
     .interrupted = on_interrupted,
     .yields = greenlet_yields,

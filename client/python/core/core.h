@@ -90,7 +90,7 @@ struct call {
 };
 
 extern _Thread_local struct call *current_call;
-extern const struct host python_host;
+extern const struct binding python_binding;
 
 /* Lets go of the GIL for the rest of the current call. The library does it before any wait. */
 void call_release_gil(void);
@@ -99,9 +99,9 @@ void call_release_gil(void);
 struct call *call_suspend(void);
 void call_resume(struct call *call);
 
-/* The hooks of the same names in `struct host`. */
+/* The hooks of the same names in `struct binding`. */
 bool greenlet_yields(void);
-enum host_answer greenlet_sleep(shmsync_space *space, int64_t until);
+enum binding_answer greenlet_sleep(shmsync_space *space, int64_t until);
 
 /* As greenlet_yields(), outside a call. */
 bool greenlet_can_yield(void);

@@ -193,7 +193,7 @@ static PyObject *gpu_collect_garbage(PyObject *Py_UNUSED(module), PyObject *Py_U
 
 static void capsule_free(PyObject *capsule)
 {
-    space_release(PyCapsule_GetPointer(capsule, SPACE_CAPSULE));
+    space_release_or_free(PyCapsule_GetPointer(capsule, SPACE_CAPSULE));
 }
 
 /* Returns what keeps the handle's space readable, also after a close and a detach. */

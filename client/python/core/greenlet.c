@@ -65,7 +65,7 @@ bool greenlet_yields(void)
     return yields;
 }
 
-enum host_answer greenlet_sleep(shmsync_space *space, int64_t until)
+enum binding_answer greenlet_sleep(shmsync_space *space, int64_t until)
 {
     double seconds = (double)MAX(until - clock_now(), 0) / (double)SECOND;
     struct call *call = call_suspend();
@@ -77,5 +77,5 @@ enum host_answer greenlet_sleep(shmsync_space *space, int64_t until)
     Py_XDECREF(result);
     Py_XDECREF(module);
     call_resume(call);
-    return result ? HOST_GO_ON : HOST_STOP;
+    return result ? BINDING_GO_ON : BINDING_STOP;
 }

@@ -106,7 +106,7 @@ int lock_take(Lock *self, struct terms terms, uint32_t *permit)
     PyObject *fault = UNLIKELY(taken == SHMSYNC_OWNER_DIED) ? fault_if_owner_died(taken) : NULL;
     if (UNLIKELY(taken == SHMSYNC_OWNER_DIED && !fault)) {
         if (object_is_open(&self->object))
-            host_return_permit(self->object.resource->pointer, *permit);
+            binding_return_permit(self->object.resource->pointer, *permit);
         return SHMSYNC_ENOMEM;
     }
     return lock_record(self, *permit, terms.in_block, fault) ? 1 : SHMSYNC_ECLOSED;
@@ -248,7 +248,7 @@ void lock_put_back(Lock *self)
 
     void *lock = self->object.resource->pointer;
     uint32_t permit = held_remove(self, 0);
-    if ((self->owner_died ? host_return_permit : shmsync_lock_release)(lock, permit) < 0)
+    if ((self->owner_died ? binding_return_permit : shmsync_lock_release)(lock, permit) < 0)
         handle_spare(lock, false);
 }
 

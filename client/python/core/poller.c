@@ -11,7 +11,7 @@ static PyObject *poller_open(Object *self, PyObject *args)
     PyObject *space;
 
     if (!PyArg_ParseTuple(args, "O!", space_type, &space) ||
-        CALL_BLOCKING(space, host_poller_open(pointer, &poller)) < 0)
+        CALL_BLOCKING(space, binding_poller_open(pointer, &poller)) < 0)
         return NULL;
     int fd = shmsync_poller_fd(poller);
     return object_adopt(self, poller, poller_close) ? PyLong_FromLong(fd) : NULL;
@@ -100,7 +100,7 @@ static PyObject *poller_take(Object *self, PyObject *number)
 
     if (!count_convert(number, &tag))
         return NULL;
-    return event_new(CALL_BLOCKING(self, host_poller_take(pointer, tag, &event)), &event);
+    return event_new(CALL_BLOCKING(self, binding_poller_take(pointer, tag, &event)), &event);
 }
 
 static PyMethodDef methods[] = {

@@ -3,7 +3,7 @@
 /* The resource is a reference that outlasts the membership, so a detach can overlap other calls. */
 static void space_drop_reference(void *space)
 {
-    space_release(space);
+    space_release_or_free(space);
 }
 
 static int64_t option_of(PyObject *seconds, int64_t ns)
@@ -16,7 +16,7 @@ static int64_t option_of(PyObject *seconds, int64_t ns)
 static PyObject *space_attach(Object *self, PyObject *args)
 {
     static char *daemon;
-    struct host host = python_host;
+    struct binding binding = python_binding;
     shmsync_options options = {0};
     const char *name;
     const char *program;
@@ -27,18 +27,18 @@ static PyObject *space_attach(Object *self, PyObject *args)
     int64_t timeout_ns;
 
     if (!PyArg_ParseTuple(args, "zOsIOOyO&", &name, &dir, &options.label, &options.flags, &spin,
-                          &timeout, &program, timeout_convert, &host.linger) ||
+                          &timeout, &program, timeout_convert, &binding.linger) ||
         !timeout_convert(spin, &spin_ns) || !timeout_convert(timeout, &timeout_ns) ||
         (dir != Py_None && !PyArg_Parse(dir, "y", &options.dir)))
         return NULL;
     if (program[0] && !daemon && !(daemon = strdup(program)))
         return PyErr_NoMemory();
-    host.daemon = program[0] ? daemon : NULL;
+    binding.daemon = program[0] ? daemon : NULL;
     options.spin_ns = option_of(spin, spin_ns);
     options.connect_timeout_ns = option_of(timeout, timeout_ns);
 
     shmsync_space *space = NULL;
-    if (CALL_UNBOUND(host_attach(&host, name, &options, &space)) < 0)
+    if (CALL_UNBOUND(binding_attach(&binding, name, &options, &space)) < 0)
         return NULL;
 
     PyObject *place = Py_BuildValue("syNIi", space->name, space->link.dir,
@@ -50,7 +50,7 @@ static PyObject *space_attach(Object *self, PyObject *args)
         Py_XDECREF(place);
         return NULL;
     }
-    space_release(space);
+    space_release_or_free(space);
     exit_track(self->resource);
     object_pin(self, true);
     return place;
@@ -92,8 +92,8 @@ static PyObject *space_report_failure(Object *self, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "yI", &reason, &status))
         return NULL;
-    return none_unless_failed(
-        CALL_BLOCKING(self, (host_report_failure(pointer, reason[0] ? reason : NULL, status), 0)));
+    return none_unless_failed(CALL_BLOCKING(
+        self, (binding_report_failure(pointer, reason[0] ? reason : NULL, status), 0)));
 }
 
 static PyObject *space_abort(Object *self, PyObject *args)
@@ -121,7 +121,7 @@ static PyObject *space_expect(Object *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "sip", &label, &pid, &any_label))
         return NULL;
     return none_unless_failed(CALL_BLOCKING(
-        self, (any_label ? host_expect_process : shmsync_expect)(pointer, label, pid)));
+        self, (any_label ? binding_expect_process : shmsync_expect)(pointer, label, pid)));
 }
 
 static PyObject *space_get_member_id(Object *self, void *Py_UNUSED(closure))
