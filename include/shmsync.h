@@ -34,7 +34,7 @@ extern "C" {
 #define SHMSYNC_API __attribute__((visibility("default")))
 #endif
 
-#define SHMSYNC_VERSION "0.1.0"
+#define SHMSYNC_VERSION "0.2.0"
 
 #define SHMSYNC_FOREVER INT64_MAX
 #define SHMSYNC_NONE INT64_C(-1) /* as an option: no time at all, since 0 means the default */

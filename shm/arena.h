@@ -37,6 +37,7 @@ enum wait_goal {
     GOAL_DROP, /* the end of generation `target` */
     GOAL_PERMIT,
     GOAL_ROUND, /* barrier round `target`, from 1 */
+    GOAL_LIMIT
 };
 
 #define LANES 8

@@ -102,17 +102,6 @@ void catalog_read_break(const struct catalog_header *catalog, const struct objec
         out->time_ns = (int64_t)atomic_load(&object->blamed_at);
 }
 
-const char *kind_name(uint32_t kind)
-{
-    static const char *const names[] = {
-        [KIND_SEMAPHORE] = "semaphore",   [KIND_ONCE] = "once",
-        [KIND_ATOMIC] = "atomic",         [KIND_LOCK] = "lock",
-        [KIND_BARRIER] = "barrier",       [KIND_BUFFER] = "buffer",
-        [KIND_GPU_BUFFER] = "gpu_buffer",
-    };
-    return kind < COUNT_OF(names) ? names[kind] : NULL;
-}
-
 void uuid_format(const uint8_t uuid[UUID_SIZE], char text[UUID_TEXT_SIZE])
 {
     static const char digits[] = "0123456789abcdef";

@@ -98,26 +98,6 @@ static inline bool member_is_in(const struct member_record *member,
 }
 #define THIS_PROCESS ", which is this process"
 
-enum object_kind {
-    KIND_SEMAPHORE = 1,
-    KIND_ONCE,
-    KIND_ATOMIC,
-    KIND_LOCK,
-    KIND_BARRIER,
-    KIND_BUFFER,
-    KIND_GPU_BUFFER,
-};
-
-static inline bool kind_is_buffer(uint32_t kind)
-{
-    return kind == KIND_BUFFER || kind == KIND_GPU_BUFFER;
-}
-
-static inline bool kind_is_once(uint32_t kind)
-{
-    return kind == KIND_ONCE || kind_is_buffer(kind);
-}
-
 #define UUID_SIZE 16
 #define UUID_TEXT_SIZE 41
 
@@ -132,7 +112,7 @@ enum object_state {
 
 struct object_record {
     _Alignas(RECORD_ALIGN) struct record record;
-    uint32_t kind;
+    uint32_t kind;            /* see kinds.h */
     _Atomic uint32_t flags;   /* SHMSYNC_PERSIST, SHMSYNC_TRANSIENT or neither */
     _Atomic uint32_t size;    /* permits, ranks, or signalers (0 until the first has come) */
     _Atomic uint32_t arrived; /* the signalers that have come so far */
@@ -161,13 +141,8 @@ enum handle_state {
 #define HANDLE_DISPOSABLE 0x100000U /* a lock is transient while all its opens have said this */
 #define HANDLE_NEXT_SET 0x200000U   /* a barrier whose ranks have met and left is replaced */
 
-/* An open does without these if the daemon does not know them. */
+/* An open does without these if the daemon lacks FEATURE_HINTS. */
 #define HANDLE_HINTS (HANDLE_DISPOSABLE | HANDLE_NEXT_SET)
-
-static inline bool handle_has_rank(uint32_t kind, uint32_t flags)
-{
-    return kind == KIND_BARRIER && !(flags & HANDLE_ONLOOKER);
-}
 
 struct handle_record {
     _Alignas(RECORD_ALIGN) struct record record;
@@ -221,6 +196,7 @@ struct catalog_header {
     char name[NAME_SIZE];
     shmsync_fault ends[2]; /* why it ended, by the epoch's parity */
     struct home_address home;
+    _Atomic uint64_t features; /* a daemon that lacks one of these must leave the space alone */
 
     _Alignas(RECORD_ALIGN) uint32_t last_serial;
     _Atomic uint32_t journal_length; /* nonzero while a committed change is being applied */
@@ -302,5 +278,3 @@ void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, sh
 /* The fault of an object that `blame` broke or closed. */
 void catalog_read_break(const struct catalog_header *catalog, const struct object_record *object,
                         uint64_t blame, shmsync_fault *out);
-
-const char *kind_name(uint32_t kind);

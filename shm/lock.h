@@ -50,16 +50,6 @@ static inline bool lock_pass(struct lock_cell *cell, uint32_t permit, uint64_t f
     return atomic_compare_exchange_strong(&cell->permits[permit], &from, to);
 }
 
-/* Frees all that `handle` holds, leaving `blame` (0 after a close). The caller wakes. */
-static inline void lock_release_all(struct lock_cell *cell, uint32_t permits, uint32_t handle,
-                                    uint64_t blame)
-{
-    for (uint32_t permit = 0; permit < permits; permit++) {
-        if (atomic_load(&cell->permits[permit]) == handle)
-            lock_pass(cell, permit, handle, blame);
-    }
-}
-
 /* The weakest claim of a waiter that began at `since`. Its later claims differ only in low bits. */
 static inline uint64_t claim_of(int64_t since)
 {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "shm/kinds.h"
+
 #define WORD sizeof(uint64_t)
 
 bool once_take(struct once_cell *cell, uint64_t state, uint32_t handle)
@@ -125,3 +127,23 @@ void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool 
     else
         once_move(cell, state, blame ? ONCE_ABANDONED : ONCE_EMPTY, 0);
 }
+
+/* ---- The three kinds that have this cell ---- */
+
+static size_t size_of_cell(uint32_t size)
+{
+    (void)size;
+    return sizeof(struct once_cell);
+}
+
+static void release(void *cell, uint32_t size, uint32_t handle, uint64_t blame)
+{
+    (void)size;
+    once_release(cell, handle, blame, false);
+}
+
+const struct kind_rules once_rules = {.cell_size = size_of_cell, .release = release};
+const struct kind_rules buffer_rules = {
+    .flags = SHMSYNC_WRITABLE, .cell_size = size_of_cell, .release = release};
+const struct kind_rules gpu_buffer_rules = {
+    .flags = SHMSYNC_WRITABLE, .cell_size = size_of_cell, .release = release};

@@ -1,11 +1,47 @@
 #include "shm/semaphore.h"
 
 #include "shm/gpu.h"
+#include "shm/kinds.h"
 
-void semaphore_depart(struct semaphore_cell *cell, uint32_t signalers, uint64_t member)
+static size_t size_of_cell(uint32_t signalers)
 {
-    if (signalers == SHMSYNC_ANYONE || atomic_fetch_add(&cell->departed, 1) + 1 != signalers)
-        return;
-    mirror_import(cell);
-    counter_close(&cell->object, member);
+    (void)signalers;
+    return sizeof(struct semaphore_cell);
 }
+
+static int check(const struct wire_request *open, struct failure *failure)
+{
+    bool signaler = open->flags & HANDLE_SIGNALER;
+
+    if (signaler && (open->flags & SHMSYNC_BOUND))
+        return wire_refuse_flags(open, SHMSYNC_BOUND, failure);
+    if ((open->flags & SHMSYNC_RENEW) && !signaler && !(open->flags & SHMSYNC_BOUND))
+        return failure_set(failure, SHMSYNC_EINVAL,
+                           "a plain waiter may not open '%s' with SHMSYNC_RENEW, as it would skip "
+                           "signals; add SHMSYNC_BOUND, or call shmsync_sem_renew after the fault",
+                           open->name);
+    if (signaler != (open->size != 0))
+        return failure_set(failure, SHMSYNC_EINVAL,
+                           "a signaler of '%s' must declare 1 or more signalers, or SHMSYNC_ANYONE",
+                           open->name);
+    return 0;
+}
+
+static void close_signaler(void *cell, uint32_t signalers, uint32_t flags, uint64_t member)
+{
+    struct semaphore_cell *semaphore = cell;
+
+    if (!(flags & HANDLE_SIGNALER) || signalers == SHMSYNC_ANYONE ||
+        atomic_fetch_add(&semaphore->departed, 1) + 1 != signalers)
+        return;
+    mirror_import(semaphore);
+    counter_close(&semaphore->object, member);
+}
+
+const struct kind_rules semaphore_rules = {
+    .flags = SHMSYNC_RENEW | SHMSYNC_BOUND | HANDLE_SIGNALER,
+    .unit = "signaler",
+    .cell_size = size_of_cell,
+    .check = check,
+    .close = close_signaler,
+};

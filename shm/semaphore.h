@@ -28,5 +28,3 @@ static inline bool semaphore_choose_side(struct semaphore_cell *cell, enum semap
     uint32_t found = SIDE_UNDECIDED;
     return atomic_compare_exchange_strong(&cell->side, &found, side) || found == side;
 }
-
-void semaphore_depart(struct semaphore_cell *cell, uint32_t signalers, uint64_t member);

@@ -2,6 +2,12 @@
 
 #include <string.h>
 
+#include "shm/kinds.h"
+
+#define COMMON_OPEN_FLAGS                                                         \
+    (SHMSYNC_PERSIST | SHMSYNC_TRANSIENT | SHMSYNC_IDLE | SHMSYNC_INTERRUPTIBLE | \
+     SHMSYNC_EXISTING | HANDLE_KEEP_NEW)
+
 static int check_attach(const struct wire_request *request, struct failure *failure)
 {
     if (request->flags & ~WIRE_ATTACH_FLAGS)
@@ -16,69 +22,37 @@ static int check_attach(const struct wire_request *request, struct failure *fail
     return result < 0 ? result : failure_check_name(failure, "the label", request->label);
 }
 
-static int check_open_flags(const struct wire_request *request, struct failure *failure)
+int wire_refuse_flags(const struct wire_request *open, uint32_t flags, struct failure *failure)
 {
-    uint32_t flags = request->flags;
-    uint32_t allowed = SHMSYNC_PERSIST | SHMSYNC_TRANSIENT | SHMSYNC_IDLE | SHMSYNC_INTERRUPTIBLE |
-                       SHMSYNC_EXISTING | HANDLE_KEEP_NEW;
-
-    if (request->kind == KIND_SEMAPHORE)
-        allowed |= SHMSYNC_RENEW | (flags & HANDLE_SIGNALER ? HANDLE_SIGNALER : SHMSYNC_BOUND);
-    if (request->kind == KIND_BARRIER)
-        allowed |= SHMSYNC_RENEW | HANDLE_ONLOOKER | HANDLE_NEXT_SET;
-    if (request->kind == KIND_LOCK)
-        allowed |= HANDLE_DISPOSABLE;
-    if (kind_is_buffer(request->kind))
-        allowed |= SHMSYNC_WRITABLE;
-
-    if (flags & ~allowed)
-        return failure_set(failure, SHMSYNC_EINVAL,
-                           "flags %u do not apply to this way of opening %s '%s'; see shmsync.h",
-                           flags & ~allowed, kind_name(request->kind), request->name);
-    if ((flags & SHMSYNC_PERSIST) && (flags & SHMSYNC_TRANSIENT))
-        return failure_set(failure, SHMSYNC_EINVAL,
-                           "'%s' cannot be both SHMSYNC_PERSIST and SHMSYNC_TRANSIENT",
-                           request->name);
-    if (request->kind == KIND_SEMAPHORE && (flags & SHMSYNC_RENEW) &&
-        !(flags & (HANDLE_SIGNALER | SHMSYNC_BOUND)))
-        return failure_set(failure, SHMSYNC_EINVAL,
-                           "a plain waiter may not open '%s' with SHMSYNC_RENEW, as it would skip "
-                           "signals; add SHMSYNC_BOUND, or call shmsync_sem_renew after the fault",
-                           request->name);
-    return 0;
+    return failure_set(failure, SHMSYNC_EINVAL,
+                       "flags %u do not apply to this way of opening %s '%s'; see shmsync.h", flags,
+                       kind_name(open->kind), open->name);
 }
 
-static int check_open_size(const struct wire_request *request, struct failure *failure)
+static int check_open(const struct wire_request *open, struct failure *failure)
 {
-    bool barrier = request->kind == KIND_BARRIER;
-
-    if (barrier || request->kind == KIND_LOCK) {
-        if (request->size < 1 || request->size > SHMSYNC_GROUP_MAX)
-            return failure_set(failure, SHMSYNC_EINVAL, "%s '%s' needs 1 to %d %s, not %u",
-                               kind_name(request->kind), request->name, SHMSYNC_GROUP_MAX,
-                               barrier ? "ranks" : "permits", request->size);
-        if (barrier && request->rank >= request->size)
-            return failure_set(failure, SHMSYNC_EINVAL, "barrier '%s' has ranks 0 to %u, not %u",
-                               request->name, request->size - 1, request->rank);
-    } else if (!request->size != !(request->flags & HANDLE_SIGNALER)) {
-        return failure_set(failure, SHMSYNC_EINVAL,
-                           "a signaler of '%s' must declare 1 or more signalers, or SHMSYNC_ANYONE",
-                           request->name);
-    }
-    return 0;
-}
-
-static int check_open(const struct wire_request *request, struct failure *failure)
-{
-    if (!kind_name(request->kind))
+    const struct kind_rules *rules = kind_rules(open->kind);
+    if (!rules)
         return failure_set(failure, SHMSYNC_EPROTO,
-                           "the daemon knows no object of kind %u; upgrade shmsyncd",
-                           request->kind);
+                           "the daemon knows no object of kind %u; upgrade shmsyncd", open->kind);
 
-    int result = failure_check_name(failure, "the object's name", request->name);
-    if (result == 0)
-        result = check_open_flags(request, failure);
-    return result < 0 ? result : check_open_size(request, failure);
+    int result = failure_check_name(failure, "the object's name", open->name);
+    if (result < 0)
+        return result;
+
+    uint32_t foreign = open->flags & ~(COMMON_OPEN_FLAGS | rules->flags);
+    if (foreign)
+        return wire_refuse_flags(open, foreign, failure);
+    if ((open->flags & SHMSYNC_PERSIST) && (open->flags & SHMSYNC_TRANSIENT))
+        return failure_set(failure, SHMSYNC_EINVAL,
+                           "'%s' cannot be both SHMSYNC_PERSIST and SHMSYNC_TRANSIENT", open->name);
+    if (!rules->unit && open->size)
+        return failure_set(failure, SHMSYNC_EINVAL, "%s '%s' takes no size", kind_name(open->kind),
+                           open->name);
+    if (rules->most && (open->size < 1 || open->size > rules->most))
+        return failure_set(failure, SHMSYNC_EINVAL, "%s '%s' needs 1 to %u %ss, not %u",
+                           kind_name(open->kind), open->name, rules->most, rules->unit, open->size);
+    return rules->check ? rules->check(open, failure) : 0;
 }
 
 int wire_check_request(const struct wire_request *request, size_t size, struct failure *failure)
@@ -112,6 +86,40 @@ int wire_check_request(const struct wire_request *request, size_t size, struct f
     default:
         return 0;
     }
+}
+
+/* What the request asks for that a daemon which lacks these features cannot do, or NULL. */
+static const char *request_exceeds(const struct wire_request *request, uint32_t lacking)
+{
+    switch (request->head.type) {
+    case WIRE_OPEN:
+        if (lacking & kind_rules(request->kind)->feature)
+            return "open this kind of object";
+        return (lacking & FEATURE_EXISTING) && (request->flags & SHMSYNC_EXISTING)
+                   ? "open an object only if it exists"
+                   : NULL;
+    case WIRE_EXPECT_PROCESS:
+        return lacking & FEATURE_EXPECT_PROCESS ? "expect a process under any label" : NULL;
+    case WIRE_REPLACE:
+        return lacking & FEATURE_REPLACE ? "replace the value of a once" : NULL;
+    default:
+        return NULL;
+    }
+}
+
+int wire_adapt_request(struct wire_request *request, uint32_t features, const char *dir,
+                       struct failure *failure)
+{
+    const char *beyond = request_exceeds(request, ~features);
+
+    if (beyond)
+        return failure_set(failure, SHMSYNC_EPROTO,
+                           "the daemon in %s is too old to %s; upgrade shmsyncd to " SHMSYNC_VERSION
+                           " or later and restart it, which running jobs survive",
+                           dir, beyond);
+    if (request->head.type == WIRE_OPEN && !(features & FEATURE_HINTS))
+        request->flags &= ~HANDLE_HINTS;
+    return 0;
 }
 
 void wire_packet_to_receive(struct wire_packet *packet, void *body, size_t capacity)

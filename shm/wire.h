@@ -11,6 +11,7 @@
 
 #include "shm/catalog.h"
 #include "shm/failure.h"
+#include "shm/features.h"
 
 #define WIRE_MAGIC UINT32_C(0x79736873) /* "shsy" */
 #define WIRE_VERSION 1
@@ -18,8 +19,8 @@
 /*
  *            fields used                            descriptor   reply
  * HELLO      name, label, flags, pid, pid_namespace pidfd        ref; catalog, arena, lock file
- * JOIN       life
- * RESUME     space, member, abandoned               pidfd
+ * JOIN       life                                                features
+ * RESUME     space, member, abandoned               pidfd        features
  * OPEN       name, kind, flags, size, rank, ref, object          ref
  * REVIEW     ref                                                 none: the arena has the news
  * UNLINK     name
@@ -83,7 +84,10 @@ struct wire_reply {
     struct wire_head head;
     int32_t result;
     uint32_t ref;
-    uint32_t serial;        /* of that record */
+    union {
+        uint32_t serial;   /* of that record */
+        uint32_t features; /* the daemon's, in a reply without a record */
+    };
     struct failure failure; /* sent only if `result` is negative */
 };
 
@@ -110,6 +114,13 @@ static inline size_t wire_reply_size(const struct wire_reply *reply)
 
 /* Checks all that can be known from a received request of `size` bytes alone. */
 int wire_check_request(const struct wire_request *request, size_t size, struct failure *failure);
+
+/* For a kind's own check. */
+int wire_refuse_flags(const struct wire_request *open, uint32_t flags, struct failure *failure);
+
+/* Fits a checked request to the daemon in `dir`, or fails with EPROTO and says what to upgrade. */
+int wire_adapt_request(struct wire_request *request, uint32_t features, const char *dir,
+                       struct failure *failure);
 
 /* A message with its descriptors, ready for sendmsg or recvmsg. It points into itself. */
 struct wire_packet {

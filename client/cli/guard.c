@@ -1,10 +1,10 @@
 /* once and lock: running a program while this process owns an attempt or a permit. */
 #include <sys/wait.h>
 
-#include "client/base/binding.h"
 #include "client/cli/child.h"
 #include "client/cli/script.h"
 #include "client/cli/warden.h"
+#include "client/internal.h"
 
 #define EXITS_OF_GUARD                                                                            \
     "Ends as COMMAND did, or exits with 124 on a timeout, 125 on another error of its own, 126\n" \
@@ -51,7 +51,7 @@ static int once_run(const struct arguments *arguments)
     int result = script_attach(&script, arguments);
     struct open_request open = script_request(&script, KIND_ONCE);
     if (result == 0)
-        result = once_open_as(script.space, &open, &script.once);
+        result = kind_open(script.space, &open, &script.once);
     if (result == 0)
         result = shmsync_once_begin(script.once, script_timeout(&script));
     if (result <= 0)
@@ -80,7 +80,7 @@ static int lock_run(const struct arguments *arguments)
     struct open_request open = script_request(&script, KIND_LOCK);
     open.size = (uint32_t)option_number(arguments, OPTION_PERMITS, 1);
     if (result == 0)
-        result = lock_open_as(script.space, &open, &script.lock);
+        result = kind_open(script.space, &open, &script.lock);
     if (result == 0)
         result = shmsync_lock_acquire(script.lock, script_timeout(&script), &permit);
     if (result < 0)

@@ -5,7 +5,7 @@
  * that has ended, and gives root no way into another user's.
  */
 #include "client/cli/query.h"
-#include "client/link/link.h"
+#include "client/internal.h"
 
 #define OFFER_UID OPTION_UID, "that user's space, for root and the daemon's user"
 #define OFFER_SHARED OPTION_SHARED, "the shared space, for root and the daemon's user"

@@ -21,7 +21,7 @@ static int signal_run(const struct arguments *arguments)
     open.role |= HANDLE_SIGNALER;
     open.size = SHMSYNC_ANYONE;
     if (result == 0)
-        result = sem_open_as(script.space, &open, &script.sem);
+        result = kind_open(script.space, &open, &script.sem);
     if (result == 0 && option_given(arguments, OPTION_TO))
         result = shmsync_sem_advance(script.sem, arguments->numbers[OPTION_TO]);
     else if (result == 0)
@@ -35,7 +35,7 @@ static int wait_for_count(const struct arguments *arguments)
     int result = script_attach(&script, arguments);
     struct open_request open = script_request(&script, KIND_SEMAPHORE);
     if (result == 0)
-        result = sem_open_as(script.space, &open, &script.sem);
+        result = kind_open(script.space, &open, &script.sem);
     if (result == 0)
         result = shmsync_sem_wait_value(script.sem, option_number(arguments, OPTION_COUNT, 1),
                                         script_timeout(&script));
@@ -53,7 +53,7 @@ static int rank_open(struct script *script, uint32_t parties)
     open.size = parties;
     open.rank = (uint32_t)option_number(script->arguments, OPTION_RANK, 0);
     do
-        result = barrier_open_as(script->space, &open, &script->barrier);
+        result = kind_open(script->space, &open, &script->barrier);
     while (result == SHMSYNC_EBUSY && open.rank++ < last);
     return result;
 }

@@ -10,6 +10,7 @@
 #include "client/cli/graph.h"
 #include "client/cli/query.h"
 #include "shm/catalog.h"
+#include "shm/kinds.h"
 
 /* X(identifier, name after "shmsync_", help). A name that ends in "_total" is a counter's. */
 #define METRICS(X)                                                                            \

@@ -48,7 +48,7 @@ int64_t script_timeout(const struct script *script)
 
 void script_leave(struct script *script)
 {
-    handle_close(script->handle);
+    kind_close(script->handle);
     shmsync_detach(script->space);
     script->handle = NULL;
     script->space = NULL;

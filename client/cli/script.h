@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/cli.h"
-#include "client/core/handle.h"
+#include "client/internal.h"
 
 #define OFFERS_OF_SCRIPT                                                                 \
     {OFFER_SPACE}, {OPTION_LABEL, "what faults and status call this process"},           \

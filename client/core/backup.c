@@ -65,14 +65,14 @@ static void backup_swap(struct backup *backup, uint64_t generation, int *fd)
     *fd = old;
 }
 
-int backup_send(shmsync_space *space, struct backup *backup, uint64_t generation,
-                const struct mapping *mapping, int *fd)
+int backup_send(shmsync_space *space, struct backup *backup, uint64_t generation, uint64_t bytes,
+                const uint8_t device[UUID_SIZE], int *fd)
 {
     struct exchange transfer;
     transfer_init(&transfer, WIRE_DEPOSIT, backup, generation);
     transfer.fd = *fd;
-    transfer.request.bytes = mapping->size;
-    memcpy(transfer.request.device, mapping->device, UUID_SIZE);
+    transfer.request.bytes = bytes;
+    memcpy(transfer.request.device, device, UUID_SIZE);
 
     LOCKED(&space->transfer_mutex);
     int result = space_call(space, &transfer);

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "client/kinds/memory.h"
+#include "client/core/space.h"
 
 struct backup {
     LIST_ENTRY(backup) link;
@@ -30,8 +30,8 @@ void backup_add(shmsync_space *space, struct backup *backup);
 void backup_remove(shmsync_space *space, struct backup *backup);
 
 /* Gives the daemon `generation`'s memory, and takes `*fd` if that succeeds. */
-int backup_send(shmsync_space *space, struct backup *backup, uint64_t generation,
-                const struct mapping *mapping, int *fd);
+int backup_send(shmsync_space *space, struct backup *backup, uint64_t generation, uint64_t bytes,
+                const uint8_t device[UUID_SIZE], int *fd);
 
 /*
  * Returns 1 if the backup has `generation`. Otherwise it returns 0 and, with `fetch`, has the

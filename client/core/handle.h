@@ -4,6 +4,7 @@
 #include "client/base/spin.h"
 #include "client/core/space.h"
 #include "shm/counter.h"
+#include "shm/kinds.h"
 
 struct handle {
     /* All that a fast path reads. */
@@ -15,6 +16,7 @@ struct handle {
     uint32_t flags;
     uint32_t rank;
 
+    enum object_kind kind;
     shmsync_space *space;
     const struct object_record *object;
     struct handle_cell *note;
@@ -30,32 +32,17 @@ struct handle {
     pthread_mutex_t ownership; /* keeps a detach from giving away a once that is being written */
 };
 
-#define HANDLE_ROLES (HANDLE_SIGNALER | HANDLE_ONLOOKER | HANDLE_KEEP_NEW | HANDLE_HINTS)
-
-struct open_request {
-    enum object_kind kind;
-    const char *name;
-    uint32_t flags; /* the caller's */
-    uint32_t role;  /* any of HANDLE_ROLES */
-    uint32_t size;
-    uint32_t rank;
-    uint64_t object; /* 0, or what handle_mention() gave in this space: that object or none */
+/*
+ * A handle's entry in its space's list. A signal handler walks that list to wake the member's
+ * waits, so seats are only ever added, and are reused but not freed. Waking a cell that has since
+ * become another object's is harmless.
+ */
+struct seat {
+    struct seat *next;
+    _Atomic(struct object_cell *) cell;
+    struct handle *handle;
+    struct seat *next_free;
 };
-
-/* The public calls of each kind come to these. */
-int sem_open_as(shmsync_space *space, const struct open_request *open, void *out);
-int once_open_as(shmsync_space *space, const struct open_request *open, void *out);
-int buffer_open_as(shmsync_space *space, const struct open_request *open, void *out);
-int lock_open_as(shmsync_space *space, const struct open_request *open, void *out);
-int barrier_open_as(shmsync_space *space, const struct open_request *open, void *out);
-int atomic_open_as(shmsync_space *space, const struct open_request *open, void *out);
-
-/* Allocates a zeroed struct of `struct_size` bytes. `out` points to the caller's pointer to it. */
-int handle_open(shmsync_space *space, const struct open_request *open, size_t struct_size,
-                void *out);
-
-/* Returns 1 if it moved the handle of a frozen counter to the successor, and 0 if it is sound. */
-int handle_renew(struct handle *handle);
 
 /* Has the daemon break a participant's counter. */
 int handle_abort(struct handle *handle, const char *reason);
@@ -63,10 +50,10 @@ int handle_abort(struct handle *handle, const char *reason);
 /* Ends the handle's waits with ECLOSED, so that a binding can close it once they have returned. */
 void handle_shut(struct handle *handle);
 
-/* Frees the handle. Accepts NULL. */
-void handle_close(struct handle *handle);
+/* Does to the object what a close does, unless that has been done. Hold the space's mutex. */
+void handle_leave(struct handle *handle);
 
-/* For a detach: gives up what every handle holds, as a close would. */
+/* The same for every handle that is not spared, for a detach. It takes the mutex. */
 void handles_leave(shmsync_space *space);
 
 /*
@@ -74,9 +61,6 @@ void handles_leave(shmsync_space *space);
  * It passes on when the handle is no longer spared, or is closed, or when the process is gone.
  */
 void handle_spare(struct handle *handle, bool spared);
-
-/* To the peers it is then closed, but it keeps its record until handle_close(). */
-void handle_retire(struct handle *handle);
 
 /* Wakes every wait of this member, among others. Async-signal-safe. */
 void handles_wake(shmsync_space *space);
@@ -144,7 +128,7 @@ static inline uint64_t handle_mention(const struct handle *handle)
 
 static inline const char *handle_kind(const struct handle *handle)
 {
-    return kind_name(handle->object->kind);
+    return kind_name(handle->kind);
 }
 
 static inline const char *handle_name(const struct handle *handle)

@@ -5,9 +5,6 @@
 
 #include "client/core/backup.h"
 #include "client/core/handle.h"
-#include "client/cuda/mapping.h"
-#include "client/cuda/sem.h"
-#include "shm/life.h"
 
 int space_fail_gate(const shmsync_space *space, uint32_t gate)
 {
@@ -108,7 +105,9 @@ bool space_release_or_free(shmsync_space *space)
 
     /* In a child the regions' addresses may be something else's, and lists may be half changed. */
     if (space->gate && !space_is_forked(space)) {
-        gpu_free(space);
+        const struct gpu_hooks *gpu = atomic_load(&space->gpu_hooks);
+        if (gpu)
+            gpu->free(space);
         backups_free(space);
         seats_free(space);
         if (space->catalog)
@@ -124,22 +123,6 @@ bool space_release_or_free(shmsync_space *space)
     return true;
 }
 
-void shmsync_detach(shmsync_space *space)
-{
-    if (!space)
-        return;
-
-    if (atomic_fetch_and(space->gate, ~GATE_ATTACHED) & GATE_ATTACHED) {
-        gpu_sems_leave(space);
-        handles_leave(space);
-        atomic_store(&space->cell->detached, true);
-        handles_wake(space);
-        life_thread_stop(space, atomic_load(&space->abandoned) ? LIFE_DIED : LIFE_LEFT);
-        gpu_tidy(space);
-    }
-    space_release_or_free(space);
-}
-
 int space_send_reason(shmsync_space *space, enum wire_type type, const struct handle *handle,
                       const char *reason)
 {
@@ -150,25 +133,6 @@ int space_send_reason(shmsync_space *space, enum wire_type type, const struct ha
     exchange.request.serial = handle ? handle->serial : 0;
     text_clean(exchange.request.label, NAME_SIZE, reason ? reason : "");
     return space_call(space, &exchange);
-}
-
-void shmsync_abandon(shmsync_space *space, const char *reason)
-{
-    if (space && (atomic_load(space->gate) & GATE_ATTACHED) &&
-        !atomic_exchange(&space->abandoned, true))
-        space_send_reason(space, WIRE_FAIL, NULL, reason);
-    shmsync_detach(space);
-}
-
-void binding_report_failure(shmsync_space *space, const char *reason, uint32_t exit_status)
-{
-    if (space_check(space) < 0 || atomic_exchange(&space->abandoned, true))
-        return;
-    atomic_store(&space->cell->exit_status, exit_status);
-    if (reason)
-        space_send_reason(space, WIRE_FAIL, NULL, reason);
-    shmsync_report_crash(space, 0);
-    shmsync_cancel(space);
 }
 
 int shmsync_abort(shmsync_space *space, const char *reason)
@@ -192,32 +156,4 @@ int shmsync_unlink(shmsync_space *space, const char *name)
     if (result == 0)
         result = request_set_name(exchange.request.name, "the object's name", name);
     return result < 0 ? result : space_call(space, &exchange);
-}
-
-int shmsync_cancel(shmsync_space *space)
-{
-    int result = space_check(space);
-    if (result < 0)
-        return result;
-
-    atomic_fetch_or(space->gate, GATE_CANCELLED);
-    atomic_fetch_add(&space->cancels, 1);
-    handles_wake(space);
-    return 0;
-}
-
-int shmsync_cancel_clear(shmsync_space *space)
-{
-    int result = space_check(space);
-    if (result == 0)
-        atomic_fetch_and(space->gate, ~GATE_CANCELLED);
-    return result;
-}
-
-void shmsync_report_crash(shmsync_space *space, int signal)
-{
-    if (!space || !(atomic_load(space->gate) & GATE_ATTACHED))
-        return;
-    atomic_store(&space->cell->crash_signal, signal > 0 ? (uint32_t)signal : 0);
-    life_end(space->cell, atomic_load(&space->life_thread.life), LIFE_DIED);
 }

@@ -1,11 +1,11 @@
 /* A member's view of its space. */
 #pragma once
 
+#include <linux/futex.h>
 #include <sys/queue.h>
 
 #include "client/base/error.h"
 #include "client/link/link.h"
-#include "client/session/life_thread.h"
 #include "shm/arena.h"
 
 /*
@@ -16,6 +16,28 @@
 #define GATE_ATTACHED 2U
 #define GATE_CANCELLED 4U
 #define GATE_OPEN (GATE_UNFORKED | GATE_ATTACHED)
+
+/* See session/life_thread.h. */
+struct life_thread {
+    pthread_t thread;
+    bool started;
+    _Atomic uint32_t life; /* the armed value; a futex, which is 0 until then */
+    _Atomic bool joined;   /* the daemon has committed the membership */
+    struct robust_list_head robust_head;
+    struct robust_list robust_entry;
+};
+
+/* All that the rest of the library knows of cuda/, whose first call installs this in the space. */
+struct gpu_hooks {
+    void (*leave)(shmsync_space *space); /* at a detach, before the handles are given up */
+    void (*tidy)(shmsync_space *space);  /* unmaps what nobody needs, if that is safe now */
+    void (*free)(shmsync_space *space);
+    int (*unregister_sem)(shmsync_sem *sem);
+
+    /* These return true if GPU work still needs the handle, and then close it later. */
+    bool (*defer_sem_close)(shmsync_sem *sem);
+    bool (*defer_once_close)(shmsync_once *once);
+};
 
 /*
  * It lasts until it is detached and its handles and pollers are closed. So does the member's lock,
@@ -46,7 +68,8 @@ struct shmsync_space {
     LIST_HEAD(, backup) backups;
     pthread_mutex_t transfer_mutex; /* held while a descriptor travels */
 
-    _Atomic(struct gpu *) gpu; /* NULL until a GPU is used */
+    _Atomic(struct gpu *) gpu; /* both are NULL until a GPU is used */
+    _Atomic(const struct gpu_hooks *) gpu_hooks;
 
     pthread_mutex_t poll_mutex; /* guards every poller and its waits */
     LIST_HEAD(, shmsync_poller) pollers;
@@ -77,6 +100,13 @@ int space_own_up(const shmsync_space *space, int code);
 
 /* Records the fault that ended the space, and returns its code. Async-signal-safe. */
 COLD int space_fail_ended(const shmsync_space *space);
+
+static inline void space_tidy_gpu(shmsync_space *space)
+{
+    const struct gpu_hooks *gpu = atomic_load(&space->gpu_hooks);
+    if (gpu)
+        gpu->tidy(space);
+}
 
 /* What is left in a permit or an attempt that the member gives up. */
 static inline uint64_t space_own_blame(const shmsync_space *space)

@@ -4,6 +4,7 @@
 #include "client/cuda/mapping.h"
 #include "client/cuda/rescue.h"
 #include "client/cuda/sem.h"
+#include "client/cuda/share.h"
 
 struct gpu_page {
     struct gpu_page *next;
@@ -77,6 +78,15 @@ void gpu_explain(const struct gpu_context *context, int attribute, const char *f
                     feature);
 }
 
+static const struct gpu_hooks hooks = {
+    .leave = gpu_sems_leave,
+    .tidy = gpu_tidy,
+    .free = gpu_free,
+    .unregister_sem = gpu_sem_unregister,
+    .defer_sem_close = gpu_sem_defer_close,
+    .defer_once_close = gpu_import_defer_close,
+};
+
 static struct gpu *gpu_get(shmsync_space *space)
 {
     struct gpu *gpu = atomic_load(&space->gpu);
@@ -89,6 +99,7 @@ static struct gpu *gpu_get(shmsync_space *space)
     *made =
         (struct gpu){.setup_mutex = PTHREAD_MUTEX_INITIALIZER, .mutex = PTHREAD_MUTEX_INITIALIZER};
     atomic_store(&space->cell->used_gpu, true);
+    atomic_store(&space->gpu_hooks, &hooks);
     gpu_list(made, true);
     if (atomic_compare_exchange_strong(&space->gpu, &gpu, made))
         return made;

@@ -1,6 +1,6 @@
 #include "client/cuda/mapping.h"
 
-#include "client/core/handle.h"
+#include "client/core/open.h"
 
 struct gpu_mapping *gpu_mapping_new(struct gpu_context *context)
 {

@@ -25,6 +25,9 @@ struct gpu_mapping *gpu_mapping_new(struct gpu_context *context);
 struct gpu_mapping *gpu_mapping_hold(struct gpu_mapping *mapping);
 void gpu_mapping_release(struct gpu_mapping *mapping);
 
+/* The GPU mapping of the handle's attempt, with a hold that outlasts a failure. Or NULL. */
+struct gpu_mapping *buffer_hold_draft(shmsync_buffer *buffer);
+
 /* Frees one that no work can use. */
 void gpu_mapping_free(struct gpu_mapping *mapping);
 

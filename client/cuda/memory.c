@@ -1,5 +1,6 @@
 /* A GPU buffer's memory: a virtual-memory allocation, exported as a descriptor. */
-#include "client/kinds/memory.h"
+#include "client/base/thread.h"
+#include "client/kinds/buffer.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -187,4 +188,31 @@ static int memory_map(shmsync_space *space, const char *name, int fd, bool writa
                ?: mapping_end(mapping, allocation_import(name, fd, writable, mapping));
 }
 
-const struct memory_type gpu_memory = {false, memory_create, memory_seal, memory_map, memory_unmap};
+static const struct memory_type gpu_memory = {false, memory_create, memory_seal, memory_map,
+                                              memory_unmap};
+
+static int open_as(shmsync_space *space, const struct open_request *open, void *out)
+{
+    if (out)
+        *(shmsync_buffer **)out = NULL;
+    return shmsync_gpu_probe() ?: buffer_open(space, open, &gpu_memory, out);
+}
+
+int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
+                            shmsync_buffer **out)
+{
+    struct open_request open = {.kind = KIND_GPU_BUFFER, .name = name, .flags = flags};
+    return open_as(space, &open, out);
+}
+
+struct gpu_mapping *buffer_hold_draft(shmsync_buffer *buffer)
+{
+    LOCKED(&buffer->mutex);
+    return gpu_mapping_hold(buffer->mapping.gpu);
+}
+
+const struct kind_calls gpu_buffer_calls = {
+    .open = open_as,
+    .close = buffer_close,
+    .start = {[GOAL_BEGIN] = buffer_start_begin, [GOAL_VALUE] = buffer_start_value},
+};

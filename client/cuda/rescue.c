@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "client/base/thread.h"
+#include "client/core/open.h"
 #include "client/cuda/sem.h"
 #include "shm/gpu.h"
 

@@ -1,8 +1,8 @@
 #include "client/cuda/sem.h"
 
 #include "client/base/thread.h"
-#include "client/core/poller.h"
 #include "client/cuda/rescue.h"
+#include "client/kinds/kind.h"
 #include "shm/gpu.h"
 
 #define DRAIN_POLL (100 * MICROSECOND)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/base/thread.h"
+#include "client/core/open.h"
 #include "client/cuda/mapping.h"
 #include "client/cuda/sem.h"
 #include "client/kinds/attempt.h"

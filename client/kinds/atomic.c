@@ -1,4 +1,4 @@
-#include "client/core/handle.h"
+#include "client/kinds/kind.h"
 
 struct shmsync_atomic {
     struct handle handle;
@@ -21,7 +21,7 @@ static void report(uint64_t *previous, uint64_t value)
         *previous = value;
 }
 
-int atomic_open_as(shmsync_space *space, const struct open_request *open, void *out)
+static int open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
     return handle_open(space, open, sizeof(shmsync_atomic), out);
 }
@@ -30,7 +30,7 @@ int shmsync_atomic_open(shmsync_space *space, const char *name, uint32_t flags,
                         shmsync_atomic **out)
 {
     struct open_request open = {.kind = KIND_ATOMIC, .name = name, .flags = flags};
-    return atomic_open_as(space, &open, out);
+    return open_as(space, &open, out);
 }
 
 void shmsync_atomic_close(shmsync_atomic *atomic)
@@ -72,3 +72,5 @@ int shmsync_atomic_compare_exchange(shmsync_atomic *atomic, uint64_t *expected, 
     int result = expected ? handle_check(handle_of(atomic)) : fail_null("the expected value");
     return result < 0 ? result : atomic_compare_exchange_strong(word_of(atomic), expected, desired);
 }
+
+const struct kind_calls atomic_calls = {.open = open_as, .close = handle_close};

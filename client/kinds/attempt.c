@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 
 #include "client/base/thread.h"
-#include "client/core/poller.h"
+#include "client/kinds/kind.h"
 
 /* No other thread's, in any process: a member's id is unique, and a thread's id within it. */
 static uint64_t thread_token(const struct handle *handle)

@@ -1,5 +1,5 @@
 #include "shm/barrier.h"
-#include "client/core/poller.h"
+#include "client/kinds/kind.h"
 
 #define RANGES_NAMED 32
 
@@ -14,7 +14,7 @@ static struct handle *handle_of(shmsync_barrier *barrier)
     return (struct handle *)barrier;
 }
 
-int barrier_open_as(shmsync_space *space, const struct open_request *open, void *out)
+static int open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
     int result = handle_open(space, open, sizeof(shmsync_barrier), out);
     /* With more ranks than CPUs, a spin only keeps a rank that has yet to arrive from running. */
@@ -28,7 +28,7 @@ int shmsync_barrier_open(shmsync_space *space, const char *name, uint32_t partie
 {
     struct open_request open = {
         .kind = KIND_BARRIER, .name = name, .flags = flags, .size = parties, .rank = rank};
-    return barrier_open_as(space, &open, out);
+    return open_as(space, &open, out);
 }
 
 int shmsync_barrier_renew(shmsync_barrier *barrier)
@@ -144,3 +144,12 @@ int shmsync_barrier_wait_async(shmsync_barrier *barrier, shmsync_poller *poller,
     struct wait wait = arrive(barrier);
     return poller_start(poller, &wait, tag);
 }
+
+static int start(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    (void)target;
+    return shmsync_barrier_wait_async((shmsync_barrier *)handle, poller, tag);
+}
+
+const struct kind_calls barrier_calls = {
+    .open = open_as, .close = handle_close, .start[GOAL_ROUND] = start};

@@ -1,28 +1,11 @@
+#include "client/kinds/buffer.h"
+
 #include <string.h>
 
 #include "client/base/thread.h"
-#include "client/core/backup.h"
-#include "client/core/poller.h"
-#include "client/cuda/mapping.h"
-#include "client/kinds/attempt.h"
-#include "client/kinds/memory.h"
-#include "shmsync_cuda.h"
 
 /* A buffer that is published is not late: the wait that starts its fetch may overrun by this. */
 #define FETCH_ALLOWANCE (250 * MILLISECOND)
-
-struct shmsync_buffer {
-    struct shmsync_once once;
-    struct backup backup;
-    const struct memory_type *memory;
-
-    pthread_mutex_t mutex; /* guards the rest until `ready`, after which it does not change */
-    _Atomic bool ready;
-    int draft_fd; /* the memory of this handle's attempt, until it is published */
-    struct mapping mapping;
-    shmsync_view view;
-    _Alignas(max_align_t) char metadata[SHMSYNC_VALUE_MAX];
-};
 
 static struct handle *handle_of(shmsync_buffer *buffer)
 {
@@ -34,13 +17,12 @@ static bool is_writable(shmsync_buffer *buffer)
     return handle_of(buffer)->flags & SHMSYNC_WRITABLE;
 }
 
-int buffer_open_as(shmsync_space *space, const struct open_request *open, void *out)
+int buffer_open(shmsync_space *space, const struct open_request *open,
+                const struct memory_type *memory, void *out)
 {
-    int result = open->kind == KIND_GPU_BUFFER ? shmsync_gpu_probe() : 0;
     shmsync_buffer *buffer = NULL;
 
-    if (result == 0)
-        result = handle_open(space, open, sizeof(*buffer), out ? &buffer : NULL);
+    int result = handle_open(space, open, sizeof(*buffer), out ? &buffer : NULL);
     if (out)
         *(shmsync_buffer **)out = buffer;
     if (!buffer)
@@ -48,7 +30,7 @@ int buffer_open_as(shmsync_space *space, const struct open_request *open, void *
 
     struct handle *handle = handle_of(buffer);
     pthread_mutex_init(&buffer->mutex, NULL);
-    buffer->memory = open->kind == KIND_BUFFER ? &host_memory : &gpu_memory;
+    buffer->memory = memory;
     buffer->draft_fd = -1;
     buffer->backup.ref = handle->ref;
     buffer->backup.serial = handle->serial;
@@ -59,18 +41,16 @@ int buffer_open_as(shmsync_space *space, const struct open_request *open, void *
     return 0;
 }
 
+static int open_as(shmsync_space *space, const struct open_request *open, void *out)
+{
+    return buffer_open(space, open, &host_memory, out);
+}
+
 int shmsync_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
                         shmsync_buffer **out)
 {
     struct open_request open = {.kind = KIND_BUFFER, .name = name, .flags = flags};
-    return buffer_open_as(space, &open, out);
-}
-
-int shmsync_gpu_buffer_open(shmsync_space *space, const char *name, uint32_t flags,
-                            shmsync_buffer **out)
-{
-    struct open_request open = {.kind = KIND_GPU_BUFFER, .name = name, .flags = flags};
-    return buffer_open_as(space, &open, out);
+    return open_as(space, &open, out);
 }
 
 void shmsync_buffer_close(shmsync_buffer *buffer)
@@ -87,9 +67,14 @@ void shmsync_buffer_close(shmsync_buffer *buffer)
         buffer->memory->unmap(&buffer->mapping);
     fd_close(&buffer->draft_fd);
     backup_remove(space, &buffer->backup);
-    if (buffer->memory == &gpu_memory)
-        gpu_tidy(space);
+    if (buffer->memory != &host_memory)
+        space_tidy_gpu(space);
     handle_close(handle_of(buffer));
+}
+
+void buffer_close(struct handle *handle)
+{
+    shmsync_buffer_close((shmsync_buffer *)handle);
 }
 
 static void buffer_set_ready(shmsync_buffer *buffer, uint64_t generation, size_t metadata_size)
@@ -195,14 +180,24 @@ int shmsync_buffer_wait(shmsync_buffer *buffer, int64_t timeout_ns)
     return attempt_wait((shmsync_once *)buffer, timeout_ns, &wait_for_value, 0);
 }
 
+int buffer_start_begin(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    return attempt_start((shmsync_once *)handle, &wait_to_begin, target, poller, tag);
+}
+
+int buffer_start_value(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    return attempt_start((shmsync_once *)handle, &wait_for_value, target, poller, tag);
+}
+
 int shmsync_buffer_begin_async(shmsync_buffer *buffer, shmsync_poller *poller, uint64_t tag)
 {
-    return attempt_start((shmsync_once *)buffer, &wait_to_begin, 0, poller, tag);
+    return buffer_start_begin(handle_of(buffer), 0, poller, tag);
 }
 
 int shmsync_buffer_wait_async(shmsync_buffer *buffer, shmsync_poller *poller, uint64_t tag)
 {
-    return attempt_start((shmsync_once *)buffer, &wait_for_value, 0, poller, tag);
+    return buffer_start_value(handle_of(buffer), 0, poller, tag);
 }
 
 /* ---- Filling ---- */
@@ -232,12 +227,6 @@ int shmsync_buffer_allocate(shmsync_buffer *buffer, size_t size, void **data)
     return result;
 }
 
-struct gpu_mapping *buffer_hold_draft(shmsync_buffer *buffer)
-{
-    LOCKED(&buffer->mutex);
-    return gpu_mapping_hold(buffer->mapping.gpu);
-}
-
 /* The daemon has the sealed memory before the state says so: nobody can map it half filled. */
 int shmsync_buffer_publish(shmsync_buffer *buffer, const void *metadata, size_t size)
 {
@@ -258,8 +247,8 @@ int shmsync_buffer_publish(shmsync_buffer *buffer, const void *metadata, size_t 
     if (result == 0)
         result = buffer->memory->seal(buffer->draft_fd, is_writable(buffer), &buffer->mapping);
     if (result == 0)
-        result = backup_send(handle->space, &buffer->backup, once_attempt(state), &buffer->mapping,
-                             &buffer->draft_fd);
+        result = backup_send(handle->space, &buffer->backup, once_attempt(state),
+                             buffer->mapping.size, buffer->mapping.device, &buffer->draft_fd);
     if (result == 0)
         result = attempt_finish(handle, ONCE_READY, false, metadata, size);
     if (result < 0)
@@ -285,8 +274,8 @@ static int draft_discard(shmsync_buffer *buffer)
     if (result == 0) {
         buffer->memory->unmap(&buffer->mapping);
         fd_close(&buffer->draft_fd);
-        if (buffer->memory == &gpu_memory)
-            gpu_tidy(handle_of(buffer)->space);
+        if (buffer->memory != &host_memory)
+            space_tidy_gpu(handle_of(buffer)->space);
     }
     return result;
 }
@@ -302,3 +291,9 @@ int shmsync_buffer_fail_for_good(shmsync_buffer *buffer, const char *message)
     int result = draft_discard(buffer);
     return result < 0 ? result : attempt_fail_for_good(handle_of(buffer), message);
 }
+
+const struct kind_calls buffer_calls = {
+    .open = open_as,
+    .close = buffer_close,
+    .start = {[GOAL_BEGIN] = buffer_start_begin, [GOAL_VALUE] = buffer_start_value},
+};

@@ -1,5 +1,5 @@
 #include "shm/lock.h"
-#include "client/core/poller.h"
+#include "client/kinds/kind.h"
 
 #define HOLDERS_NAMED 4
 
@@ -13,7 +13,7 @@ static struct handle *handle_of(shmsync_lock *lock)
     return (struct handle *)lock;
 }
 
-int lock_open_as(shmsync_space *space, const struct open_request *open, void *out)
+static int open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
     return handle_open(space, open,
                        sizeof(shmsync_lock) + MIN(open->size, SHMSYNC_GROUP_MAX) * sizeof(uint64_t),
@@ -24,7 +24,7 @@ int shmsync_lock_open(shmsync_space *space, const char *name, uint32_t permits, 
                       shmsync_lock **out)
 {
     struct open_request open = {.kind = KIND_LOCK, .name = name, .flags = flags, .size = permits};
-    return lock_open_as(space, &open, out);
+    return open_as(space, &open, out);
 }
 
 void shmsync_lock_close(shmsync_lock *lock)
@@ -184,3 +184,12 @@ int binding_return_permit(shmsync_lock *lock, uint32_t permit)
 {
     return lock_release_with(handle_of(lock), permit, lock->blames[permit]);
 }
+
+static int start(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    (void)target;
+    return shmsync_lock_acquire_async((shmsync_lock *)handle, poller, tag);
+}
+
+const struct kind_calls lock_calls = {
+    .open = open_as, .close = handle_close, .start[GOAL_PERMIT] = start};

@@ -31,8 +31,4 @@ struct memory_type {
     void (*unmap)(struct mapping *mapping);
 };
 
-/* The GPU mapping of the handle's attempt, with a hold that outlasts a failure. Or NULL. */
-struct gpu_mapping *buffer_hold_draft(shmsync_buffer *buffer);
-
 extern const struct memory_type host_memory;
-extern const struct memory_type gpu_memory;

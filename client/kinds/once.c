@@ -1,9 +1,8 @@
 #include <sys/mman.h>
 
 #include "client/base/thread.h"
-#include "client/cuda/share.h"
 #include "client/kinds/attempt.h"
-#include "shm/cell.h"
+#include "client/kinds/kind.h"
 
 /* A replacement takes the daemon a microsecond, unless it is stopped or killed just then. */
 #define REPLACEMENT_PATIENCE SECOND
@@ -26,7 +25,7 @@ static ALWAYS_INLINE bool once_is_done(shmsync_once *once)
                                                   memory_order_acquire)) == ONCE_READY);
 }
 
-int once_open_as(shmsync_space *space, const struct open_request *open, void *out)
+static int open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
     return handle_open(space, open, sizeof(shmsync_once), out);
 }
@@ -34,13 +33,19 @@ int once_open_as(shmsync_space *space, const struct open_request *open, void *ou
 int shmsync_once_open(shmsync_space *space, const char *name, uint32_t flags, shmsync_once **out)
 {
     struct open_request open = {.kind = KIND_ONCE, .name = name, .flags = flags};
-    return once_open_as(space, &open, out);
+    return open_as(space, &open, out);
+}
+
+static void close_once(struct handle *handle)
+{
+    const struct gpu_hooks *gpu = handle ? atomic_load(&handle->space->gpu_hooks) : NULL;
+    if (!gpu || !gpu->defer_once_close((shmsync_once *)handle))
+        handle_close(handle);
 }
 
 void shmsync_once_close(shmsync_once *once)
 {
-    if (once && !gpu_import_defer_close(once))
-        handle_close(handle_of(once));
+    close_once(handle_of(once));
 }
 
 /* ---- Waiting ---- */
@@ -291,3 +296,24 @@ int shmsync_once_replace(shmsync_once *once, uint64_t generation, const void *va
     result = space_call(handle->space, &replace);
     return result == 0 && replace.reply.ref ? SHMSYNC_CHOSEN : result;
 }
+
+static int start_begin(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    return attempt_start((shmsync_once *)handle, &wait_to_begin, target, poller, tag);
+}
+
+static int start_value(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    return attempt_start((shmsync_once *)handle, &wait_for_value, target, poller, tag);
+}
+
+static int start_drop(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    return attempt_start((shmsync_once *)handle, &wait_for_drop, target, poller, tag);
+}
+
+const struct kind_calls once_calls = {
+    .open = open_as,
+    .close = close_once,
+    .start = {[GOAL_BEGIN] = start_begin, [GOAL_VALUE] = start_value, [GOAL_DROP] = start_drop},
+};

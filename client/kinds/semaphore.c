@@ -1,7 +1,6 @@
 #include "client/kinds/semaphore.h"
 
-#include "client/core/poller.h"
-#include "client/cuda/sem.h"
+#include "client/kinds/kind.h"
 #include "shm/gpu.h"
 
 #define TARGETS_ON_STACK 8
@@ -23,7 +22,7 @@ static void sem_start(shmsync_sem *sem)
                   sem->handle.flags & HANDLE_SIGNALER ? NOT_YET_RAISED : COUNTER_FROZEN);
 }
 
-int sem_open_as(shmsync_space *space, const struct open_request *open, void *out)
+static int open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
     int result = handle_open(space, open, sizeof(shmsync_sem), out);
     if (result == 0)
@@ -34,7 +33,7 @@ int sem_open_as(shmsync_space *space, const struct open_request *open, void *out
 int shmsync_sem_open(shmsync_space *space, const char *name, uint32_t flags, shmsync_sem **out)
 {
     struct open_request open = {.kind = KIND_SEMAPHORE, .name = name, .flags = flags};
-    return sem_open_as(space, &open, out);
+    return open_as(space, &open, out);
 }
 
 int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t signalers,
@@ -45,7 +44,7 @@ int shmsync_sem_open_signaler(shmsync_space *space, const char *name, uint32_t s
                                 .flags = flags,
                                 .role = HANDLE_SIGNALER,
                                 .size = signalers};
-    return sem_open_as(space, &open, out);
+    return open_as(space, &open, out);
 }
 
 int shmsync_sem_renew(shmsync_sem *sem)
@@ -54,7 +53,8 @@ int shmsync_sem_renew(shmsync_sem *sem)
     if (result < 0 || !handle_is_frozen(&sem->handle))
         return result;
 
-    result = gpu_sem_unregister(sem);
+    const struct gpu_hooks *gpu = atomic_load(&sem->handle.space->gpu_hooks);
+    result = gpu ? gpu->unregister_sem(sem) : 0;
     if (result == 0)
         result = handle_renew(&sem->handle);
     if (result > 0)
@@ -67,10 +67,16 @@ int shmsync_sem_abort(shmsync_sem *sem, const char *reason)
     return handle_abort(handle_of(sem), reason);
 }
 
+static void close_sem(struct handle *handle)
+{
+    const struct gpu_hooks *gpu = handle ? atomic_load(&handle->space->gpu_hooks) : NULL;
+    if (!gpu || !gpu->defer_sem_close((shmsync_sem *)handle))
+        handle_close(handle);
+}
+
 void shmsync_sem_close(shmsync_sem *sem)
 {
-    if (sem && !gpu_sem_defer_close(sem))
-        handle_close(&sem->handle);
+    close_sem(handle_of(sem));
 }
 
 /* ---- Signalling ---- */
@@ -406,3 +412,11 @@ int shmsync_sem_set_spin(shmsync_sem *sem, int64_t spin_ns)
         spin_set(&sem->handle.spin, spin_ns);
     return result;
 }
+
+static int start(struct handle *handle, uint64_t target, shmsync_poller *poller, uint64_t tag)
+{
+    return shmsync_sem_wait_value_async((shmsync_sem *)handle, target, poller, tag);
+}
+
+const struct kind_calls semaphore_calls = {
+    .open = open_as, .close = close_sem, .start[GOAL_COUNT] = start};

@@ -136,6 +136,8 @@ static int link_exchange(struct link *link, struct exchange *exchange)
     int result = reply_check(exchange, (size_t)size, fd_count);
     while (result < 0 && fd_count)
         close(exchange->fds[--fd_count]);
+    if (result == 0 && !exchange->reply.ref)
+        link->features = exchange->reply.features;
     return result;
 }
 
@@ -256,6 +258,9 @@ static int link_call_until(struct link *link, struct exchange *exchange, int64_t
 
         bool was_connected = link->connected;
         int result = was_connected ? 0 : link_connect(link);
+        if (result == 0)
+            result =
+                wire_adapt_request(&exchange->request, link->features, link->dir, last_failure());
         if (result == 0) {
             result = link_exchange(link, exchange);
             *unanswered = result == SHMSYNC_ENODAEMON;

@@ -24,6 +24,7 @@ struct link {
     int fd;       /* keeps its number, so that it can be used without the mutex */
     int alert_fd; /* an eventfd that wakes the life thread */
     bool connected;
+    uint32_t features;            /* of the daemon on this connection */
     _Atomic uint32_t connections; /* how many there have been */
     _Atomic uint32_t stopped;     /* a futex */
     _Atomic bool leaving;         /* the daemon may forget this member, and the stop will follow */

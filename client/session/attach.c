@@ -8,7 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
-#include "client/core/space.h"
+#include "client/session/life_thread.h"
 #include "shm/life.h"
 
 #define START_OVER 1     /* the daemon went away in the middle */

@@ -5,24 +5,10 @@
  */
 #pragma once
 
-#include <linux/futex.h>
-#include <pthread.h>
-
-#include "shm/base.h"
-
-struct shmsync_space;
-
-struct life_thread {
-    pthread_t thread;
-    bool started;
-    _Atomic uint32_t life; /* the armed value; a futex, which is 0 until then */
-    _Atomic bool joined;   /* the daemon has committed the membership */
-    struct robust_list_head robust_head;
-    struct robust_list robust_entry;
-};
+#include "client/core/space.h"
 
 /* Starts the thread, and returns when it has armed the life word. */
-int life_thread_start(struct shmsync_space *space);
+int life_thread_start(shmsync_space *space);
 
 /* Sets the life word to LIFE_LEFT or LIFE_DIED, stops the link, and waits for the thread. */
-void life_thread_stop(struct shmsync_space *space, uint32_t end);
+void life_thread_stop(shmsync_space *space, uint32_t end);

@@ -60,6 +60,8 @@ static bool call_answer(int socket, struct call *call)
         const struct store *store = &call->connection->member->space->store;
         const struct record *record = catalog_at(store->catalog, call->reply.ref);
         call->reply.serial = record->serial;
+    } else {
+        call->reply.features = FEATURES_KNOWN;
     }
     call->reply.head = wire_head(call->request.head.type);
     call->reply.head.number = call->request.head.number;

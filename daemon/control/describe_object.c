@@ -142,7 +142,7 @@ static void put_contents(cJSON *entry, const struct object *object)
     struct object_cell *cell = object_cell(object);
     uint64_t state = atomic_load(&cell->state);
 
-    switch ((enum object_kind)object->record->kind) {
+    switch (object->record->kind) {
     case KIND_SEMAPHORE:
         put_semaphore(entry, object);
         break;

@@ -7,7 +7,7 @@
 #include "daemon/life/departure.h"
 #include "daemon/life/lifetime.h"
 #include "daemon/store/history.h"
-#include "shm/cell.h"
+#include "shm/kinds.h"
 
 static int damaged(struct failure *failure)
 {

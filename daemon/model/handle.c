@@ -6,7 +6,7 @@
 #include "daemon/life/departure.h"
 #include "daemon/life/lifetime.h"
 #include "shm/barrier.h"
-#include "shm/cell.h"
+#include "shm/kinds.h"
 #include "shm/lock.h"
 #include "shm/once.h"
 

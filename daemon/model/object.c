@@ -10,8 +10,8 @@
 #include "daemon/model/handle.h"
 #include "daemon/model/member.h"
 #include "daemon/store/history.h"
-#include "shm/cell.h"
 #include "shm/gpu.h"
+#include "shm/kinds.h"
 
 static int name_compare(const void *left, const void *right)
 {

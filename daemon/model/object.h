@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/model/space.h"
-#include "shm/wire.h"
+#include "shm/kinds.h"
 
 #define LIFETIME_FLAGS (SHMSYNC_PERSIST | SHMSYNC_TRANSIENT)
 
@@ -78,4 +78,19 @@ static inline bool object_is_named(const struct object *object)
 static inline bool object_persists(const struct object *object)
 {
     return object->record->flags & SHMSYNC_PERSIST;
+}
+
+static inline bool kind_is_buffer(uint32_t kind)
+{
+    return kind == KIND_BUFFER || kind == KIND_GPU_BUFFER;
+}
+
+static inline bool kind_is_once(uint32_t kind)
+{
+    return kind == KIND_ONCE || kind_is_buffer(kind);
+}
+
+static inline bool handle_has_rank(uint32_t kind, uint32_t flags)
+{
+    return kind == KIND_BARRIER && !(flags & HANDLE_ONLOOKER);
 }

@@ -1,3 +1,4 @@
+#include "shm/kinds.h"
 #include "shm/life.h"
 #include "shm/once.h"
 #include "shm/wire.h"

@@ -10,6 +10,7 @@
 #include "daemon/model/member.h"
 #include "daemon/store/history.h"
 #include "daemon/store/home.h"
+#include "shm/kinds.h"
 #include "shm/life.h"
 #include "tests/fuzz/host.h"
 #include "tests/fuzz/script.h"

@@ -1,4 +1,5 @@
 /* Any bytes as a message. What is accepted must keep the promises that the daemon builds on. */
+#include "shm/kinds.h"
 #include "shm/wire.h"
 #include "tests/fuzz/fuzz.h"
 

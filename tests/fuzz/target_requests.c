@@ -1,4 +1,5 @@
 /* Scripts of requests, stores to the arena, deaths and restarts, served by the real daemon. */
+#include "shm/kinds.h"
 #include "shm/life.h"
 #include "shm/wire.h"
 #include "tests/fuzz/host.h"

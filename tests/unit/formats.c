@@ -6,8 +6,8 @@
 #include "shm/arena.h"
 #include "shm/barrier.h"
 #include "shm/catalog.h"
-#include "shm/cell.h"
 #include "shm/gpu.h"
+#include "shm/kinds.h"
 #include "shm/life.h"
 #include "shm/lock.h"
 #include "shm/wire.h"
@@ -32,7 +32,7 @@ static const struct pin layout[] = {
     AT(catalog_header, first_member, 36), AT(catalog_header, epoch, 40),
     AT(catalog_header, occupied, 44), AT(catalog_header, ended_epoch, 48),
     AT(catalog_header, last_death, 56), AT(catalog_header, name, 64), AT(catalog_header, ends, 320),
-    AT(catalog_header, home, 1392), AT(catalog_header, last_serial, 1536),
+    AT(catalog_header, home, 1392), AT(catalog_header, features, 1520), AT(catalog_header, last_serial, 1536),
     AT(catalog_header, journal_length, 1540), AT(catalog_header, journal, 1544),
     AT(catalog_header, event_count, 1800), AT(catalog_header, events, 1808),
 
@@ -118,7 +118,7 @@ static const struct pin layout[] = {
     IS(MEMBER_JOINING, 2), IS(MEMBER_LIVE, 3), IS(MEMBER_ENDED, 4), IS(MEMBER_GONE, 5),
     IS(FATE_NONE, 0), IS(FATE_LEFT, 1), IS(FATE_DIED, 2), IS(KIND_SEMAPHORE, 1), IS(KIND_ONCE, 2),
     IS(KIND_ATOMIC, 3), IS(KIND_LOCK, 4), IS(KIND_BARRIER, 5), IS(KIND_BUFFER, 6),
-    IS(KIND_GPU_BUFFER, 7), IS(OBJECT_NAMED, 1), IS(OBJECT_UNLINKED, 2), IS(OBJECT_EXPIRED, 3),
+    IS(KIND_GPU_BUFFER, 7), IS(FEATURE_HINTS, 1), IS(FEATURE_EXISTING, 2), IS(FEATURE_EXPECT_PROCESS, 4), IS(FEATURE_REPLACE, 8), IS(OBJECT_NAMED, 1), IS(OBJECT_UNLINKED, 2), IS(OBJECT_EXPIRED, 3),
     IS(HANDLE_OPEN, 1), IS(HANDLE_ENDED, 2), IS(CLOSURE_NONE, 0), IS(CLOSURE_BEGUN, 1),
     IS(CLOSURE_DONE, 2), IS(GOAL_COUNT, 1), IS(GOAL_BEGIN, 2), IS(GOAL_VALUE, 3), IS(GOAL_DROP, 4),
     IS(GOAL_PERMIT, 5), IS(GOAL_ROUND, 6), IS(ONCE_EMPTY, 0), IS(ONCE_RUNNING, 1),
@@ -139,7 +139,7 @@ static const struct pin wire[] = {
     AT(wire_request, name, 112), AT(wire_request, label, 368),
 
     SIZE(wire_reply, 1584), AT(wire_reply, head, 0), AT(wire_reply, result, 12),
-    AT(wire_reply, ref, 16), AT(wire_reply, serial, 20), AT(wire_reply, failure, 24),
+    AT(wire_reply, ref, 16), AT(wire_reply, serial, 20), AT(wire_reply, features, 20), AT(wire_reply, failure, 24),
 
     SIZE(failure, 1560), AT(failure, message, 0), AT(failure, fault, 1024),
 

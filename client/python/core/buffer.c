@@ -12,8 +12,6 @@
 
 #include <sys/mman.h>
 
-#include "client/kinds/memory.h"
-
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
 #endif

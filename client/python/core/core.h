@@ -9,7 +9,7 @@
 
 #include <sys/queue.h>
 
-#include "client/core/handle.h"
+#include "client/internal.h"
 #include "shmsync_cuda.h"
 
 /* From 3.12 the headers' own forms count no reference, which an older interpreter needs. */

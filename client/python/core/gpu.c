@@ -1,9 +1,6 @@
 /* What Python programs lack without a CUDA package: a current context, waits and copies. */
 #include "client/python/core/core.h"
 
-#include "client/cuda/mapping.h"
-#include "client/cuda/share.h"
-
 #define GPUS_MAX 256
 #define SPACE_CAPSULE "shmsync.space"
 

@@ -4,39 +4,6 @@
 #define RENEW_PATIENCE SECOND
 #define RENEW_PAUSE 1e-4 /* seconds */
 
-static void close_semaphore(void *handle)
-{
-    shmsync_sem_close(handle);
-}
-
-static void close_once(void *handle)
-{
-    shmsync_once_close(handle);
-}
-
-static void close_buffer(void *handle)
-{
-    shmsync_buffer_close(handle);
-}
-
-static void close_plain(void *handle)
-{
-    handle_close(handle);
-}
-
-static const struct {
-    int (*open)(shmsync_space *space, const struct open_request *open, void *out);
-    void (*close)(void *handle);
-} kinds[] = {
-    [KIND_SEMAPHORE] = {sem_open_as, close_semaphore},
-    [KIND_ONCE] = {once_open_as, close_once},
-    [KIND_ATOMIC] = {atomic_open_as, close_plain},
-    [KIND_LOCK] = {lock_open_as, close_plain},
-    [KIND_BARRIER] = {barrier_open_as, close_plain},
-    [KIND_BUFFER] = {buffer_open_as, close_buffer},
-    [KIND_GPU_BUFFER] = {buffer_open_as, close_buffer},
-};
-
 static int open_in(shmsync_space *space, uint64_t home, struct open_request *open, void **handle)
 {
     int result = space_check(space);
@@ -44,7 +11,7 @@ static int open_in(shmsync_space *space, uint64_t home, struct open_request *ope
         return result;
     if (open->object && home != space->catalog->id)
         open->object = UINT64_MAX; /* it went with an earlier space of this name */
-    return kinds[open->kind].open(space, open, handle);
+    return kind_open(space, open, handle);
 }
 
 static PyObject *handle_open_method(Object *self, PyObject *args)
@@ -58,8 +25,6 @@ static PyObject *handle_open_method(Object *self, PyObject *args)
                           &open.flags, &open.size, &open.rank, count_convert, &home, count_convert,
                           &open.object))
         return NULL;
-    if (!kind_name(open.kind))
-        return PyErr_Format(PyExc_ValueError, "there is no kind %u", open.kind);
 
     open.role = open.flags & HANDLE_HINTS;
     open.flags &= ~HANDLE_HINTS;
@@ -70,7 +35,7 @@ static PyObject *handle_open_method(Object *self, PyObject *args)
         open.rank = 0;
     }
     if (CALL_BLOCKING(space, open_in(pointer, home, &open, &handle)) < 0 ||
-        !object_adopt(self, handle, kinds[open.kind].close))
+        !object_adopt(self, handle, kind_close))
         return NULL;
     Py_RETURN_NONE;
 }

@@ -3,8 +3,6 @@
 
 #include "client/python/core/core.h"
 
-#include "client/cuda/mapping.h"
-
 #define ON_HOST (-1)
 
 enum memory_origin {

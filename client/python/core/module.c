@@ -1,7 +1,5 @@
 #include "client/python/core/core.h"
 
-#include "client/core/wait.h"
-
 PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *claim_type,
     *lock_type;
 
@@ -50,40 +48,33 @@ static bool constants_add(PyObject *module)
     {                  \
 #name, name    \
     }
+#define KIND(NAME, name) {"KIND_" #NAME, KIND_##NAME},
     static const struct {
         const char *name;
         long value;
-    } constants[] = {
-        PUBLIC(VITAL),
-        PUBLIC(OBSERVER),
-        PUBLIC(JOIN),
-        PUBLIC(PERSIST),
-        PUBLIC(TRANSIENT),
-        PUBLIC(IDLE),
-        PUBLIC(RENEW),
-        PUBLIC(BOUND),
-        PUBLIC(WRITABLE),
-        PUBLIC(ANYONE),
-        PUBLIC(GROUP_MAX),
-        INTERNAL(KIND_SEMAPHORE),
-        INTERNAL(KIND_ONCE),
-        INTERNAL(KIND_ATOMIC),
-        INTERNAL(KIND_LOCK),
-        INTERNAL(KIND_BARRIER),
-        INTERNAL(KIND_BUFFER),
-        INTERNAL(KIND_GPU_BUFFER),
-        INTERNAL(GOAL_COUNT),
-        INTERNAL(GOAL_BEGIN),
-        INTERNAL(GOAL_VALUE),
-        INTERNAL(GOAL_DROP),
-        INTERNAL(GOAL_PERMIT),
-        INTERNAL(GOAL_ROUND),
-        INTERNAL(NO_RANK),
-        PUBLIC(EXISTING),
-        INTERNAL(HANDLE_DISPOSABLE),
-        INTERNAL(HANDLE_NEXT_SET),
-        INTERNAL(WAIT_OFFER),
-    };
+    } constants[] = {PUBLIC(VITAL),
+                     PUBLIC(OBSERVER),
+                     PUBLIC(JOIN),
+                     PUBLIC(PERSIST),
+                     PUBLIC(TRANSIENT),
+                     PUBLIC(IDLE),
+                     PUBLIC(RENEW),
+                     PUBLIC(BOUND),
+                     PUBLIC(WRITABLE),
+                     PUBLIC(ANYONE),
+                     PUBLIC(GROUP_MAX),
+                     INTERNAL(GOAL_COUNT),
+                     INTERNAL(GOAL_BEGIN),
+                     INTERNAL(GOAL_VALUE),
+                     INTERNAL(GOAL_DROP),
+                     INTERNAL(GOAL_PERMIT),
+                     INTERNAL(GOAL_ROUND),
+                     INTERNAL(NO_RANK),
+                     PUBLIC(EXISTING),
+                     INTERNAL(HANDLE_DISPOSABLE),
+                     INTERNAL(HANDLE_NEXT_SET),
+                     INTERNAL(WAIT_OFFER),
+                     KINDS(KIND)};
 
     for (size_t i = 0; i < COUNT_OF(constants); i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)

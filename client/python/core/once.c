@@ -1,7 +1,5 @@
 #include "client/python/core/memory.h"
 
-#include "client/cuda/share.h"
-
 static PyObject *once_begin(Object *self, PyObject *seconds)
 {
     int64_t timeout;

@@ -17,45 +17,21 @@ static PyObject *poller_open(Object *self, PyObject *args)
     return object_adopt(self, poller, poller_close) ? PyLong_FromLong(fd) : NULL;
 }
 
-static int start_by_goal(void *handle, int goal, uint64_t target, shmsync_poller *poller,
-                         uint64_t tag)
-{
-    bool buffer = kind_is_buffer(((struct handle *)handle)->object->kind);
-
-    switch (goal) {
-    case GOAL_COUNT:
-        return shmsync_sem_wait_value_async(handle, target, poller, tag);
-    case GOAL_BEGIN:
-        return buffer ? shmsync_buffer_begin_async(handle, poller, tag)
-                      : shmsync_once_begin_async(handle, poller, tag);
-    case GOAL_VALUE:
-        return buffer ? shmsync_buffer_wait_async(handle, poller, tag)
-                      : shmsync_once_wait_async(handle, poller, tag);
-    case GOAL_DROP:
-        return shmsync_once_wait_dropped_async(handle, target, poller, tag);
-    case GOAL_PERMIT:
-        return shmsync_lock_acquire_async(handle, poller, tag);
-    default:
-        return shmsync_barrier_wait_async(handle, poller, tag);
-    }
-}
-
-static PyObject *poller_start(Object *self, PyObject *args)
+static PyObject *poller_start_wait(Object *self, PyObject *args)
 {
     PyObject *handle;
-    int goal;
+    unsigned goal;
     uint64_t target;
     uint64_t tag;
 
-    if (!PyArg_ParseTuple(args, "O!iO&O&", handle_type, &handle, &goal, count_convert, &target,
+    if (!PyArg_ParseTuple(args, "O!IO&O&", handle_type, &handle, &goal, count_convert, &target,
                           count_convert, &tag) ||
         !object_reopen(self))
         return NULL;
 
     struct resource *poller = self->resource;
     poller->uses++;
-    int result = CALL(handle, handle_check(pointer)
-                                  ?: start_by_goal(pointer, goal, target, poller->pointer, tag));
+    int result = CALL(handle, kind_start(pointer, goal, target, poller->pointer, tag));
     resource_drop(poller);
     return none_unless_failed(result);
 }
@@ -105,7 +81,7 @@ static PyObject *poller_take(Object *self, PyObject *number)
 
 static PyMethodDef methods[] = {
     METHOD("_open", poller_open, METH_VARARGS, NULL),
-    METHOD("_start", poller_start, METH_VARARGS, NULL),
+    METHOD("_start", poller_start_wait, METH_VARARGS, NULL),
     METHOD("_watch_members", poller_watch_members, METH_NOARGS, NULL),
     METHOD("_cancel", poller_cancel, METH_O, NULL),
     METHOD("_take", poller_take, METH_O, NULL),

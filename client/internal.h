@@ -1,0 +1,10 @@
+/*
+ * All that the command and the Python module may use of the library beyond include/. They link its
+ * objects, so none of this is exported or has to stay as it is.
+ */
+#pragma once
+
+#include "client/base/binding.h" /* a language's hooks, and the calls that only it needs */
+#include "client/cuda/mapping.h" /* keeping GPU memory mapped under a view */
+#include "client/cuda/share.h"   /* sharing a tensor together with its layout */
+#include "client/kinds/kind.h"   /* any kind by its number, and the calls that all handles share */

@@ -1,0 +1,43 @@
+#include "shm/kinds.h"
+
+#include "shm/wake.h"
+
+#define ROW(NAME, name) [KIND_##NAME] = {#name, &name##_rules},
+static const struct {
+    const char *name;
+    const struct kind_rules *rules;
+} kinds[KIND_LIMIT] = {KINDS(ROW)};
+
+const struct kind_rules *kind_rules(uint32_t kind)
+{
+    return kind < KIND_LIMIT ? kinds[kind].rules : NULL;
+}
+
+const char *kind_name(uint32_t kind)
+{
+    return kind < KIND_LIMIT ? kinds[kind].name : NULL;
+}
+
+uint32_t cell_size(enum object_kind kind, uint32_t size)
+{
+    return (uint32_t)ROUND_UP(kinds[kind].rules->cell_size(size), CELL_ALIGN);
+}
+
+size_t cell_size_of_array(uint32_t words)
+{
+    size_t size = CACHE_LINE;
+    while (size < words * sizeof(uint64_t))
+        size *= 2;
+    return sizeof(struct object_cell) + size;
+}
+
+void cell_release(struct arena_header *arena, const struct object_record *object, uint32_t handle,
+                  uint64_t blame)
+{
+    const struct kind_rules *rules = kinds[object->kind].rules;
+    void *cell = arena_at(arena, &object->record);
+
+    if (rules->release)
+        rules->release(cell, object->size, handle, blame);
+    wake_notify(arena, cell);
+}

@@ -1,0 +1,68 @@
+/*
+ * The kinds of object.
+ *
+ * The list below makes the enum and three tables: the rules here, the daemon's in
+ * daemon/kinds/kind.h and the library's in client/kinds/kind.h. Each table names a row for every
+ * kind, so a kind that lacks one does not link. No fast path goes through a table.
+ */
+#pragma once
+
+#include "shm/arena.h"
+#include "shm/wire.h"
+
+/* A kind's number is its place in the list, and is stored. So add only at the end. */
+#define KINDS(X)            \
+    X(SEMAPHORE, semaphore) \
+    X(ONCE, once)           \
+    X(ATOMIC, atomic)       \
+    X(LOCK, lock)           \
+    X(BARRIER, barrier)     \
+    X(BUFFER, buffer)       \
+    X(GPU_BUFFER, gpu_buffer)
+
+#define KIND_NUMBER(NAME, name) KIND_##NAME,
+enum object_kind {
+    KIND_NONE,
+    KINDS(KIND_NUMBER) KIND_LIMIT
+};
+
+/* What the daemon and the library must agree on. Only `cell_size` is required. */
+struct kind_rules {
+    uint32_t feature; /* that a daemon needs to have; 0 for the kinds of the first release */
+    uint32_t flags;   /* that its opens take, beside those that every open does */
+    const char *unit; /* what its size counts, such as "permit"; NULL if it has no size */
+    uint32_t most;    /* if this is set, every open states a size from 1 to it */
+
+    /* The bytes that its cell needs. Cells are reused only at one size, so have few sizes. */
+    size_t (*cell_size)(uint32_t size);
+
+    /* Checks whatever else can be known from an open's request alone. */
+    int (*check)(const struct wire_request *open, struct failure *failure);
+
+    /* What a member does as it closes a handle, so that its peers know without a daemon. */
+    void (*close)(void *cell, uint32_t size, uint32_t flags, uint64_t member);
+
+    /* Gives up what `handle` owns; see cell_release(). */
+    void (*release)(void *cell, uint32_t size, uint32_t handle, uint64_t blame);
+};
+
+#define KIND_RULES(NAME, name) extern const struct kind_rules name##_rules;
+KINDS(KIND_RULES)
+
+/* Both return NULL for a kind that this release does not know. */
+const struct kind_rules *kind_rules(uint32_t kind);
+const char *kind_name(uint32_t kind);
+
+/* The room that an object takes in the arena. */
+uint32_t cell_size(enum object_kind kind, uint32_t size);
+
+/* As a rule's `cell_size`, for a first line that is followed by one word for each unit. */
+size_t cell_size_of_array(uint32_t words);
+
+/*
+ * Gives up whatever `handle` owns in an object, and wakes its waiters. This is the one path for a
+ * close (`blame` 0, by the member) and for a death (by the daemon, once the member is gone).
+ * Repeating it is harmless.
+ */
+void cell_release(struct arena_header *arena, const struct object_record *object, uint32_t handle,
+                  uint64_t blame);
