@@ -19,7 +19,7 @@ struct object_cell {
     _Alignas(CACHE_LINE) _Atomic uint64_t state; /* each kind gives it its own meaning */
     _Atomic uint32_t sleep;                      /* see wake.h */
     _Atomic uint32_t waker_cpu;                  /* a hint: 1 + the CPU of the last waker */
-    _Atomic uint64_t watch;                      /* see wake.h */
+    _Atomic uint64_t tones;                      /* see wake.h */
     _Atomic uint64_t blame;                      /* stored before `state` shows a fault */
     _Atomic uint64_t extra;                      /* a second word for the kind's own use */
 };
@@ -30,14 +30,19 @@ enum handle_closure {
     CLOSURE_DONE,  /* its member will not touch this cell or the object's again */
 };
 
+/* What a wait is for. A goal's number is its place in the list, so add only at the end. */
+#define GOALS(X)                                              \
+    X(COUNT, count) /* a semaphore reaching `target` */       \
+    X(BEGIN, begin) /* a value, or being chosen to make it */ \
+    X(VALUE, value)                                           \
+    X(DROP, drop) /* the end of generation `target` */        \
+    X(PERMIT, permit)                                         \
+    X(ROUND, round) /* barrier round `target`, from 1 */
+
+#define GOAL_NUMBER(NAME, name) GOAL_##NAME,
 enum wait_goal {
-    GOAL_COUNT = 1, /* a semaphore reaching `target` */
-    GOAL_BEGIN,     /* a value, or being chosen to make it */
-    GOAL_VALUE,
-    GOAL_DROP, /* the end of generation `target` */
-    GOAL_PERMIT,
-    GOAL_ROUND, /* barrier round `target`, from 1 */
-    GOAL_LIMIT
+    GOAL_NONE,
+    GOALS(GOAL_NUMBER) GOAL_LIMIT
 };
 
 #define LANES 8
@@ -66,7 +71,7 @@ _Static_assert(sizeof(struct handle_cell) == CELL_ALIGN, "the daemon gives a han
 struct member_cell {
     _Atomic uint32_t life;         /* see life.h */
     _Atomic uint32_t crash_signal; /* from a crash handler */
-    _Atomic uint32_t unsent;       /* some of its WIRE_REVIEW notices did not fit the socket */
+    _Atomic uint32_t unsent;       /* a WIRE_REVIEW did not fit the socket */
     _Atomic uint32_t used_gpu;
     _Atomic uint32_t detached;    /* none of its handles can take anything more */
     _Atomic uint32_t exit_status; /* with which a member that has failed is about to exit */

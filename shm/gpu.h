@@ -4,7 +4,7 @@
  * A GPU can only store blindly, and a stream can only wait for a word to reach a value. So GPUs get
  * a word of their own, the mirror (the cell's `extra`), and `state` stays the truth.
  *
- *   the host signals   the waker copies the count to the mirror, if a GPU waits (WATCH_MIRROR)
+ *   the host signals   the waker copies the count to the mirror, if a GPU waits (TONES_MIRROR)
  *   a GPU signals      it stores to the mirror, and whoever reads on the host copies that to
  * `state`
  *
@@ -41,7 +41,7 @@
 
 static inline bool semaphore_has_gpu(struct semaphore_cell *cell)
 {
-    return atomic_load(&cell->gpu) || (atomic_load(&cell->object.watch) & WATCH_MIRROR);
+    return atomic_load(&cell->gpu) || (atomic_load(&cell->object.tones) & TONES_MIRROR);
 }
 
 void mirror_export(struct object_cell *cell);

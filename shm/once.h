@@ -83,9 +83,7 @@ static inline bool once_is_finished(uint64_t state, uint64_t generation)
            (once_phase(state) == ONCE_READY || once_phase(state) == ONCE_FAILED);
 }
 
-/* Whether the attempt is the daemon's writing of a value in place of the last
- * (daemon/kinds/replace.h).
- */
+/* Whether the attempt is the daemon's, which is replacing the value (daemon/kinds/replace.h). */
 static inline bool once_is_being_replaced(struct once_cell *cell, uint64_t state)
 {
     return once_phase(state) == ONCE_RUNNING && atomic_load(&cell->kept) >= once_attempt(state);

@@ -5,25 +5,25 @@
 #include "shm/futex.h"
 #include "shm/gpu.h"
 
-#define WATCH_TONES (WATCH_MIRROR - 1)
-#define WATCH_ARMING (UINT64_C(1) << 32)
+#define TONES_ARMED (TONES_MIRROR - 1)
+#define TONES_ARMING (UINT64_C(1) << 32)
 
 int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline)
 {
     return futex_wait(&cell->sleep, ticket, FUTEX_EVERYONE, deadline);
 }
 
-void wake_watch(struct object_cell *cell, unsigned tone)
+void wake_arm_tone(struct object_cell *cell, unsigned tone)
 {
-    uint64_t watch = atomic_load(&cell->watch);
+    uint64_t tones = atomic_load(&cell->tones);
     uint64_t bit = UINT64_C(1) << tone;
-    while (!atomic_compare_exchange_weak(&cell->watch, &watch, (watch | bit) + WATCH_ARMING))
+    while (!atomic_compare_exchange_weak(&cell->tones, &tones, (tones | bit) + TONES_ARMING))
         continue;
 }
 
 void wake_armed(struct arena_header *arena, struct object_cell *cell)
 {
-    if (atomic_load(&cell->watch) & WATCH_MIRROR)
+    if (atomic_load(&cell->tones) & TONES_MIRROR)
         mirror_export(cell);
 
     /* Relaxed: a stale hint only makes a waiter spin, or not, when it should do the other. */
@@ -32,10 +32,10 @@ void wake_armed(struct arena_header *arena, struct object_cell *cell)
     if (atomic_load(&cell->sleep) & SLEEP_ARMED)
         futex_change_and_wake(&cell->sleep, FUTEX_OP_ADD, 1);
 
-    uint64_t watch = atomic_load(&cell->watch);
-    if (watch & WATCH_TONES) {
-        bell_ring(&arena->bell, (uint32_t)(watch & WATCH_TONES));
-        atomic_compare_exchange_strong(&cell->watch, &watch, watch & ~WATCH_TONES);
+    uint64_t tones = atomic_load(&cell->tones);
+    if (tones & TONES_ARMED) {
+        bell_ring(&arena->bell, (uint32_t)(tones & TONES_ARMED));
+        atomic_compare_exchange_strong(&cell->tones, &tones, tones & ~TONES_ARMED);
     }
 }
 

@@ -17,7 +17,7 @@
  * Waking all means that no sleeper relies on a process that may be stopped to pass the wake on.
  *
  * A waiter on several objects sleeps on the space's bell, listening on one of 31 tones. In each
- * cell's `watch` it sets that tone's bit (low half) and raises a count (high half). The waker
+ * cell's `tones` it sets that tone's bit (low half) and raises a count (high half). The waker
  * rings those tones first and clears the bits afterwards, unless someone has armed since. So
  * every armed waiter has either been rung or still has its bit, wherever the waker stops.
  *
@@ -32,7 +32,7 @@
 #include "shm/arena.h"
 
 #define SLEEP_ARMED 1U
-#define WATCH_MIRROR (UINT64_C(1) << BELL_TONES)
+#define TONES_MIRROR (UINT64_C(1) << BELL_TONES)
 
 /* Returns the value to pass to wake_sleep(). */
 static inline uint32_t wake_arm(struct object_cell *cell)
@@ -44,11 +44,11 @@ static inline uint32_t wake_arm(struct object_cell *cell)
 int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline);
 
 /* Arms `tone` for the next change. Read bell_rings() first. */
-void wake_watch(struct object_cell *cell, unsigned tone);
+void wake_arm_tone(struct object_cell *cell, unsigned tone);
 
 static inline bool wake_wanted(struct object_cell *cell)
 {
-    return (atomic_load(&cell->sleep) & SLEEP_ARMED) | (uint32_t)atomic_load(&cell->watch);
+    return (atomic_load(&cell->sleep) & SLEEP_ARMED) | (uint32_t)atomic_load(&cell->tones);
 }
 
 void wake_armed(struct arena_header *arena, struct object_cell *cell);

@@ -195,7 +195,7 @@ static int task_step_wait(shmsync_poller *poller, struct task *task)
 
     int result = wait_step_checked(wait, task->cancels);
     if (result == WAIT_PENDING) {
-        wake_watch(wait->handle->cell, poller->space->tone);
+        wake_arm_tone(wait->handle->cell, poller->space->tone);
         result = wait_step_checked(wait, task->cancels);
     }
     if (result == WAIT_OFFER)
@@ -216,7 +216,7 @@ static int task_step(shmsync_poller *poller, struct task *task, shmsync_event *e
     if (task->kind == TASK_WAIT)
         return task_step_wait(poller, task);
 
-    wake_watch(&space->arena->membership, space->tone);
+    wake_arm_tone(&space->arena->membership, space->tone);
     int result = wait_check_member(space, task->cancels);
     return result < 0 ? result : members_next_event(space, &task->next_event, event);
 }

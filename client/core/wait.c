@@ -205,7 +205,7 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, tone);
     if (!single) {
         EACH_PENDING(wait, run)
-            wake_watch(wait->handle->cell, tone);
+            wake_arm_tone(wait->handle->cell, tone);
     }
     int result = run_step(run, true);
     if (result != WAIT_PENDING)

@@ -44,7 +44,7 @@ static int place_agree(struct handle *handle, const struct place *place)
     uint64_t wanted = place ? place->name : 0;
 
     bool used_on_host = counter_count(atomic_load(&cell->object.state)) ||
-                        (atomic_load(&cell->object.watch) & WATCH_MIRROR) ||
+                        (atomic_load(&cell->object.tones) & TONES_MIRROR) ||
                         (atomic_load(&cell->gpu) & GPU_SIGNALLED);
     if (place && !found && !used_on_host && semaphore_choose_side(cell, SIDE_GPU) &&
         atomic_compare_exchange_strong(&cell->placement, &found, wanted))

@@ -55,7 +55,7 @@ void gpu_sem_start_waiting(struct gpu_sem *gpu_sem)
 
     if (atomic_load(&handle->note->gpu_roles) & GPU_WAITS)
         return;
-    atomic_fetch_or(&cell->watch, WATCH_MIRROR);
+    atomic_fetch_or(&cell->tones, TONES_MIRROR);
     mirror_export(cell);
     atomic_fetch_or(&handle->note->gpu_roles, GPU_WAITS);
 }

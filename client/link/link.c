@@ -317,6 +317,6 @@ bool link_maintain(struct link *link)
 
 bool link_send_review(struct link *link, uint32_t ref)
 {
-    struct wire_request notice = {.head = wire_head(WIRE_REVIEW), .ref = ref};
-    return send(link->fd, &notice, sizeof(notice), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+    struct wire_request review = {.head = wire_head(WIRE_REVIEW), .ref = ref};
+    return send(link->fd, &review, sizeof(review), MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }

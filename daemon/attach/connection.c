@@ -5,7 +5,8 @@
 #include "daemon/attach/request.h"
 #include "daemon/base/loop.h"
 #include "daemon/life/departure.h"
-#include "daemon/model/member.h"
+#include "daemon/life/ending.h"
+#include "daemon/model/notice.h"
 
 #define STRANGERS_MAX 256
 
@@ -14,13 +15,13 @@ static TAILQ_HEAD(, connection) strangers = TAILQ_HEAD_INITIALIZER(strangers);
 
 void connection_bind(struct connection *connection, struct member *member)
 {
-    connection_drop(member->connection);
+    connection_close(member->connection);
     TAILQ_REMOVE(&strangers, connection, link);
     member->connection = connection;
     connection->member = member;
 }
 
-void connection_drop(struct connection *connection)
+void connection_close(struct connection *connection)
 {
     if (!connection)
         return;
@@ -89,12 +90,12 @@ static void on_readable(void *context, int socket)
 
     struct member *member = connection->member;
     if (!keep) {
-        connection_drop(connection);
+        connection_close(connection);
         if (member)
             member_disconnected(member);
     }
     if (member)
-        space_tidy(member->space);
+        space_tidy_or_free(member->space);
 }
 
 /* A library whose connection is dropped makes another, so a flood harms only its own user. */
@@ -109,7 +110,19 @@ static void strangers_limit(uid_t uid)
             oldest = connection;
     }
     if (count >= STRANGERS_MAX)
-        connection_drop(oldest);
+        connection_close(oldest);
+}
+
+static void on_notice(const struct notice *notice)
+{
+    if (notice->what == NOTICE_MEMBER_RELEASED)
+        connection_close(notice->member->connection);
+}
+
+void connections_init(void)
+{
+    static struct notice_listener listener = {.hear = on_notice};
+    notice_listen(&listener);
 }
 
 void connection_accept(int fd, const struct ucred *peer)

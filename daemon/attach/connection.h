@@ -10,10 +10,11 @@ struct connection {
     TAILQ_ENTRY(connection) link; /* among the strangers, until then */
 };
 
+void connections_init(void);
 void connection_accept(int fd, const struct ucred *peer);
 
 /* Makes this the member's connection, dropping any earlier one. */
 void connection_bind(struct connection *connection, struct member *member);
 
 /* Closes a connection without consequences for its member. Accepts NULL. */
-void connection_drop(struct connection *connection);
+void connection_close(struct connection *connection);

@@ -5,12 +5,16 @@
 #include "daemon/attach/connection.h"
 #include "daemon/base/process.h"
 #include "daemon/config/quota.h"
-#include "daemon/kinds/buffer.h"
+#include "daemon/kinds/kind.h"
 #include "daemon/kinds/replace.h"
+#include "daemon/life/adopt.h"
+#include "daemon/life/close.h"
+#include "daemon/life/ending.h"
 #include "daemon/life/expect.h"
 #include "daemon/life/join.h"
+#include "daemon/life/lifetime.h"
 #include "daemon/life/open.h"
-#include "daemon/start/beacon.h"
+#include "daemon/store/stray.h"
 
 static int out_of_turn(struct call *call)
 {
@@ -31,14 +35,16 @@ static int serve_hello(struct call *call)
     /* A job that starts right after the last one ended must not meet what that one left. */
     struct space *space = space_find(owner, request->name);
     if (space) {
-        space_settle(space);
-        space_tidy(space);
+        space_catch_up(space);
+        space_tidy_or_free(space);
         space = space_find(owner, request->name);
     }
 
     int result = caller_check_split(caller, request->name, failure);
     if (result == 0 && !(space && space->keeper_count))
-        result = beacon_check_split(owner, request->name, failure);
+        result = strays_check_split(owner, request->name, failure);
+    if (result == 0)
+        result = adopt_check_name(owner, request->name, failure);
     if (result == 0)
         result = member_check_admission(space, owner, request->name, request->flags, failure);
     if (result == 0)
@@ -54,7 +60,7 @@ static int serve_hello(struct call *call)
     store_pin(&space->store);
     result = member_reserve(space, request, peer, &member, failure);
     if (result < 0) {
-        space_tidy(space);
+        space_tidy_or_free(space);
         return result;
     }
 
@@ -74,6 +80,8 @@ static int serve_resume(struct call *call)
     const struct wire_request *request = &call->request;
     struct space *space = space_find_by_id(request->space);
 
+    if (adopt_check_id(request->space, &call->reply.failure) < 0)
+        return SHMSYNC_EPROTO;
     if (!space)
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT,
                            "the daemon no longer has its shared memory; something removed that "
@@ -95,11 +103,11 @@ static int serve_resume(struct call *call)
     if (request->abandoned && request->abandoned == member->record->request) {
         struct handle *unwanted = handle_find(member, member->record->request_result);
         if (unwanted && handle_is_open(unwanted))
-            handle_withdraw(unwanted);
+            handle_free_unseen(unwanted);
     }
     if (request->abandoned)
         replace_abandon(member, request->abandoned == member->record->request);
-    handles_review(member); /* it could send no notices while it had no connection */
+    handles_review(member); /* it could ask for no review while it had no connection */
     return 0;
 }
 
@@ -111,7 +119,7 @@ static int serve_unlink(struct call *call, const struct receipt *receipt)
     if (!object)
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT, "space '%s' has no object '%s'",
                            space_name(space), call->request.name);
-    object_remove(object, OBJECT_UNLINKED, receipt);
+    object_unname_or_free(object, OBJECT_UNLINKED, receipt);
     return 0;
 }
 
@@ -131,12 +139,27 @@ static int serve_break(struct call *call, struct member *member)
 
     if (!handle)
         return failure_set(&call->reply.failure, SHMSYNC_ECLOSED, "the handle has been closed");
-    if (!handle_may_abort(handle))
+    if (!(handle_roles(handle) & ROLE_PARTICIPANT))
         return failure_set(&call->reply.failure, SHMSYNC_EPERM,
                            "only a signaler, a bound waiter or a rank can abort '%s'",
                            handle->object->name);
     handle_abort(handle, call->request.label);
     return 0;
+}
+
+static int serve_fetch(struct call *call, struct handle *handle)
+{
+    struct handle *other;
+
+    /* Whether memory is lost depends on who still maps it. */
+    if (call->request.flags & WIRE_FETCH_LOST) {
+        LIST_FOREACH(other, &handle->object->handles, object_link)
+            handle_catch_up(other);
+    }
+    int result = kind_of(handle->object)
+                     ->fetch(handle, &call->request, call->reply_fds, &call->reply.failure);
+    call->reply_fd_count = result == 0;
+    return result;
 }
 
 /* Both requests are safe to repeat, and need no receipt. */
@@ -147,13 +170,9 @@ static int serve_descriptor(struct call *call, struct member *member)
     bool deposit = request->head.type == WIRE_DEPOSIT;
 
     struct handle *handle = handle_find_open(member, request->ref, request->serial);
-    if (handle && kind_is_buffer(handle->object->record->kind)) {
-        if (deposit)
-            return buffer_deposit(handle, request, &call->fd, failure);
-        int result = buffer_fetch(handle, request, call->reply_fds, failure);
-        call->reply_fd_count = result == 0;
-        return result;
-    }
+    if (handle && kind_of(handle->object)->deposit)
+        return deposit ? kind_of(handle->object)->deposit(handle, request, &call->fd, failure)
+                       : serve_fetch(call, handle);
 
     struct member *child =
         member_find(member->space, mention_make(request->ref & REF_MASK, request->serial, 0));
@@ -214,7 +233,7 @@ int request_serve(struct call *call)
     if (type == WIRE_REVIEW) {
         struct handle *handle = member ? handle_find(member, call->request.ref) : NULL;
         if (handle)
-            handle_review(handle);
+            handle_review_or_free(handle);
         return 0;
     }
     if (!member && type == WIRE_HELLO)

@@ -5,8 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "daemon/config/load.h"
 #include "shm/paths.h"
+
+int log_level = LOG_INFO;
 
 static bool goes_to_journal(void)
 {
@@ -28,7 +29,7 @@ void log_line(int priority, const char *format, ...)
     char line[2 * MESSAGE_SIZE] = "";
     va_list args;
 
-    if (priority > settings.log_level)
+    if (priority > log_level)
         return;
     if (poll(&room, 1, 0) == 0) {
         dropped++;

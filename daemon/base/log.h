@@ -5,6 +5,9 @@
 
 #include "shm/failure.h"
 
+/* The least urgent priority that is written. */
+extern int log_level;
+
 /* `priority` is LOG_ERR, LOG_WARNING or LOG_INFO. */
 void log_line(int priority, const char *format, ...) PRINTF(2, 3);
 

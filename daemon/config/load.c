@@ -5,40 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <syslog.h>
 
+#include "daemon/base/log.h"
 #include "daemon/config/parse.h"
 #include "shm/paths.h"
 
 #define FILE_LIMIT ((size_t)1 << 20)
-
-#define DEFAULTS                                       \
-    {                                                  \
-        .log_level = LOG_INFO, .limits = {             \
-            [QUOTA_CONNECTIONS] = 8192,                \
-            [QUOTA_CONTROL_CONNECTIONS] = 64,          \
-            [QUOTA_SPACES] = 1024,                     \
-            [QUOTA_OBJECTS] = 1000000,                 \
-            [QUOTA_HANDLES] = 4000000,                 \
-            [QUOTA_BUFFERS] = 65536,                   \
-            [QUOTA_BUFFER_BYTES] = UINT64_C(16) << 40, \
-            [QUOTA_SHM_BYTES] = UINT64_C(4) << 30,     \
-        }                                              \
-    }
-
-const struct settings default_settings = DEFAULTS;
-struct settings settings = DEFAULTS;
-
-const char *const quota_names[QUOTA_COUNT + 1] = {
-    [QUOTA_CONNECTIONS] = "connections",
-    [QUOTA_CONTROL_CONNECTIONS] = "control_connections",
-    [QUOTA_SPACES] = "spaces",
-    [QUOTA_OBJECTS] = "objects",
-    [QUOTA_HANDLES] = "handles",
-    [QUOTA_BUFFERS] = "buffers",
-    [QUOTA_BUFFER_BYTES] = "buffer_bytes",
-    [QUOTA_SHM_BYTES] = "shm_bytes",
-};
 
 static struct {
     char path[PATH_MAX]; /* empty if no file is ever read */
@@ -48,17 +20,6 @@ static struct {
     size_t size;
     char copy[PATH_MAX]; /* empty until the daemon has started */
 } source;
-
-void settings_free(struct settings *unwanted)
-{
-    for (size_t i = 0; i < unwanted->share_count; i++) {
-        free(unwanted->shares[i].users.ids);
-        free(unwanted->shares[i].groups.ids);
-    }
-    free(unwanted->shares);
-    free(unwanted->users);
-    *unwanted = default_settings;
-}
 
 /* A pipe could hold up the loop, so it is refused. */
 static int file_read(int fd, char *text, size_t *size, struct failure *failure)
@@ -116,6 +77,7 @@ static int settings_take(int fd, bool lenient, struct failure *failure)
 
     settings_free(&settings);
     settings = fresh;
+    log_level = settings.log_level;
     free(source.text);
     source.text = text;
     source.size = size;

@@ -1,7 +1,7 @@
 /* The configuration's text, and what it means. */
 #pragma once
 
-#include "daemon/config/load.h"
+#include "daemon/config/settings.h"
 
 /*
  * Fills `*out` if all is well. A failure names the place, as "PATH:LINE:COLUMN: ". `lenient` is for

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/config/load.h"
+#include "daemon/config/settings.h"
 
 struct account {
     uid_t uid;

@@ -1,11 +1,12 @@
 #include "daemon/control/describe.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "daemon/base/json.h"
+#include "daemon/config/load.h"
 #include "daemon/config/quota.h"
 #include "daemon/store/home.h"
-#include "shm/gpu.h"
 
 static struct {
     const char *mode;
@@ -63,14 +64,6 @@ void describe_place(cJSON *entry, const char *key, const char *space, uint32_t o
     cJSON_AddBoolToObject(entry, "shared", owner == OWNER_SHARED);
 }
 
-void describe_identity(cJSON *entry, const char *key, const struct member *member)
-{
-    if (key)
-        json_put_count(entry, key, member->record->record.serial);
-    cJSON_AddStringToObject(entry, "label", member->record->label);
-    cJSON_AddNumberToObject(entry, "pid", member->record->pid);
-}
-
 void describe_member(cJSON *entry, const struct member *member)
 {
     const struct member_record *record = member->record;
@@ -115,8 +108,17 @@ void describe_history(cJSON *entry, const struct history_entry *history)
     describe_fault(entry, &history->fault);
 }
 
-static cJSON *wait_new(const struct handle *handle, const char *goal, uint64_t target,
-                       int64_t since)
+/* ---- Waits and objects ---- */
+
+static const char *wait_cause(const struct object *object, uint32_t goal, uint64_t target)
+{
+    if (object->record->blame || space_fault(object->space) || !kind_of(object)->cause)
+        return CAUSE_NOT_WOKEN;
+    return kind_of(object)->cause(object, goal, target);
+}
+
+static cJSON *wait_new(const struct handle *handle, const char *name, uint32_t goal,
+                       uint64_t target, int64_t since)
 {
     int64_t now = clock_now();
     cJSON *entry = cJSON_CreateObject();
@@ -124,35 +126,75 @@ static cJSON *wait_new(const struct handle *handle, const char *goal, uint64_t t
     describe_identity(entry, "member", handle->member);
     json_put_count(entry, "object_id", handle->object->record->record.serial);
     cJSON_AddStringToObject(entry, "object", handle->object->name);
-    cJSON_AddStringToObject(entry, "for", goal);
+    cJSON_AddStringToObject(entry, "for", name);
     json_put_count(entry, "target", target);
     json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
     cJSON_AddBoolToObject(entry, "idle", (handle->record->flags & SHMSYNC_IDLE) != 0);
+    cJSON_AddStringToObject(entry, "cause", wait_cause(handle->object, goal, target));
     return entry;
 }
 
 cJSON *describe_thread_wait(const struct handle *handle)
 {
-    static const char *const goals[] = {
-        [GOAL_COUNT] = "count", [GOAL_BEGIN] = "begin",   [GOAL_VALUE] = "value",
-        [GOAL_DROP] = "drop",   [GOAL_PERMIT] = "permit", [GOAL_ROUND] = "round",
-    };
+#define GOAL_NAME(NAME, name) [GOAL_##NAME] = #name,
+    static const char *const goals[GOAL_LIMIT] = {GOALS(GOAL_NAME)};
     struct handle_cell *note = handle_cell(handle);
     uint32_t goal = atomic_load(&note->goal);
 
-    if (!atomic_load(&note->waiters) || goal < GOAL_COUNT || goal >= COUNT_OF(goals))
+    if (!atomic_load(&note->waiters) || goal >= GOAL_LIMIT || !goals[goal])
         return NULL;
-    return wait_new(handle, goals[goal], atomic_load(&note->target), atomic_load(&note->since));
+    return wait_new(handle, goals[goal], goal, atomic_load(&note->target),
+                    atomic_load(&note->since));
+}
+
+/* Nothing clears `parked`: a stream waits for as long as that count is not reached. */
+static bool has_stream_wait(const struct handle *handle, uint64_t parked)
+{
+    return parked && strcmp(wait_cause(handle->object, GOAL_COUNT, parked), CAUSE_NOT_WOKEN) != 0;
 }
 
 cJSON *describe_stream_wait(const struct handle *handle)
 {
-    const struct object *object = handle->object;
     struct handle_cell *note = handle_cell(handle);
     uint64_t parked = atomic_load(&note->parked);
 
-    if (!parked || object->record->kind != KIND_SEMAPHORE || object->record->blame ||
-        parked <= semaphore_peek(object_cell(object)))
+    if (!has_stream_wait(handle, parked))
         return NULL;
-    return wait_new(handle, "stream", parked, atomic_load(&note->parked_since));
+    return wait_new(handle, "stream", GOAL_COUNT, parked, atomic_load(&note->parked_since));
+}
+
+static bool is_waited_for(const struct object *object)
+{
+    const struct handle *handle;
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        struct handle_cell *note = handle_cell(handle);
+        if (handle_is_open(handle) &&
+            (atomic_load(&note->waiters) || has_stream_wait(handle, atomic_load(&note->parked))))
+            return true;
+    }
+    return false;
+}
+
+void describe_object(cJSON *entry, const struct object *object)
+{
+    const struct object_record *record = object->record;
+
+    cJSON_AddStringToObject(entry, "name", object->name);
+    cJSON_AddStringToObject(entry, "kind", kind_name(record->kind));
+    cJSON_AddStringToObject(entry, "lifetime",
+                            object_persists(object) ? "persistent"
+                            : record->flags         ? "transient"
+                                                    : "space");
+    json_put_count(entry, "id", record->record.serial);
+    cJSON_AddBoolToObject(entry, "unlinked", !object_is_named(object));
+    json_put_count(entry, "handles", object->open_count);
+    kind_of(object)->describe(entry, object);
+    if (kind_of(object)->stalls && is_waited_for(object))
+        kind_of(object)->stalls(cJSON_AddArrayToObject(entry, "stalls"), object);
+
+    if (record->blame) {
+        shmsync_fault fault;
+        catalog_read_break(object->space->store.catalog, record, record->blame, &fault);
+        describe_fault(cJSON_AddObjectToObject(entry, "fault"), &fault);
+    }
 }

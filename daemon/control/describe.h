@@ -1,10 +1,8 @@
 /* The JSON form of each thing; docs/control.md lists the fields. Each fills in `entry`. */
 #pragma once
 
-#include <cJSON.h>
-
+#include "daemon/kinds/naming.h"
 #include "daemon/life/access.h"
-#include "daemon/model/handle.h"
 #include "daemon/store/history.h"
 
 /* Says how this daemon was started, and when. */
@@ -13,7 +11,6 @@ void describe_init(const char *mode);
 void describe_daemon(cJSON *entry, const struct caller *caller);
 void describe_place(cJSON *entry, const char *key, const char *space, uint32_t owner,
                     uint32_t creator);
-void describe_identity(cJSON *entry, const char *key, const struct member *member);
 void describe_member(cJSON *entry, const struct member *member);
 void describe_object(cJSON *entry, const struct object *object);
 void describe_fault(cJSON *entry, const shmsync_fault *fault);

@@ -2,6 +2,7 @@
 
 #include "daemon/base/json.h"
 #include "daemon/control/describe.h"
+#include "daemon/model/notice.h"
 
 #define BACKLOG_LIMIT ((size_t)512 << 10)
 
@@ -64,26 +65,33 @@ static void subscription_add(struct subscription *subscription, const struct out
     subscription->wake(subscription);
 }
 
-static void event_send(const char *event, const struct space *space, const struct member *member,
-                       const struct object *object, const shmsync_fault *fault)
+static void event_send(const struct notice *notice)
 {
-    const struct catalog_header *catalog = space->store.catalog;
+    static const char *const events[NOTICE_LIMIT] = {
+        [NOTICE_SPACE_CREATED] = "space_created",   [NOTICE_SPACE_ENDED] = "space_ended",
+        [NOTICE_SPACE_REMOVED] = "space_removed",   [NOTICE_MEMBER_JOINED] = "member_joined",
+        [NOTICE_MEMBER_LEFT] = "member_left",       [NOTICE_MEMBER_DIED] = "member_died",
+        [NOTICE_OBJECT_CREATED] = "object_created", [NOTICE_OBJECT_UNLINKED] = "object_unlinked",
+        [NOTICE_OBJECT_BROKEN] = "object_broken",   [NOTICE_OBJECT_CLOSED] = "object_closed",
+    };
+    const struct catalog_header *catalog = notice->space->store.catalog;
+    const struct object *object = notice->object;
     struct subscription *subscription;
     struct output line = {0};
 
-    if (LIST_EMPTY(&subscriptions))
+    if (LIST_EMPTY(&subscriptions) || !events[notice->what])
         return;
-    cJSON *params = event_new(event);
+    cJSON *params = event_new(events[notice->what]);
     describe_place(params, "space", catalog->name, catalog->owner, catalog->creator);
-    if (member)
-        describe_identity(params, "member", member);
+    if (notice->member)
+        describe_identity(params, "member", notice->member);
     if (object) {
         cJSON_AddStringToObject(params, "object", object->name);
         json_put_count(params, "object_id", object->record->record.serial);
         cJSON_AddStringToObject(params, "kind", kind_name(object->record->kind));
     }
-    if (fault)
-        describe_fault(cJSON_AddObjectToObject(params, "fault"), fault);
+    if (notice->fault)
+        describe_fault(cJSON_AddObjectToObject(params, "fault"), notice->fault);
     event_print(params, &line);
 
     LIST_FOREACH(subscription, &subscriptions, link) {
@@ -94,17 +102,8 @@ static void event_send(const char *event, const struct space *space, const struc
     output_clear(&line);
 }
 
-void event_of_space(const char *event, const struct space *space, const shmsync_fault *fault)
+void events_init(void)
 {
-    event_send(event, space, NULL, NULL, fault);
-}
-
-void event_of_member(const char *event, const struct member *member, const shmsync_fault *fault)
-{
-    event_send(event, member->space, member, NULL, fault);
-}
-
-void event_of_object(const char *event, const struct object *object, const shmsync_fault *fault)
-{
-    event_send(event, object->space, NULL, object, fault);
+    static struct notice_listener listener = {.hear = event_send};
+    notice_listen(&listener);
 }

@@ -3,7 +3,6 @@
 
 #include "daemon/base/output.h"
 #include "daemon/control/filter.h"
-#include "daemon/model/handle.h"
 
 struct subscription {
     bool active;
@@ -27,7 +26,5 @@ static inline bool subscription_has_news(const struct subscription *subscription
 /* Moves the lines that have gathered to `output`. */
 void subscription_take(struct subscription *subscription, struct output *output);
 
-/* Each `fault` may be NULL. */
-void event_of_space(const char *event, const struct space *space, const shmsync_fault *fault);
-void event_of_member(const char *event, const struct member *member, const shmsync_fault *fault);
-void event_of_object(const char *event, const struct object *object, const shmsync_fault *fault);
+/* From now on each notice becomes an event. */
+void events_init(void);

@@ -6,6 +6,8 @@
 #include "daemon/base/service.h"
 #include "daemon/config/load.h"
 #include "daemon/control/describe.h"
+#include "daemon/life/ending.h"
+#include "daemon/life/lifetime.h"
 
 #define REFUSE(call, ...) failure_set(&(call)->failure, __VA_ARGS__)
 
@@ -95,7 +97,7 @@ static int space_choose(struct method_call *call, const struct filter *filter, s
     if (!filter->space[0])
         return REFUSE(call, RPC_INVALID_PARAMS, "\"space\" is needed");
 
-    spaces_settle();
+    spaces_catch_up();
     uint32_t owner = filter->sharing == ONLY_SHARED ? OWNER_SHARED
                      : filter->by_uid               ? filter->uid
                      : filter->sharing == ONLY_PRIVATE
@@ -122,7 +124,7 @@ static int serve_abort(struct method_call *call, const struct params *params)
     text_append(label, sizeof(label), "uid %u", peer->uid);
     shmsync_fault fault = fault_of_abort(peer->pid, label, params->reason ? params->reason : "");
     space_end(space, &fault, NULL);
-    space_tidy(space);
+    space_tidy_or_free(space);
     return succeed(call);
 }
 
@@ -140,8 +142,8 @@ static int serve_unlink(struct method_call *call, const struct params *params)
         return REFUSE(call, RPC_NOT_FOUND, "space '%s' has no object '%s'", space_name(space),
                       name);
 
-    object_remove(object, OBJECT_UNLINKED, NULL);
-    space_tidy(space);
+    object_unname_or_free(object, OBJECT_UNLINKED, NULL);
+    space_tidy_or_free(space);
     return succeed(call);
 }
 

@@ -2,6 +2,8 @@
 
 #include "daemon/base/json.h"
 #include "daemon/control/describe.h"
+#include "daemon/life/close.h"
+#include "daemon/life/ending.h"
 
 #define VISITS_PER_PART 8192
 
@@ -23,7 +25,17 @@ static void entry_write(struct writer *writer, cJSON *entry)
 static void visit_to_review(struct writer *writer, void *handle)
 {
     (void)writer;
-    handle_review(handle);
+    handle_review_or_free(handle);
+}
+
+static bool handles_own_anything(const struct member *member)
+{
+    const struct handle *handle;
+    LIST_FOREACH(handle, &member->handles, member_link) {
+        if (KIND_ASK(handle->object, owns, handle))
+            return true;
+    }
+    return false;
 }
 
 static void visit_member(struct writer *writer, void *node)
@@ -188,7 +200,7 @@ bool status_write(struct status *status, struct output *output)
     struct writer writer = {.status = status, .output = output};
 
     if (!status->begun)
-        spaces_settle();
+        spaces_catch_up();
     json_begin();
     if (!status->begun) {
         cJSON *result = cJSON_CreateObject();

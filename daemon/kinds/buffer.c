@@ -1,58 +1,17 @@
-#include "daemon/kinds/buffer.h"
-
+/*
+ * Host and GPU buffers: onces whose memory the daemon keeps (model/deposit.h).
+ *
+ * The catalog notes which handles have a copy of the descriptor, and their libraries send it again
+ * after a restart. A buffer is dropped, and so made again, only when neither the daemon nor any
+ * open handle has it.
+ */
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "daemon/base/loop.h"
-#include "daemon/base/service.h"
 #include "daemon/config/quota.h"
-#include "shm/once.h"
-
-struct store_name {
-    char text[48];
-};
-
-static struct store_name store_name(const struct object *object, uint64_t generation)
-{
-    struct store_name name;
-    snprintf(name.text, sizeof(name.text), STORED_PREFIX "%lx-%x-%lx", object->space->store.id,
-             object->record->record.serial, generation);
-    return name;
-}
-
-/* The record has the size and the depositor of this memory, until it is let go. */
-static void buffer_keep(struct object *object, uint64_t generation, int fd)
-{
-    object->buffer_fd = fd;
-    object->buffer_generation = generation;
-    quota_charge(object->record->depositor, QUOTA_BUFFERS, 1);
-    quota_charge(object->record->depositor, QUOTA_BUFFER_BYTES, object->record->bytes);
-}
-
-void buffer_let_go(struct object *object)
-{
-    if (object->buffer_fd < 0)
-        return;
-
-    service_unstore(store_name(object, object->buffer_generation).text);
-    quota_refund(object->record->depositor, QUOTA_BUFFERS, 1);
-    quota_refund(object->record->depositor, QUOTA_BUFFER_BYTES, object->record->bytes);
-    fd_close_later(&object->buffer_fd);
-    object->buffer_generation = 0;
-}
-
-void buffer_adopt(struct object *object)
-{
-    if (!kind_is_buffer(object->record->kind))
-        return;
-
-    uint64_t generation = object->record->deposited;
-    int fd = service_take_stored(store_name(object, generation).text);
-    if (fd >= 0)
-        buffer_keep(object, generation, fd);
-}
+#include "daemon/kinds/once.h"
+#include "daemon/model/deposit.h"
 
 static bool is_current(uint64_t state, uint64_t generation)
 {
@@ -70,19 +29,18 @@ static bool someone_has(const struct object *object, uint64_t generation)
     return false;
 }
 
-void buffer_review(struct object *object)
+/* Frees memory that was never published, and drops a buffer whose memory is lost. */
+static void reconcile(struct object *object)
 {
-    if (!kind_is_buffer(object->record->kind))
-        return;
-
     struct once_cell *cell = object_cell(object);
-    uint64_t state = atomic_load(&cell->object.state);
 
-    if (!is_current(state, object->buffer_generation))
-        buffer_let_go(object);
-    atomic_store(&cell->kept, object->buffer_generation);
+    once_reconcile(object);
+    uint64_t state = once_load(object);
+    if (!is_current(state, deposit_generation(object)))
+        deposit_drop(object);
+    atomic_store(&cell->kept, deposit_generation(object));
 
-    if (object->buffer_fd < 0 && once_phase(state) == ONCE_READY &&
+    if (object->deposit_fd < 0 && once_phase(state) == ONCE_READY &&
         !someone_has(object, once_attempt(state)))
         once_move(cell, state, ONCE_EMPTY, 0);
     object_wake(object);
@@ -125,7 +83,7 @@ static int buffer_admit(struct handle *handle, const struct wire_request *reques
     uint64_t device[2];
     uint64_t bytes;
 
-    buffer_let_go(object);
+    deposit_drop(object);
     int result = buffer_measure(object, request, fd, &bytes, failure);
     if (result < 0 || (record->deposited == request->generation &&
                        (record->kind != KIND_BUFFER || record->bytes == bytes)))
@@ -146,7 +104,8 @@ static int buffer_admit(struct handle *handle, const struct wire_request *reques
     return 0;
 }
 
-int buffer_deposit(struct handle *handle, const struct wire_request *request, int *fd,
+/* With -1 for `*fd`, the handle says that it has no copy. */
+static int deposit(struct handle *handle, const struct wire_request *request, int *fd,
                    struct failure *failure)
 {
     struct object *object = handle->object;
@@ -155,24 +114,22 @@ int buffer_deposit(struct handle *handle, const struct wire_request *request, in
 
     if (*fd < 0 || !generation || !is_current(atomic_load(&cell->object.state), generation)) {
         handle_set_generation(handle, 0);
-        buffer_review(object);
+        reconcile(object);
         return 0;
     }
 
-    bool lacking = object->buffer_fd < 0 || object->buffer_generation != generation;
+    bool lacking = deposit_generation(object) != generation;
     int result = lacking ? buffer_admit(handle, request, *fd, failure) : 0;
     if (result < 0)
         return result;
     handle_set_generation(handle, generation);
-    if (lacking) {
-        service_store(store_name(object, generation).text, *fd);
-        buffer_keep(object, generation, fd_take(fd));
-    }
-    buffer_review(object);
+    if (lacking)
+        deposit_keep(object, fd_take(fd));
+    reconcile(object);
     return 0;
 }
 
-/* A reset leaves no mapping. If one is left, the trouble is the importer's and not the buffer's. */
+/* A reset of the GPU leaves no mapping. If one is left, the trouble is the importer's alone. */
 static int buffer_drop_lost(struct handle *reporter, uint64_t generation, struct failure *failure)
 {
     struct object *object = reporter->object;
@@ -181,7 +138,6 @@ static int buffer_drop_lost(struct handle *reporter, uint64_t generation, struct
 
     handle_set_generation(reporter, 0);
     LIST_FOREACH(handle, &object->handles, object_link) {
-        handle_settle(handle);
         if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->mapped) == generation)
             return failure_set(failure, SHMSYNC_EGPU,
                                "the driver will not import GPU buffer '%s' here, although %s (pid "
@@ -190,11 +146,11 @@ static int buffer_drop_lost(struct handle *reporter, uint64_t generation, struct
                                handle->member->record->pid);
     }
     once_move(cell, once_state(ONCE_READY, 0, generation), ONCE_EMPTY, 0);
-    buffer_review(object);
+    reconcile(object);
     return 0;
 }
 
-int buffer_fetch(struct handle *handle, const struct wire_request *request, int *fd,
+static int fetch(struct handle *handle, const struct wire_request *request, int *fd,
                  struct failure *failure)
 {
     struct object *object = handle->object;
@@ -205,12 +161,32 @@ int buffer_fetch(struct handle *handle, const struct wire_request *request, int 
         if (result < 0)
             return result;
     }
-    if (object->buffer_fd < 0 || object->buffer_generation != generation) {
-        buffer_review(object);
+    if (!generation || deposit_generation(object) != generation) {
+        reconcile(object);
         return failure_set(failure, SHMSYNC_EAGAIN, "the daemon does not have buffer '%s' yet",
                            object->name);
     }
     handle_set_generation(handle, generation);
-    *fd = object->buffer_fd;
+    *fd = object->deposit_fd;
     return 0;
 }
+
+static void describe(cJSON *entry, const struct object *object)
+{
+    const struct object_record *record = object->record;
+    uint64_t device[] = {record->device[0], record->device[1]};
+    uint64_t state = once_load(object);
+    bool ready = once_phase(state) == ONCE_READY;
+
+    once_describe(entry, object, state);
+    once_describe_memory(entry, ready ? record->bytes : 0,
+                         ready && record->kind == KIND_GPU_BUFFER ? (const uint8_t *)device : NULL);
+    once_describe_mappers(entry, object, false);
+}
+
+#define BUFFER_HOOKS                                                                     \
+    ONCE_HOOKS, .is_missing = once_is_empty, .reconcile = reconcile, .deposit = deposit, \
+                .fetch = fetch, .describe = describe
+
+const struct kind buffer_kind = {BUFFER_HOOKS};
+const struct kind gpu_buffer_kind = {BUFFER_HOOKS};

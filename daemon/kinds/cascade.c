@@ -2,11 +2,18 @@
 
 #include "shm/gpu.h"
 
-static uint32_t handle_roles(const struct handle *handle)
+static uint32_t gpu_roles(const struct handle *handle)
 {
     if (handle->object->record->kind != KIND_SEMAPHORE)
         return 0;
     return atomic_load(&handle_cell(handle)->gpu_roles);
+}
+
+/* Fixes the last count of a semaphore that has a blame. */
+static void semaphore_freeze(struct object *object)
+{
+    mirror_import(object_cell(object));
+    counter_freeze(object_cell(object), object->record->blame);
 }
 
 /* Each semaphore enters the list once, so what members write cannot make this loop for ever. */
@@ -35,7 +42,7 @@ static struct object **cascade_freeze(struct object *object, struct object **end
     if (atomic_load(&cell->gpu) & GPU_RELEASED)
         return end;
 
-    object_freeze(object);
+    semaphore_freeze(object);
     uint64_t last_valid = mirror_import(cell);
 
     LIST_FOREACH(waiter, &object->handles, object_link) {
@@ -43,7 +50,7 @@ static struct object **cascade_freeze(struct object *object, struct object **end
             continue;
         struct handle *sibling;
         LIST_FOREACH(sibling, &waiter->member->handles, member_link) {
-            if (!(handle_roles(sibling) & GPU_SIGNALS) || sibling->object->in_cascade)
+            if (!(gpu_roles(sibling) & GPU_SIGNALS) || sibling->object->in_cascade)
                 continue;
             object_break(sibling->object, blame_downstream(object->record->blame));
             end = cascade_add(end, sibling->object);
@@ -61,7 +68,7 @@ static void cascade_release(struct object *object)
     mirror_release(object_cell(object));
     wake_notify(arena, object_cell(object));
     LIST_FOREACH(handle, &object->handles, object_link) {
-        if (handle_roles(handle) & GPU_WAITS)
+        if (gpu_roles(handle) & GPU_WAITS)
             tones |= 1U << member_tone(member_id(handle->member));
     }
     if (tones)
@@ -83,13 +90,16 @@ static void cascade_run(struct object *root)
 
 static bool is_stranded(const struct object *object, const struct handle *handle)
 {
-    return handle_is_open(handle) && (handle_roles(handle) & GPU_WAITS) &&
+    return handle_is_open(handle) && (gpu_roles(handle) & GPU_WAITS) &&
            (object->record->record.state == OBJECT_EXPIRED ||
             object->space->store.catalog->ended_epoch >= handle->member->record->epoch);
 }
 
-void gpu_review_semaphore(struct object *object)
+void cascade_show_blame(struct object *object)
 {
+    /* The freeze comes first: a stream that the rest does not see will itself see that. */
+    if (object->record->blame)
+        semaphore_freeze(object);
     if (!semaphore_has_gpu(object_cell(object)))
         return;
 
@@ -102,10 +112,10 @@ void gpu_review_semaphore(struct object *object)
         cascade_run(object);
 }
 
-void gpu_review_handle(struct handle *handle)
+void cascade_review(struct handle *handle)
 {
     if (!handle_is_open(handle) || handle->object->record->blame ||
-        !(handle_roles(handle) & GPU_GAVE_UP))
+        !(gpu_roles(handle) & GPU_GAVE_UP))
         return;
     object_break(handle->object, blame_make(member_id(handle->member), SHMSYNC_EABORTED));
     object_wake(handle->object);

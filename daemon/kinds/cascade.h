@@ -1,14 +1,13 @@
-/* Releasing the streams that wait on a broken semaphore; shm/gpu.h has the protocol. No CUDA here.
+/*
+ * Freezing a semaphore, and releasing the GPU streams that wait on it or downstream of it.
+ * shm/gpu.h has the protocol. The daemon needs no CUDA for it.
  */
 #pragma once
 
-#include "daemon/model/handle.h"
+#include "daemon/kinds/kind.h"
 
-/*
- * Call it after any freeze of a semaphore. It breaks one that GPUs wait on in a space that
- * has ended, and releases the streams of one that has a blame. It is safe to repeat.
- */
-void gpu_review_semaphore(struct object *object);
+/* It also breaks a semaphore that GPUs wait on in a space that has ended. */
+void cascade_show_blame(struct object *object);
 
 /* Breaks the handle's semaphore if its member has given up on its GPU work there. */
-void gpu_review_handle(struct handle *handle);
+void cascade_review(struct handle *handle);

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "daemon/model/handle.h"
+#include "daemon/kinds/kind.h"
 #include "shm/once.h"
 
 /* Starts the attempt after `generation`, or finds it begun by a daemon that was killed. */

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/config/load.h"
+#include "daemon/config/settings.h"
+#include "daemon/life/ending.h"
 #include "daemon/model/member.h"
 
 bool caller_is_operator(const struct caller *caller)
@@ -62,7 +63,7 @@ uint32_t caller_owner_of(const struct caller *caller, const char *space)
 
     struct space *own = space_find(caller->peer.uid, space);
     if (own)
-        space_settle(own);
+        space_catch_up(own);
     return own && own->keeper_count ? caller->peer.uid : OWNER_SHARED;
 }
 
@@ -73,7 +74,7 @@ int caller_check_split(const struct caller *caller, const char *space, struct fa
 
     if (!shared || shares(caller, space))
         return 0;
-    space_settle(shared);
+    space_catch_up(shared);
     TAILQ_FOREACH(member, &shared->members, link) {
         if (member_state(member) == MEMBER_LIVE && member->record->uid == caller->peer.uid)
             return failure_set(failure, SHMSYNC_EPERM,

@@ -3,11 +3,16 @@
 #include <string.h>
 
 #include "daemon/base/log.h"
-#include "daemon/kinds/buffer.h"
+#include "daemon/kinds/kind.h"
+#include "daemon/life/close.h"
 #include "daemon/life/departure.h"
+#include "daemon/life/ending.h"
 #include "daemon/life/lifetime.h"
+#include "daemon/model/deposit.h"
+#include "daemon/store/fence.h"
 #include "daemon/store/history.h"
-#include "shm/kinds.h"
+
+static struct space_list spaces_aside;
 
 static int damaged(struct failure *failure)
 {
@@ -33,17 +38,20 @@ static int index_member(struct space *space, struct member_record *record, struc
 
 static int index_object(struct space *space, struct object_record *record, struct failure *failure)
 {
-    bool has_array = record->kind == KIND_LOCK || record->kind == KIND_BARRIER;
+    const struct kind_rules *rules = kind_rules(record->kind);
     bool named = record->record.state == OBJECT_NAMED;
 
-    if (record->record.state > OBJECT_EXPIRED || !kind_name(record->kind) ||
-        name_flaw(record->name) || (has_array && record->size > SHMSYNC_GROUP_MAX) ||
+    if (record->record.state > OBJECT_EXPIRED || !rules || name_flaw(record->name) ||
+        (rules->most && record->size > rules->most) ||
         record->record.cell_size != cell_size(record->kind, record->size) ||
         (named && object_find(space, record->name)))
         return damaged(failure);
 
-    struct object *object = object_new(space, record);
-    if (!object || (named && !object_index_name(object)))
+    struct object *object = NULL;
+    int result = object_new(space, record, &object, failure);
+    if (!object)
+        return result;
+    if (named && !object_index_name(object))
         return out_of_memory(failure);
     member_blame(space, record->blame);
     return 0;
@@ -55,8 +63,7 @@ static int index_handle(struct space *space, struct handle_record *record, struc
     struct object *object = store_node(&space->store, record->object, RECORD_OBJECT);
 
     if (record->record.state > HANDLE_ENDED || !member || !object ||
-        (member_state(member) != MEMBER_LIVE && member_state(member) != MEMBER_ENDED) ||
-        (object->record->kind == KIND_BARRIER && record->rank >= object->record->size))
+        (member_state(member) != MEMBER_LIVE && member_state(member) != MEMBER_ENDED))
         return damaged(failure);
 
     struct handle *handle = malloc(sizeof(*handle));
@@ -64,7 +71,7 @@ static int index_handle(struct space *space, struct handle_record *record, struc
         return out_of_memory(failure);
     *handle = (struct handle){.record = record, .member = member, .object = object};
     handle_index(handle);
-    return 0;
+    return !kind_of(object)->enter || kind_of(object)->enter(handle) ? 0 : damaged(failure);
 }
 
 static int index_record(struct space *space, struct record *record, struct failure *failure)
@@ -130,10 +137,10 @@ static int forget_departed(struct space *space, struct failure *failure)
 }
 
 /* Does again whatever the last daemon may have left half done, and what happened since. */
-static int repair_space(struct space *space, struct failure *failure)
+static int space_repair_or_free(struct space *space, struct failure *failure)
 {
     LIST_EACH_SAFE(object, &space->objects, link)
-        buffer_adopt(object);
+        deposit_adopt(object);
 
     struct member *member;
     TAILQ_FOREACH(member, &space->members, link) {
@@ -142,17 +149,17 @@ static int repair_space(struct space *space, struct failure *failure)
             return result;
     }
     if (space_fault(space) && space_fault(space)->code != SHMSYNC_ECLOSED)
-        history_add(space, HISTORY_SPACE, NULL, space_fault(space));
-    space_settle(space);
+        history_add(space->store.catalog, HISTORY_SPACE, NULL, space_fault(space));
+    space_catch_up(space);
     TAILQ_FOREACH(member, &space->members, link)
         handles_review(member);
 
     LIST_EACH_SAFE(object, &space->objects, link) {
-        buffer_review(object);
-        lifetime_review(object);
+        KIND_TELL(object, reconcile, object);
+        lifetime_apply_or_free(object);
     }
     space_wake_all(space);
-    space_tidy(space);
+    space_tidy_or_free(space);
     return 0;
 }
 
@@ -160,6 +167,62 @@ static int check_version(const struct shm_file *file, struct failure *failure)
 {
     return strcmp(file->part, PART_CATALOG) == 0 ? store_check_version(file->space, failure) : 0;
 }
+
+/* ---- What a later release has stored ---- */
+
+static bool has_unknown_kind(const struct store *store)
+{
+    for (const struct record *record = NULL; (record = store_next(store, record));) {
+        if (record->type == RECORD_OBJECT && record->state != RECORD_FREE &&
+            ((const struct object_record *)record)->kind >= KIND_LIMIT)
+            return true;
+    }
+    return false;
+}
+
+static int refuse_aside(const struct space *space, struct failure *failure)
+{
+    char name[NAME_SIZE] = "";
+
+    memcpy(name, space_name(space), SHMSYNC_NAME_MAX);
+    return failure_set(
+        failure, SHMSYNC_EPROTO,
+        "space '%s' holds something that a later release added, so shmsyncd " SHMSYNC_VERSION
+        " has left it untouched and cannot serve it; upgrade shmsyncd",
+        name);
+}
+
+/* Its store stays open, which keeps other daemons from sweeping it up. */
+static int space_set_aside(struct space *space, struct failure *failure)
+{
+    LIST_REMOVE(space, link);
+    LIST_INSERT_HEAD(&spaces_aside, space, link);
+    refuse_aside(space, failure);
+    log_line(LOG_ERR, "%s", failure->message);
+    return fence_hold(failure);
+}
+
+int adopt_check_name(uint32_t owner, const char *name, struct failure *failure)
+{
+    const struct space *space;
+    LIST_FOREACH(space, &spaces_aside, link) {
+        if (space->store.catalog->owner == owner && !strncmp(space_name(space), name, NAME_SIZE))
+            return refuse_aside(space, failure);
+    }
+    return 0;
+}
+
+int adopt_check_id(uint64_t id, struct failure *failure)
+{
+    const struct space *space;
+    LIST_FOREACH(space, &spaces_aside, link) {
+        if (space->store.id == id)
+            return refuse_aside(space, failure);
+    }
+    return 0;
+}
+
+/* ---- All spaces ---- */
 
 static int adopt_space(const struct shm_file *file, struct failure *failure)
 {
@@ -171,13 +234,15 @@ static int adopt_space(const struct shm_file *file, struct failure *failure)
         return out_of_memory(failure);
 
     int result = store_adopt(&space->store, file->space, failure);
+    if (result == SHMSYNC_EPROTO || (result == 0 && has_unknown_kind(&space->store)))
+        return space_set_aside(space, failure);
     if (result == 0)
         result = index_space(space, failure);
     if (result == 0)
         result = forget_departed(space, failure);
     if (result == 0) {
         space_charge(space);
-        return repair_space(space, failure);
+        return space_repair_or_free(space, failure);
     }
 
     bool hopeless = result == SHMSYNC_ENOENT;
@@ -187,23 +252,27 @@ static int adopt_space(const struct shm_file *file, struct failure *failure)
     return hopeless ? 0 : result;
 }
 
-static int remove_if_stray(const struct shm_file *file, struct failure *failure)
+static int remove_if_unused(const struct shm_file *file, struct failure *failure)
 {
     const struct space *space = space_find_by_id(file->space);
     bool region = strcmp(file->part, PART_CATALOG) == 0 || strcmp(file->part, PART_ARENA) == 0;
 
-    (void)failure;
-    if (!space || !(region || member_owns_file(space, file->part)))
+    if (space ? !region && !member_owns_file(space, file->part)
+              : adopt_check_id(file->space, failure) == 0)
         shm_remove_of(file);
     return 0;
 }
 
 int adopt_spaces(struct failure *failure)
 {
+    fence_hold_as_found();
     int result = shm_files_visit(true, check_version, failure);
     if (result == 0)
         result = shm_files_visit(true, adopt_space, failure);
-    return result < 0 ? result : shm_files_visit(true, remove_if_stray, failure);
+    if (result < 0)
+        return result;
+    fence_drop();
+    return shm_files_visit(true, remove_if_unused, failure);
 }
 
 static int stop_at_once(const struct shm_file *file, struct failure *failure)

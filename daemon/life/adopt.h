@@ -6,5 +6,12 @@
 /* On failure nothing that a member needs has been removed. */
 int adopt_spaces(struct failure *failure);
 
+/*
+ * A space with a kind or a feature that this daemon does not know is set aside: its files stay as
+ * they are, for a later daemon, and it is not served. These fail with EPROTO for such a space.
+ */
+int adopt_check_name(uint32_t owner, const char *name, struct failure *failure);
+int adopt_check_id(uint64_t id, struct failure *failure);
+
 /* Whether an earlier daemon has left any space. */
 bool adopt_has_work(void);

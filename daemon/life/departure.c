@@ -4,10 +4,10 @@
 #include "daemon/base/loop.h"
 #include "daemon/base/process.h"
 #include "daemon/base/watch.h"
-#include "daemon/control/events.h"
+#include "daemon/life/close.h"
+#include "daemon/life/ending.h"
 #include "daemon/life/inquest.h"
-#include "daemon/model/handle.h"
-#include "daemon/store/history.h"
+#include "daemon/model/notice.h"
 #include "shm/life.h"
 
 /* After an exec the pidfd never becomes readable. */
@@ -62,13 +62,12 @@ static void member_announce_end(const struct member *member)
     shmsync_fault fault;
 
     if (member->record->fate == FATE_LEFT) {
-        event_of_member("member_left", member, NULL);
+        notice_of_member(NOTICE_MEMBER_LEFT, member, NULL);
         return;
     }
     catalog_read_blame(member->space->store.catalog,
                        blame_make(member_id(member), SHMSYNC_EPEERDIED), &fault);
-    event_of_member("member_died", member, &fault);
-    history_add(member->space, HISTORY_MEMBER, NULL, &fault);
+    notice_of_member(NOTICE_MEMBER_DIED, member, &fault);
 }
 
 static void member_end(struct member *member, enum member_fate fate)
@@ -123,7 +122,7 @@ static void member_end_early(struct member *member, enum member_fate fate)
     futex_wake(&member_cell(member)->life, FUTEX_EVERYONE); /* in case nothing woke its watch */
 }
 
-static void members_settle_deaths(struct space *space)
+static void members_catch_up_deaths(struct space *space)
 {
     struct member *member;
     TAILQ_FOREACH(member, &space->members, link) {
@@ -132,13 +131,13 @@ static void members_settle_deaths(struct space *space)
     }
 }
 
-void member_settle(struct member *member)
+void member_catch_up(struct member *member)
 {
     enum member_fate fate = member_fate(member);
 
     /* It may have left because of a death, which is then the fault that should end the space. */
     if (fate == FATE_LEFT && (member->record->flags & SHMSYNC_VITAL) && !space_fault(member->space))
-        members_settle_deaths(member->space);
+        members_catch_up_deaths(member->space);
     if (fate != FATE_NONE)
         member_end_early(member, fate);
 }
@@ -165,7 +164,7 @@ void member_disconnected(struct member *member)
     struct failure failure;
 
     if (member_state(member) != MEMBER_JOINING) {
-        member_settle(member);
+        member_catch_up(member);
         return;
     }
     /* It may still be about to arm its word, so its slot too is free only when its lock is. */
@@ -196,11 +195,11 @@ static void on_marked(void *context)
     struct member *member = context;
     struct space *space = member->space;
 
-    member_settle(member);
+    member_catch_up(member);
     /* The word was seen to change. Changing it back revives nobody. */
     if (member_state(member) == MEMBER_LIVE && !space_check_damage(space))
         member_end(member, FATE_DIED);
-    space_tidy(space);
+    space_tidy_or_free(space);
 }
 
 static void member_set_gone(struct member *member)
@@ -210,7 +209,7 @@ static void member_set_gone(struct member *member)
     struct member_record *record = member->record;
     bool died = record->fate == FATE_DIED;
 
-    inquest_review(member);
+    inquest_conclude(member);
     LIST_EACH_SAFE(handle, &member->handles, member_link)
         handle_free(handle);
 
@@ -235,7 +234,7 @@ static void on_exited(void *context, int pidfd)
 
     (void)pidfd;
     member_set_gone(member);
-    space_tidy(space);
+    space_tidy_or_free(space);
 }
 
 /* A GPU may go on working for a process until the driver has let go of it, which comes last. */
@@ -262,10 +261,10 @@ static void on_unlocked(void *context)
     struct space *space = member->space;
 
     member_unlocked(member);
-    space_tidy(space);
+    space_tidy_or_free(space);
 }
 
-void members_settle_gone(struct space *space)
+void members_free_gone(struct space *space)
 {
     for (struct member *member = TAILQ_FIRST(&space->members), *next; member; member = next) {
         next = TAILQ_NEXT(member, link);

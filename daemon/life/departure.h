@@ -12,10 +12,10 @@ int member_watch(struct member *member, struct failure *failure);
 int member_resume_watch(struct member *member, struct failure *failure);
 
 /* Ends the member if its life word says so. This frees nothing. */
-void member_settle(struct member *member);
+void member_catch_up(struct member *member);
 
 /* Hands over what ended members owned, if they are gone. This may free members and objects. */
-void members_settle_gone(struct space *space);
+void members_free_gone(struct space *space);
 
 /* Its connection closed, which ends it only if it had not joined. */
 void member_disconnected(struct member *member);

@@ -5,6 +5,7 @@
 #include "daemon/base/loop.h"
 #include "daemon/base/process.h"
 #include "daemon/config/quota.h"
+#include "daemon/life/ending.h"
 #include "daemon/life/inquest.h"
 
 #define WRAPPERS_MAX 8
@@ -22,8 +23,8 @@ static void on_child_ended(void *context, int pidfd)
                        &fault);
     space_end(space, &fault, NULL);
     inquest_open(child, pidfd, &fault);
-    expectation_drop(child);
-    space_tidy(space);
+    expectation_free(child);
+    space_tidy_or_free(space);
 }
 
 int expectation_watch(struct member *child, int *pidfd, struct failure *failure)
@@ -132,7 +133,7 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
         return result;
     result = expectation_watch(child, pidfd, failure);
     if (result < 0) {
-        member_discard(child);
+        member_free(child);
         return result;
     }
 
@@ -166,7 +167,7 @@ struct member *expectation_met_by(const struct member *member)
     return oldest;
 }
 
-void expectation_drop(struct member *child)
+void expectation_free(struct member *child)
 {
     TAILQ_REMOVE(&child->space->expected, child, link);
     member_free_record(child);

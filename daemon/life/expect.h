@@ -17,4 +17,4 @@ int expectation_watch(struct member *child, int *pidfd, struct failure *failure)
 struct member *expectation_met_by(const struct member *member);
 
 /* Frees an expectation. */
-void expectation_drop(struct member *child);
+void expectation_free(struct member *child);

@@ -91,7 +91,7 @@ void inquest_open(struct member *member, int pidfd, const shmsync_fault *fault)
     member->inquest = inquest;
 }
 
-void inquest_review(struct member *member)
+void inquest_conclude(struct member *member)
 {
     struct inquest *inquest = member->inquest;
     if (!inquest)

@@ -12,4 +12,4 @@
 void inquest_open(struct member *member, int pidfd, const shmsync_fault *fault);
 
 /* The member is gone. Its inquest, if it has one, ends now if it can. */
-void inquest_review(struct member *member);
+void inquest_conclude(struct member *member);

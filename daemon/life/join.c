@@ -1,8 +1,8 @@
 #include "daemon/life/join.h"
 
-#include "daemon/control/events.h"
 #include "daemon/life/departure.h"
 #include "daemon/life/expect.h"
+#include "daemon/model/notice.h"
 #include "daemon/store/history.h"
 #include "daemon/store/home.h"
 #include "shm/life.h"
@@ -41,7 +41,7 @@ int member_reserve(struct space *space, const struct wire_request *request,
                                         O_RDWR | O_CREAT | O_EXCL);
     if (member->lock_fd < 0) {
         result = failure_set_errno(failure, errno, "the daemon cannot add '%s'", request->label);
-        member_discard(member);
+        member_free(member);
         return result;
     }
 
@@ -94,10 +94,10 @@ int member_join(struct member *member, const struct wire_request *request, struc
         STORE_STAGE(store, expectation->record->record.state, RECORD_FREE);
     receipt_stage(&(struct receipt){member, request->head.number}, 0);
     member_commit_with_event(member, SHMSYNC_MEMBER_JOINED);
-    event_of_member("member_joined", member, NULL);
+    notice_of_member(NOTICE_MEMBER_JOINED, member, NULL);
 
     space->keeper_count += member_is_keeper(member);
     if (expectation)
-        expectation_drop(expectation);
+        expectation_free(expectation);
     return 0;
 }

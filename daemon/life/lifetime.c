@@ -1,29 +1,36 @@
 #include "daemon/life/lifetime.h"
 
-#include "shm/lock.h"
-#include "shm/once.h"
+#include "daemon/kinds/kind.h"
+#include "daemon/model/notice.h"
+
+void object_unname_or_free(struct object *object, enum object_state state,
+                           const struct receipt *receipt)
+{
+    bool named = object_is_named(object);
+
+    STORE_STAGE(&object->space->store, object->record->record.state, state);
+    receipt_stage(receipt, 0);
+    store_commit(&object->space->store);
+    if (named)
+        object_unindex_name(object);
+    if (named && state == OBJECT_UNLINKED)
+        notice_of_object(NOTICE_OBJECT_UNLINKED, object, NULL);
+    if (state == OBJECT_EXPIRED)
+        object_wake(object);
+    object_free_if_unused(object);
+}
 
 /*
  * Taking a permit or an attempt does not involve the daemon. So a handle counts as an owner while
- * it can still take one, unless its member has detached. A live member's handle on a once is the
- * exception: only an observer can have one by now, and that must not keep a value for the next job.
+ * it can still take one, which ends when it is closed or its member detaches.
  */
 static bool may_own(const struct handle *handle)
 {
-    uint32_t kind = handle->object->record->kind;
-
     if (atomic_load(&handle_cell(handle)->closure) != CLOSURE_NONE)
         return false;
-    if (atomic_load(&member_cell(handle->member)->detached))
-        return handle_owns_anything(handle);
-    if (!kind_is_once(kind))
-        return kind == KIND_LOCK;
-
-    struct once_cell *cell = object_cell(handle->object);
-    uint64_t state = atomic_load(&cell->object.state);
-    bool finished = once_phase(state) == ONCE_READY || once_phase(state) == ONCE_FAILED;
-    bool own = once_owner(state) == handle_ref(handle);
-    return member_state(handle->member) == MEMBER_LIVE ? own && !finished : own || !finished;
+    return atomic_load(&member_cell(handle->member)->detached)
+               ? KIND_ASK(handle->object, owns, handle)
+               : KIND_ASK(handle->object, may_own, handle);
 }
 
 static bool may_have_owner(const struct object *object)
@@ -45,44 +52,39 @@ void lifetime_stage_close(const struct handle *handle)
         STORE_STAGE(&object->space->store, object->record->overdue, OBJECT_UNLINKED);
 }
 
-void lifetime_end_epoch(struct object *object)
+void lifetime_end_epoch_or_free(struct object *object)
 {
     if (object_persists(object))
         return;
     if (!object_is_named(object) || !may_have_owner(object)) {
-        object_remove(object, OBJECT_EXPIRED, NULL);
+        object_unname_or_free(object, OBJECT_EXPIRED, NULL);
         return;
     }
     STORE_STAGE(&object->space->store, object->record->overdue, OBJECT_EXPIRED);
     store_commit(&object->space->store);
 }
 
-/* A lock that nobody asked to be transient stays until its next holder has heard of a death. */
+/* What nobody asked to be transient stays until its next owner has heard of a death. */
 static bool keeps_news(const struct object *object)
 {
-    const struct object_record *record = object->record;
-    struct lock_cell *cell = object_cell(object);
-
-    return record->kind == KIND_LOCK && record->tentative && record->overdue == OBJECT_UNLINKED &&
-           atomic_load(&cell->permits[0]);
+    return object->record->tentative && object->record->overdue == OBJECT_UNLINKED &&
+           KIND_ASK(object, has_news, object);
 }
 
-void lifetime_review(struct object *object)
+void lifetime_apply_or_free(struct object *object)
 {
     uint32_t overdue = object->record->overdue;
 
     if (overdue && object_is_named(object) && !object_persists(object) && !may_have_owner(object) &&
         !keeps_news(object))
-        object_remove(object, overdue == OBJECT_EXPIRED ? OBJECT_EXPIRED : OBJECT_UNLINKED, NULL);
+        object_unname_or_free(object, overdue == OBJECT_EXPIRED ? OBJECT_EXPIRED : OBJECT_UNLINKED,
+                              NULL);
     else
-        object_collect(object);
+        object_free_if_unused(object);
 }
 
 bool lifetime_is_over(const struct object *object)
 {
-    struct object_cell *cell = object_cell(object);
-    uint32_t kind = object->record->kind;
-
     return !object_is_named(object) && object->record->overdue &&
-           (kind == KIND_LOCK || (kind_is_once(kind) && once_is_vacant(atomic_load(&cell->state))));
+           KIND_ASK(object, can_be_taken, object);
 }

@@ -1,15 +1,10 @@
 #include "daemon/life/open.h"
 
 #include "daemon/config/quota.h"
-#include "daemon/control/events.h"
+#include "daemon/kinds/kind.h"
+#include "daemon/life/close.h"
 #include "daemon/life/lifetime.h"
-#include "shm/barrier.h"
-#include "shm/once.h"
-
-static bool is_counted_signaler(const struct wire_request *request)
-{
-    return (request->flags & HANDLE_SIGNALER) && request->size != SHMSYNC_ANYONE;
-}
+#include "daemon/model/notice.h"
 
 /* An object that has lost its name can still be asked for by those who were handed it. */
 static struct object *find(struct space *space, const struct wire_request *request)
@@ -28,43 +23,28 @@ static struct object *find(struct space *space, const struct wire_request *reque
  * Finds the name's holder. A caller may know of a close or a death before the daemon has heard of
  * it, so this first catches up with whichever of those could change the answer.
  */
-static struct object *find_settled(struct space *space, const struct wire_request *request)
+static struct object *find_caught_up(struct space *space, const struct wire_request *request)
 {
     struct object *object = find(space, request);
     if (object && object->record->overdue) {
-        lifetime_review(object);
+        lifetime_apply_or_free(object);
         object = find(space, request);
     }
     if (!object)
         return NULL;
 
-    bool every_handle = request->ref || (request->flags & SHMSYNC_RENEW) ||
-                        request->kind == KIND_BARRIER || is_counted_signaler(request);
+    bool every_handle =
+        request->ref || (request->flags & SHMSYNC_RENEW) || (open_roles(request) & ROLE_RIVAL);
     if (!every_handle && !(object->record->flags & SHMSYNC_TRANSIENT))
         return object;
 
     struct handle *handle;
     LIST_FOREACH(handle, &object->handles, object_link) {
-        handle_settle(handle);
+        handle_catch_up(handle);
         if (!every_handle && handle_is_open(handle) && member_is_keeper(handle->member))
             break;
     }
     return object_is_named(object) || request->object ? object : NULL;
-}
-
-/* The ranks of this barrier have met and left, so whoever comes now belongs to the next set. */
-static bool has_served(const struct object *object, const struct wire_request *request)
-{
-    return (request->flags & HANDLE_NEXT_SET) && object->record->kind == KIND_BARRIER &&
-           mention_tag(object->record->blame) == -SHMSYNC_ECLOSED &&
-           counter_read(object_cell(object), memory_order_acquire) >= object->record->size;
-}
-
-static bool exists(const struct object *object)
-{
-    struct object_cell *cell = object ? object_cell(object) : NULL;
-    return cell &&
-           !(kind_is_buffer(object->record->kind) && once_is_vacant(atomic_load(&cell->state)));
 }
 
 static bool asks_for_successor(const struct member *member, const struct object *object,
@@ -72,8 +52,9 @@ static bool asks_for_successor(const struct member *member, const struct object 
 {
     if (!object->record->blame || request->object)
         return false;
-    if (request->kind == KIND_BARRIER || is_participant(request->kind, request->flags))
-        return request->ref || (request->flags & SHMSYNC_RENEW) || has_served(object, request);
+    if (open_roles(request) & ROLE_PARTICIPANT)
+        return request->ref || (request->flags & SHMSYNC_RENEW) ||
+               KIND_ASK(object, has_served, object, request);
 
     /* A plain waiter must not skip the signals of a successor that has broken in its turn. */
     const struct handle *old = handle_find(member, request->ref);
@@ -82,7 +63,7 @@ static bool asks_for_successor(const struct member *member, const struct object 
 
 static void size_describe(uint32_t kind, uint32_t size, char *out, size_t capacity)
 {
-    const char *unit = kind == KIND_LOCK ? "permit" : kind == KIND_BARRIER ? "rank" : "signaler";
+    const char *unit = kind_rules(kind)->unit;
 
     out[0] = '\0';
     if (size == SHMSYNC_ANYONE)
@@ -106,41 +87,12 @@ static int check_size(const struct object *object, const struct wire_request *re
                        kind_name(request->kind), object->name, has, wanted);
 }
 
-static int check_vacancy(const struct member *member, const struct object *object,
-                         const struct wire_request *request, struct failure *failure)
-{
-    bool rank = handle_has_rank(request->kind, request->flags);
-    if (!rank && !(is_counted_signaler(request) && object->record->arrived >= request->size))
-        return 0;
-
-    const struct handle *handle;
-    LIST_FOREACH(handle, &object->handles, object_link) {
-        const struct member_record *holder = handle->member->record;
-        const char *own = member_is_in(holder, member->record) ? THIS_PROCESS : "";
-        if (!handle_is_open(handle))
-            continue;
-        if (rank && handle_is_rank(handle) && handle->record->rank == request->rank)
-            return failure_set(
-                failure, SHMSYNC_EBUSY,
-                "rank %u of barrier '%s' is taken by %s (pid %d)%s; give each process "
-                "its own rank",
-                request->rank, object->name, holder->label, holder->pid, own);
-        if (handle->record->flags & HANDLE_SIGNALER)
-            return failure_set(failure, SHMSYNC_EBUSY,
-                               "semaphore '%s' already has the %u signaler(s) that it declared, "
-                               "among them %s (pid %d)%s; declare more, or SHMSYNC_ANYONE",
-                               object->name, request->size, holder->label, holder->pid, own);
-    }
-    return 0;
-}
-
 static int check_join(const struct member *member, const struct object *object,
                       const struct wire_request *request, struct failure *failure)
 {
     const struct object_record *record = object->record;
 
-    if (record->blame &&
-        (handle_has_rank(request->kind, request->flags) || (request->flags & HANDLE_SIGNALER))) {
+    if (record->blame && (open_roles(request) & ROLE_SOURCE)) {
         shmsync_fault fault;
         catalog_read_break(object->space->store.catalog, record, record->blame, &fault);
         return failure_set_fault(failure, &fault, "%s '%s' needs SHMSYNC_RENEW, because it is %s",
@@ -155,7 +107,9 @@ static int check_join(const struct member *member, const struct object *object,
                            object_persists(object) ? "SHMSYNC_TRANSIENT" : "SHMSYNC_PERSIST");
 
     int result = check_size(object, request, failure);
-    return result < 0 ? result : check_vacancy(member, object, request, failure);
+    if (result < 0 || !kind_of(object)->admit)
+        return result;
+    return kind_of(object)->admit(member, object, request, failure);
 }
 
 struct lifetime {
@@ -175,9 +129,10 @@ static struct lifetime lifetime_joined(const struct object_record *record,
 
     if (stated && (!record->flags || record->tentative))
         return (struct lifetime){.flags = stated};
-    if (record->tentative && record->kind == KIND_LOCK && !(request->flags & HANDLE_DISPOSABLE))
+    if (record->tentative && record->flags == SHMSYNC_TRANSIENT &&
+        !(request->flags & HANDLE_DISPOSABLE))
         return (struct lifetime){0};
-    if (record->tentative && (request->flags & HANDLE_SIGNALER))
+    if (record->tentative && (request->flags & kind_numbered(record->kind)->decides_lifetime))
         return (struct lifetime){.flags = request->flags & HANDLE_KEEP_NEW ? SHMSYNC_PERSIST : 0};
     return (struct lifetime){record->flags, record->tentative};
 }
@@ -194,8 +149,8 @@ static struct lifetime lifetime_created(const struct object *predecessor,
     if (!(request->flags & HANDLE_KEEP_NEW))
         return (struct lifetime){0};
 
-    bool waiter = request->kind == KIND_SEMAPHORE && !(request->flags & HANDLE_SIGNALER);
-    return (struct lifetime){SHMSYNC_PERSIST, waiter};
+    return (struct lifetime){SHMSYNC_PERSIST,
+                             kind_numbered(request->kind)->decides_lifetime & ~request->flags};
 }
 
 /* Stages a new object under the name, which `predecessor` (may be NULL) gives up. */
@@ -213,7 +168,7 @@ static int stage_create(const struct member *member, struct object *predecessor,
     record->flags = lifetime.flags;
     record->tentative = lifetime.tentative;
     if (!object_index_name(*out)) {
-        object_discard(*out);
+        object_free(*out);
         return failure_set_errno(failure, ENOMEM, "the daemon cannot add '%s'", request->name);
     }
 
@@ -273,20 +228,20 @@ static int commit_open(const struct receipt *receipt, const struct wire_request 
     handle->record->rank = request->rank;
 
     *ref = handle_ref(handle);
-    if (is_counted_signaler(request))
-        STORE_STAGE(store, object->record->arrived, object->record->arrived + 1);
+    KIND_TELL(object, stage_open, object, request);
     STORE_STAGE(store, record->state, HANDLE_OPEN);
     receipt_stage(receipt, *ref);
     store_commit(store);
 
     handle_index(handle);
+    (void)KIND_ASK(object, enter, handle);
     handle = NULL;
     if (create && holder) {
-        event_of_object("object_unlinked", holder, NULL);
-        object_collect(holder);
+        notice_of_object(NOTICE_OBJECT_UNLINKED, holder, NULL);
+        object_free_if_unused(holder);
     }
     if (create)
-        event_of_object("object_created", object, NULL);
+        notice_of_object(NOTICE_OBJECT_CREATED, object, NULL);
     return 0;
 }
 
@@ -294,14 +249,14 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
                 struct failure *failure)
 {
     struct member *member = receipt->member;
-    struct object *holder = find_settled(member->space, request);
+    struct object *holder = find_caught_up(member->space, request);
     struct wire_request by_name;
 
-    if (holder && request->object && has_served(holder, request)) {
+    if (holder && request->object && KIND_ASK(holder, has_served, holder, request)) {
         by_name = *request;
         by_name.object = 0;
         request = &by_name;
-        holder = find_settled(member->space, request);
+        holder = find_caught_up(member->space, request);
     }
     if (member_state(member) != MEMBER_LIVE)
         return failure_set(failure, SHMSYNC_ECLOSED, "'%s' has ended", member->record->label);
@@ -315,7 +270,7 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
                            holder->name, kind_name(holder->record->kind), kind_name(request->kind));
 
     bool create = !holder || asks_for_successor(member, holder, request);
-    if ((request->flags & SHMSYNC_EXISTING) && !exists(holder))
+    if ((request->flags & SHMSYNC_EXISTING) && (!holder || KIND_ASK(holder, is_missing, holder)))
         return failure_set(failure, SHMSYNC_ENOENT, "space '%s' has no %s '%s'",
                            space_name(member->space), kind_name(request->kind), request->name);
     int result = create ? quota_check(member->record->uid, QUOTA_OBJECTS, 1, failure)

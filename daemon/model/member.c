@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/attach/connection.h"
 #include "daemon/base/loop.h"
 #include "daemon/base/watch.h"
 #include "daemon/config/quota.h"
+#include "daemon/model/notice.h"
 #include "shm/life.h"
 #include "shm/wake.h"
 
@@ -86,7 +86,7 @@ void member_release_process(struct member *member)
     if (member->charged)
         quota_refund(member->record->uid, QUOTA_CONNECTIONS, 1);
     member->charged = false;
-    connection_drop(member->connection);
+    notice_of_member(NOTICE_MEMBER_RELEASED, member, NULL);
     watch_abandon(member->watch);
     source_close(member->exit_source);
     member->watch = NULL;
@@ -95,7 +95,7 @@ void member_release_process(struct member *member)
     fd_close(&member->pidfd);
 }
 
-void member_discard(struct member *member)
+void member_free(struct member *member)
 {
     member_release_process(member);
     store_release(&member->space->store, &member->record->record);
@@ -143,7 +143,7 @@ void member_free_record(struct member *member)
 {
     STORE_STAGE(&member->space->store, member->record->record.state, RECORD_FREE);
     store_commit(&member->space->store);
-    member_discard(member);
+    member_free(member);
 }
 
 void member_forget(struct member *member)

@@ -1,4 +1,4 @@
-/* Members' records and nodes. join.h and departure.h take them through `enum member_state`. */
+/* Members' records and nodes. life/ takes them through `enum member_state`. */
 #pragma once
 
 #include "daemon/model/space.h"
@@ -27,7 +27,7 @@ int member_allocate(struct space *space, const struct wire_request *request, str
                     struct failure *failure);
 
 /* Undoes member_allocate(). */
-void member_discard(struct member *member);
+void member_free(struct member *member);
 
 /* Makes the node of a record, or returns NULL without memory. */
 struct member *member_new(struct space *space, struct member_record *record);

@@ -4,14 +4,10 @@
 #include <string.h>
 
 #include "daemon/config/quota.h"
-#include "daemon/control/events.h"
-#include "daemon/kinds/buffer.h"
-#include "daemon/kinds/cascade.h"
+#include "daemon/model/deposit.h"
 #include "daemon/model/handle.h"
-#include "daemon/model/member.h"
-#include "daemon/store/history.h"
-#include "shm/gpu.h"
-#include "shm/kinds.h"
+#include "daemon/model/notice.h"
+#include "daemon/store/fence.h"
 
 static int name_compare(const void *left, const void *right)
 {
@@ -33,18 +29,35 @@ bool object_index_name(struct object *object)
     return true;
 }
 
-struct object *object_new(struct space *space, struct object_record *record)
+void object_unindex_name(struct object *object)
+{
+    tdelete(object, &object->space->names, name_compare);
+}
+
+static bool needs_fence(const struct object_record *record)
+{
+    return kind_rules(record->kind)->feature;
+}
+
+int object_new(struct space *space, struct object_record *record, struct object **out,
+               struct failure *failure)
 {
     struct object *object = malloc(sizeof(*object));
     if (!object)
-        return NULL;
+        return failure_set_errno(failure, ENOMEM, "the daemon cannot add '%s'", record->name);
+    int result = needs_fence(record) ? fence_hold(failure) : 0;
+    if (result < 0) {
+        free(object);
+        return result;
+    }
 
     *object =
-        (struct object){.name = record->name, .space = space, .record = record, .buffer_fd = -1};
+        (struct object){.name = record->name, .space = space, .record = record, .deposit_fd = -1};
     store_set_node(&space->store, &record->record, object);
     LIST_INSERT_HEAD(&space->objects, object, link);
     quota_charge(record->creator, QUOTA_OBJECTS, 1);
-    return object;
+    *out = object;
+    return 0;
 }
 
 int object_allocate(struct space *space, const struct wire_request *request, uint32_t creator,
@@ -56,22 +69,23 @@ int object_allocate(struct space *space, const struct wire_request *request, uin
     if (result < 0)
         return result;
 
-    ((struct object_record *)record)->creator = creator;
-    *out = object_new(space, (struct object_record *)record);
-    if (!*out) {
+    struct object_record *fields = (struct object_record *)record;
+    fields->creator = creator;
+    fields->kind = request->kind;
+    fields->size = request->size;
+    text_clean(fields->name, NAME_SIZE, request->name);
+    result = object_new(space, fields, out, failure);
+    if (result < 0)
         store_release(&space->store, record);
-        return failure_set_errno(failure, ENOMEM, "the daemon cannot add '%s'", request->name);
-    }
-    (*out)->record->kind = request->kind;
-    (*out)->record->size = request->size;
-    text_clean((*out)->record->name, NAME_SIZE, request->name);
-    return 0;
+    return result;
 }
 
-void object_discard(struct object *object)
+void object_free(struct object *object)
 {
     LIST_REMOVE(object, link);
-    buffer_let_go(object);
+    deposit_drop(object);
+    if (needs_fence(object->record))
+        fence_drop();
     quota_refund(object->record->creator, QUOTA_OBJECTS, 1);
     store_release(&object->space->store, &object->record->record);
     free(object);
@@ -86,15 +100,13 @@ void objects_free(struct space *space)
 {
     tdestroy(space->names, keep_node);
     LIST_EACH_SAFE(object, &space->objects, link) {
-        LIST_EACH_SAFE(handle, &object->handles, object_link) {
-            quota_refund(handle->member->record->uid, QUOTA_HANDLES, 1);
-            free(handle);
-        }
-        object_discard(object);
+        LIST_EACH_SAFE(handle, &object->handles, object_link)
+            handle_free_node(handle);
+        object_free(object);
     }
 }
 
-void object_collect(struct object *object)
+void object_free_if_unused(struct object *object)
 {
     struct space *space = object->space;
     if (object_is_named(object) || !LIST_EMPTY(&object->handles))
@@ -103,23 +115,7 @@ void object_collect(struct object *object)
     STORE_STAGE(&space->store, object->record->record.state, RECORD_FREE);
     store_commit(&space->store);
     member_unblame(space, object->record->blame);
-    object_discard(object);
-}
-
-void object_remove(struct object *object, enum object_state state, const struct receipt *receipt)
-{
-    bool named = object_is_named(object);
-
-    STORE_STAGE(&object->space->store, object->record->record.state, state);
-    receipt_stage(receipt, 0);
-    store_commit(&object->space->store);
-    if (named)
-        tdelete(object, &object->space->names, name_compare);
-    if (named && state == OBJECT_UNLINKED)
-        event_of_object("object_unlinked", object, NULL);
-    if (state == OBJECT_EXPIRED)
-        object_wake(object);
-    object_collect(object);
+    object_free(object);
 }
 
 void object_stage_blame(struct object *object, uint64_t blame)
@@ -135,10 +131,8 @@ void object_announce_blame(const struct object *object)
     shmsync_fault fault;
 
     catalog_read_break(object->space->store.catalog, record, record->blame, &fault);
-    event_of_object(fault.code == SHMSYNC_ECLOSED ? "object_closed" : "object_broken", object,
-                    &fault);
-    if (fault.code == SHMSYNC_EABORTED)
-        history_add(object->space, HISTORY_OBJECT, object->name, &fault);
+    notice_of_object(fault.code == SHMSYNC_ECLOSED ? NOTICE_OBJECT_CLOSED : NOTICE_OBJECT_BROKEN,
+                     object, &fault);
 }
 
 void object_break(struct object *object, uint64_t blame)
@@ -148,21 +142,4 @@ void object_break(struct object *object, uint64_t blame)
     object_stage_blame(object, blame);
     store_commit(&object->space->store);
     object_announce_blame(object);
-}
-
-void object_freeze(struct object *object)
-{
-    if (object->record->kind == KIND_SEMAPHORE)
-        mirror_import(object_cell(object));
-    counter_freeze(object_cell(object), object->record->blame);
-}
-
-void object_wake(struct object *object)
-{
-    /* In this order: a stream that has not been seen by the review will itself see the freeze. */
-    if (object->record->blame)
-        object_freeze(object);
-    if (object->record->kind == KIND_SEMAPHORE)
-        gpu_review_semaphore(object);
-    wake_notify(object->space->store.arena, object_cell(object));
 }

@@ -15,35 +15,33 @@ struct object {
     uint32_t open_count;
     uint32_t keeper_count;   /* open handles of members other than observers */
     uint32_t signaler_count; /* open */
-    bool in_cascade;         /* see gpu.c */
+    bool in_cascade;         /* see kinds/cascade.c */
     struct object *cascade_next;
-    int buffer_fd;
-    uint64_t buffer_generation;
+    int deposit_fd; /* see deposit.h */
 };
 
 struct object *object_find(struct space *space, const char *name);
 
-/* Makes the node of a record, or returns NULL without memory. */
-struct object *object_new(struct space *space, struct object_record *record);
+/* Makes the node of a record. */
+int object_new(struct space *space, struct object_record *record, struct object **out,
+               struct failure *failure);
 
 /* Makes a node with a new record, which is still free. */
 int object_allocate(struct space *space, const struct wire_request *request, uint32_t creator,
                     struct object **out, struct failure *failure);
 
 /* Undoes object_allocate(). */
-void object_discard(struct object *object);
+void object_free(struct object *object);
 
 /* Frees a space's objects and their handles. */
 void objects_free(struct space *space);
 
 /* Enters the name in the index, in place of any other holder. Returns false without memory. */
 bool object_index_name(struct object *object);
-
-/* Takes the name away, and frees the object if nobody has it open. `receipt` may be NULL. */
-void object_remove(struct object *object, enum object_state state, const struct receipt *receipt);
+void object_unindex_name(struct object *object);
 
 /* Frees the object if it has neither a name nor a handle. */
-void object_collect(struct object *object);
+void object_free_if_unused(struct object *object);
 
 /* Stages the blame that breaks or closes a sound object. */
 void object_stage_blame(struct object *object, uint64_t blame);
@@ -53,12 +51,6 @@ void object_announce_blame(const struct object *object);
 
 /* Stages, commits and announces the blame, unless the object has one. */
 void object_break(struct object *object, uint64_t blame);
-
-/* Fixes the last count of an object that has a blame. */
-void object_freeze(struct object *object);
-
-/* Makes the cell show the catalog's blame, if there is one, and notifies the waiters. */
-void object_wake(struct object *object);
 
 static inline void *object_cell(const struct object *object)
 {
@@ -78,19 +70,4 @@ static inline bool object_is_named(const struct object *object)
 static inline bool object_persists(const struct object *object)
 {
     return object->record->flags & SHMSYNC_PERSIST;
-}
-
-static inline bool kind_is_buffer(uint32_t kind)
-{
-    return kind == KIND_BUFFER || kind == KIND_GPU_BUFFER;
-}
-
-static inline bool kind_is_once(uint32_t kind)
-{
-    return kind == KIND_ONCE || kind_is_buffer(kind);
-}
-
-static inline bool handle_has_rank(uint32_t kind, uint32_t flags)
-{
-    return kind == KIND_BARRIER && !(flags & HANDLE_ONLOOKER);
 }

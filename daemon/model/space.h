@@ -1,7 +1,7 @@
 /*
  * A space, and the daemon's index of it.
  *
- * Nothing on the heap is state: adopt.c rebuilds all of it from the catalog. Changes go to the
+ * Nothing on the heap is state: life/adopt.c rebuilds all of it from the catalog. Changes go to the
  * catalog first and to the arena second, and what they do to the arena is safe to repeat.
  */
 #pragma once
@@ -33,14 +33,6 @@ struct receipt {
 LIST_HEAD(space_list, space);
 extern struct space_list spaces;
 
-void spaces_init(void);
-
-/* Catches up with every member's end, and tidies. */
-void spaces_settle(void);
-
-/* Aborts and removes every space. */
-void spaces_purge(const char *reason);
-
 struct space *space_find(uint32_t owner, const char *name);
 struct space *space_find_by_id(uint64_t id);
 
@@ -57,27 +49,6 @@ void space_free(struct space *space, bool remove);
 
 /* The fault that ended the current epoch, or NULL. */
 const shmsync_fault *space_fault(const struct space *space);
-
-/* Ends the space, unless it has ended already. `receipt` may be NULL. */
-void space_end(struct space *space, const shmsync_fault *fault, const struct receipt *receipt);
-
-/* Ends the space, for a reason that is no member's doing. */
-void space_abort(struct space *space, const char *reason);
-
-/* Aborts the space if its arena was truncated, and then returns true. */
-bool space_check_damage(struct space *space);
-
-/* Applies the ends of members that the kernel shows but the watches have yet to report. */
-void space_settle(struct space *space);
-
-/* Notifies every object's waiters. */
-void space_wake_all(struct space *space);
-
-/*
- * Starts a new epoch if the last member has left, and removes the space if nothing keeps it. It may
- * free the space, so it is the last thing that each of the loop's callbacks does.
- */
-void space_tidy(struct space *space);
 
 static inline const char *space_name(const struct space *space)
 {

@@ -8,79 +8,13 @@
 #include "daemon/base/log.h"
 #include "daemon/config/load.h"
 #include "daemon/store/home.h"
-#include "daemon/store/region.h"
-
-/* A space of another default daemon, as this one found it at its start. */
-struct stray {
-    SLIST_ENTRY(stray) link;
-    uint64_t daemon;
-    uint64_t space;
-    uint32_t owner;
-    char name[NAME_SIZE];
-};
+#include "daemon/store/stray.h"
 
 static struct {
     struct listener listener;
     int (*listen)(struct failure *failure);
     int dir_fd;
-    SLIST_HEAD(, stray) strays;
 } beacon = {.dir_fd = -1};
-
-static bool is_default(const char *dir)
-{
-    return default_dir_is_own(dir, environment_get("XDG_RUNTIME_DIR"));
-}
-
-/* ---- Strays ---- */
-
-/* Whether the space has members, and had its daemon in a default directory that is ours too. */
-static bool stray_read(uint64_t daemon, uint64_t space, struct catalog_header *catalog)
-{
-    AUTO_CLOSE int fd = shm_open_of(&(struct shm_file){daemon, space, PART_CATALOG}, O_RDONLY);
-    AUTO_CLOSE int arena = shm_open_of(&(struct shm_file){daemon, space, PART_ARENA}, O_RDONLY);
-
-    if (read(fd, catalog, sizeof(*catalog)) != sizeof(*catalog))
-        return false;
-    catalog->name[SHMSYNC_NAME_MAX] = catalog->home.dir[sizeof(catalog->home.dir) - 1] = '\0';
-    return catalog->version == LAYOUT_VERSION && catalog->occupied && catalog->home.dir[0] &&
-           catalog->home.mount_namespace == home_address()->mount_namespace &&
-           is_default(catalog->home.dir) && flock(arena, LOCK_EX | LOCK_NB) < 0 &&
-           errno == EWOULDBLOCK;
-}
-
-static int stray_note(const struct shm_file *file, struct failure *failure)
-{
-    struct catalog_header catalog;
-
-    if (strcmp(file->part, PART_CATALOG) != 0 || !stray_read(file->daemon, file->space, &catalog))
-        return 0;
-    struct stray *stray = malloc(sizeof(*stray));
-    if (!stray)
-        return failure_set_errno(failure, ENOMEM, "cannot start");
-    *stray = (struct stray){.daemon = file->daemon, .space = file->space, .owner = catalog.owner};
-    memcpy(stray->name, catalog.name, NAME_SIZE);
-    SLIST_INSERT_HEAD(&beacon.strays, stray, link);
-    return 0;
-}
-
-int beacon_check_split(uint32_t owner, const char *space, struct failure *failure)
-{
-    struct catalog_header catalog;
-    const struct stray *stray;
-
-    SLIST_FOREACH(stray, &beacon.strays, link) {
-        if (stray->owner == owner && strcmp(stray->name, space) == 0 &&
-            stray_read(stray->daemon, stray->space, &catalog))
-            return failure_set(failure, SHMSYNC_EBUSY,
-                               "space '%s' still has members under an earlier daemon of %s, which "
-                               "a logout or a clean-up may have removed; let them finish, or stop "
-                               "them and that daemon",
-                               space, catalog.home.dir);
-    }
-    return 0;
-}
-
-/* ---- The beacon ---- */
 
 /* systemd-tmpfiles passes over a directory that is locked. */
 static void dir_protect(void)
@@ -117,7 +51,7 @@ int beacon_consult(const char *dir, bool on_demand, struct failure *failure)
 {
     char theirs[DIR_SIZE];
 
-    if (is_default(dir) && beacon_call(theirs) == BEACON_SILENT && on_demand)
+    if (home_is_default(dir) && beacon_call(theirs) == BEACON_SILENT && on_demand)
         return failure_set(
             failure, SHMSYNC_EBUSY,
             "this user has a shmsyncd that does not answer; see whether it is stopped");
@@ -131,7 +65,7 @@ int beacon_light(int (*listen_anew)(struct failure *failure), bool dispensable,
     socklen_t length = beacon_address(&address);
     char theirs[DIR_SIZE];
 
-    if (!is_default(home_dir()))
+    if (!home_is_default(home_dir()))
         return 0;
     dir_protect();
     beacon.listen = listen_anew;
@@ -148,5 +82,5 @@ int beacon_light(int (*listen_anew)(struct failure *failure), bool dispensable,
         log_line(LOG_WARNING, "%s", failure->message);
         return 0; /* whoever comes here has named this directory, and so is no stray */
     }
-    return result < 0 ? result : shm_files_visit(false, stray_note, failure);
+    return result < 0 ? result : strays_find(failure);
 }

@@ -15,6 +15,3 @@ int beacon_consult(const char *dir, bool on_demand, struct failure *failure);
  */
 int beacon_light(int (*listen_anew)(struct failure *failure), bool dispensable,
                  struct failure *failure);
-
-/* Fails if this space has members under an earlier default daemon, which cannot be reached. */
-int beacon_check_split(uint32_t owner, const char *space, struct failure *failure);

@@ -13,7 +13,7 @@
 #include "daemon/control/describe.h"
 #include "daemon/control/methods.h"
 #include "daemon/life/adopt.h"
-#include "daemon/model/space.h"
+#include "daemon/life/ending.h"
 #include "daemon/start/beacon.h"
 #include "daemon/start/demand.h"
 #include "daemon/store/home.h"
@@ -170,6 +170,8 @@ static int loop_prepare(struct failure *failure)
     mallopt(M_ARENA_MAX, 1); /* only the loop allocates much, and each thread would get an arena */
     loop_reserve();
     spaces_init();
+    connections_init();
+    events_init();
     return 0;
 }
 
@@ -285,7 +287,7 @@ int main(int argc, char **argv)
     if (lifeline_cut)
         spaces_purge("its private daemon was shut down");
     else
-        spaces_settle();
+        spaces_catch_up();
     home_close(lifeline_cut);
     return EXIT_SUCCESS;
 }

@@ -70,17 +70,17 @@ static void entry_save(const struct history_entry *entry)
         log_line(LOG_ERR, "cannot save a fault of space '%s': %s", entry->space, strerror(errno));
 }
 
-static void entry_set(struct history_entry *entry, const struct space *space, uint32_t subject,
-                      const char *object, const shmsync_fault *fault)
+static void entry_set(struct history_entry *entry, const struct catalog_header *space,
+                      uint32_t subject, const char *object, const shmsync_fault *fault)
 {
     memset(entry, 0, sizeof(*entry));
     if (fault) {
         entry->sequence = ++last_sequence;
-        entry->owner = space->store.catalog->owner;
-        entry->creator = space->store.catalog->creator;
+        entry->owner = space->owner;
+        entry->creator = space->creator;
         entry->subject = subject;
         entry->fault = *fault;
-        text_clean(entry->space, NAME_SIZE, space_name(space));
+        text_clean(entry->space, NAME_SIZE, space->name);
         text_clean(entry->object, NAME_SIZE, object ? object : "");
     }
     entry_save(entry);
@@ -96,12 +96,12 @@ void history_amend(const shmsync_fault *fault)
     }
 }
 
-void history_add(const struct space *space, enum history_subject subject, const char *object,
-                 const shmsync_fault *fault)
+void history_add(const struct catalog_header *space, enum history_subject subject,
+                 const char *object, const shmsync_fault *fault)
 {
     for (const struct history_entry *entry = recent; entry < recent + HISTORY_RECENT; entry++) {
         if (fault_is_same(&entry->fault, fault) && entry->subject == subject &&
-            strcmp(entry->space, space_name(space)) == 0)
+            strcmp(entry->space, space->name) == 0)
             return;
     }
     entry_set(entry_to_reuse(recent, HISTORY_RECENT), space, subject, object, fault);
@@ -128,9 +128,9 @@ static struct history_entry *last_find(uint32_t owner, const char *space)
     return NULL;
 }
 
-void history_set_last(const struct space *space, const shmsync_fault *fault)
+void history_set_last(const struct catalog_header *space, const shmsync_fault *fault)
 {
-    struct history_entry *entry = last_find(space->store.catalog->owner, space_name(space));
+    struct history_entry *entry = last_find(space->owner, space->name);
 
     if (entry || fault)
         entry_set(entry ? entry : entry_to_reuse(entries, HISTORY_LAST), space, HISTORY_SPACE, NULL,

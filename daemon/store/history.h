@@ -1,8 +1,8 @@
-/* Faults that outlast their spaces. They are kept in the state file, and so outlast the daemon too.
- */
+/* Faults that outlast their spaces, and the daemon too: they are kept in the state file. */
 #pragma once
 
-#include "daemon/model/space.h"
+#include "shm/catalog.h"
+#include "shm/failure.h"
 
 #define HISTORY_RECENT 128
 
@@ -26,8 +26,8 @@ struct history_entry {
 void history_load(void);
 
 /* Adds to the recent faults. `object` may be NULL. It is safe to repeat. */
-void history_add(const struct space *space, enum history_subject subject, const char *object,
-                 const shmsync_fault *fault);
+void history_add(const struct catalog_header *space, enum history_subject subject,
+                 const char *object, const shmsync_fault *fault);
 
 /* Replaces each record of a fault of which more is known now. */
 void history_amend(const shmsync_fault *fault);
@@ -36,5 +36,5 @@ void history_amend(const shmsync_fault *fault);
 const struct history_entry *history_next(const struct history_entry *entry);
 
 /* What SHMSYNC_JOIN is told of a space without members. A NULL `fault` forgets it. */
-void history_set_last(const struct space *space, const shmsync_fault *fault);
+void history_set_last(const struct catalog_header *space, const shmsync_fault *fault);
 const shmsync_fault *history_last(uint32_t owner, const char *space);

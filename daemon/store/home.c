@@ -59,7 +59,7 @@ static int state_load(struct failure *failure)
 
     if (size == 0) {
         home.state.magic = CATALOG_MAGIC;
-        home.state.version = LAYOUT_VERSION;
+        home.state.version = STATE_VERSION;
         int result = random_id(&home.state.id, failure);
         if (result == 0 &&
             pwrite(home.state_fd, &home.state, sizeof(home.state), 0) != sizeof(home.state))
@@ -68,11 +68,12 @@ static int state_load(struct failure *failure)
         return result;
     }
     if ((size_t)size < sizeof(home.state) || home.state.magic != CATALOG_MAGIC ||
-        home.state.version != LAYOUT_VERSION)
+        (home.state.version != STATE_VERSION && home.state.version != STATE_VERSION_FENCED))
         return failure_set(failure, SHMSYNC_EPROTO,
-                           "%s/" STATE_FILE " does not have layout version %d; run the shmsyncd "
+                           "%s/" STATE_FILE " has a layout version that shmsyncd " SHMSYNC_VERSION
+                           " does not know; run the shmsyncd "
                            "that wrote it, or remove the file to start afresh",
-                           home.dir, LAYOUT_VERSION);
+                           home.dir);
     return 0;
 }
 
@@ -206,6 +207,15 @@ int home_restore(struct failure *failure)
     return result;
 }
 
+int home_set_version(uint32_t version, struct failure *failure)
+{
+    if (version != home.state.version &&
+        pwrite(home.state_fd, &version, sizeof(version), offsetof(struct state_head, version)) < 0)
+        return failure_set_errno(failure, errno, "cannot write %s/" STATE_FILE, home.dir);
+    home.state.version = version;
+    return 0;
+}
+
 const char *home_dir(void)
 {
     return home.dir;
@@ -266,4 +276,9 @@ bool home_read_block(size_t index, void *block, size_t size)
 bool home_write_block(size_t index, const void *block, size_t size)
 {
     return pwrite(home.state_fd, block, size, block_offset(index)) == (ssize_t)size;
+}
+
+bool home_is_default(const char *dir)
+{
+    return default_dir_is_own(dir, environment_get("XDG_RUNTIME_DIR"));
 }

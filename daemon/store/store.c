@@ -1,6 +1,5 @@
 #include "daemon/store/store.h"
 
-#include <assert.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
@@ -8,6 +7,7 @@
 
 #include "daemon/config/quota.h"
 #include "daemon/store/home.h"
+#include "shm/features.h"
 
 #define CREATE_TRIES 8
 #define PIN_TRIES 100
@@ -26,7 +26,8 @@ static struct record *record_at(const struct store *store, size_t offset)
 
 void store_stage(struct store *store, const void *field, size_t width, uint64_t value)
 {
-    assert(store->staged < JOURNAL_CAPACITY);
+    if (store->staged == JOURNAL_CAPACITY)
+        abort(); /* nothing of the change is committed, so the next daemon finds a sound space */
     store->catalog->journal[store->staged++] = (struct journal_entry){
         .offset = (uint32_t)((const char *)field - (const char *)store->catalog),
         .width = (uint32_t)width,
@@ -169,7 +170,8 @@ int store_allocate(struct store *store, enum record_type type, uint32_t cell_siz
     struct pool *pool = pool_for(store, type, cell_size);
     struct record *record = NULL;
 
-    assert(!store->staged);
+    if (store->staged)
+        abort(); /* growing the catalog would commit half of that change */
     if (pool && pool->first_free) {
         record = record_at(store, (size_t)pool->first_free * RECORD_ALIGN);
         pool->first_free = (uint32_t)(store->slots[pool->first_free].link / 2);
@@ -197,9 +199,9 @@ bool store_pin(struct store *store)
 }
 
 /*
- * Until it is claimed, another daemon's sweep may lock the arena and remove it, as it will a new
+ * Until it is pinned, another daemon's sweep may lock the arena and remove it, as it will a new
  * one. A member can hold that lock for ever, and must not keep the daemon from starting: each
- * attach claims it again.
+ * attach pins it again.
  */
 static int arena_open(struct store *store, int flags)
 {
@@ -330,6 +332,8 @@ int store_adopt(struct store *store, uint64_t id, struct failure *failure)
     struct catalog_header *catalog = store->catalog;
     if (store->catalog_region.size < sizeof(*catalog) || catalog->magic != CATALOG_MAGIC)
         return failure_set(failure, SHMSYNC_ENOENT, "it was never finished");
+    if (catalog->features & ~(uint64_t)FEATURES_KNOWN)
+        return SHMSYNC_EPROTO;
     if (!journal_is_valid(store))
         return failure_set(failure, SHMSYNC_ENOENT, "its journal is damaged");
     journal_apply(catalog);

@@ -11,7 +11,7 @@
 #include "daemon/store/region.h"
 #include "shm/arena.h"
 
-#define POOLS_MAX 16
+#define POOLS_MAX 32 /* one for each size of cell of each type of record */
 
 struct store {
     uint64_t id;
@@ -35,7 +35,10 @@ struct store {
 int store_create(struct store *store, uint32_t owner, uint32_t creator, const char *name,
                  struct failure *failure);
 
-/* Opens what an earlier daemon left. Fails with ENOENT if that is unfinished or damaged. */
+/*
+ * Opens what an earlier daemon left. Fails with ENOENT if that is unfinished or damaged. If it
+ * needs a feature that this daemon lacks, it is left open and unchanged, and the result is EPROTO.
+ */
 int store_adopt(struct store *store, uint64_t id, struct failure *failure);
 
 /* Takes the lock that keeps the regions from being swept up (sweep.h), if it can. */

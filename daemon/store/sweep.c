@@ -7,6 +7,7 @@
 #include "daemon/base/log.h"
 #include "daemon/store/home.h"
 #include "daemon/store/region.h"
+#include "shm/features.h"
 
 /* It is read and not mapped, so that nothing in it can raise SIGBUS. In doubt, it has some. */
 static bool has_persistent_objects(int fd, const struct catalog_header *catalog)
@@ -39,7 +40,7 @@ static bool is_needed(const struct shm_file *file)
         return true;
     if (catalog.magic != CATALOG_MAGIC)
         return false; /* it was never finished */
-    return catalog.version != LAYOUT_VERSION ||
+    return catalog.version != LAYOUT_VERSION || (catalog.features & ~(uint64_t)FEATURES_KNOWN) ||
            (!home_is_gone(&catalog.home, file->daemon) && has_persistent_objects(fd, &catalog));
 }
 

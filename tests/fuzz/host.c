@@ -10,10 +10,13 @@
 #include "daemon/base/log.h"
 #include "daemon/base/loop.h"
 #include "daemon/base/output.h"
+#include "daemon/config/load.h"
 #include "daemon/config/quota.h"
 #include "daemon/control/connection.h"
 #include "daemon/control/describe.h"
+#include "daemon/control/events.h"
 #include "daemon/life/adopt.h"
+#include "daemon/life/ending.h"
 #include "daemon/store/home.h"
 #include "shm/futex.h"
 #include "tests/fuzz/json.h"
@@ -55,7 +58,7 @@ static void configure(void)
              geteuid(), OTHER_UID);
     file_write(config_path, text, strlen(text));
     REQUIRE(settings_load(config_path, false, &failure) == 0);
-    settings.log_level = LOG_CRIT; /* damage is expected, and would be logged at every run */
+    log_level = LOG_CRIT; /* damage is expected, and would be logged at every run */
 }
 
 /* Its threads only take turns, and waking one on another core more than doubles a run's time. */
@@ -82,6 +85,8 @@ void host_open(void)
     describe_init("private");
     loop_reserve();
     spaces_init();
+    connections_init();
+    events_init();
 
     host_status(); /* libuv opens some descriptors only when it is first used */
     idle_descriptors = descriptors_count();

@@ -3,6 +3,8 @@
  * a new version of the layout or the wire, and support for the old one; see docs/formats.md.
  */
 #include "daemon/store/history.h"
+#include "daemon/store/home.h"
+#include "daemon/store/store.h"
 #include "shm/arena.h"
 #include "shm/barrier.h"
 #include "shm/catalog.h"
@@ -81,7 +83,7 @@ static const struct pin layout[] = {
     AT(handle_cell, lanes, 64),
 
     SIZE(object_cell, 64), AT(object_cell, state, 0), AT(object_cell, sleep, 8),
-    AT(object_cell, waker_cpu, 12), AT(object_cell, watch, 16), AT(object_cell, blame, 24),
+    AT(object_cell, waker_cpu, 12), AT(object_cell, tones, 16), AT(object_cell, blame, 24),
     AT(object_cell, extra, 32),
 
     SIZE(semaphore_cell, 128), AT(semaphore_cell, object, 0), AT(semaphore_cell, departed, 64),
@@ -103,6 +105,7 @@ static const struct pin layout[] = {
     AT(history_entry, creator, 12), AT(history_entry, subject, 16), AT(history_entry, reserved, 20),
     AT(history_entry, space, 24), AT(history_entry, object, 280), AT(history_entry, fault, 536),
 
+    IS(STATE_VERSION, 1), IS(STATE_VERSION_FENCED, 2),
     IS(LAYOUT_VERSION, 1), IS(CATALOG_MAGIC, 0x636e79736d6873), IS(CATALOG_LIMIT, 0x10000000),
     IS(ARENA_LIMIT, 0x40000000), IS(RECORD_ALIGN, 64), IS(REF_BITS, 24), IS(CELL_ALIGN, 128),
     IS(BELL_TONES, 31), IS(ENDING_EXITED, 256), IS(ENDING_KILLED, 512),
@@ -110,7 +113,7 @@ static const struct pin layout[] = {
     IS(HANDLE_KEEP_NEW, 0x80000), IS(HANDLE_DISPOSABLE, 0x100000), IS(HANDLE_NEXT_SET, 0x200000),
     IS(MEMBER_ANY_LABEL, 0x10000), IS(ENDING_DECLARED, 1024),
     IS(OWNER_SHARED, 0xffffffff), IS(COUNTER_FROZEN, 0x4000000000000000), IS(SLEEP_ARMED, 1),
-    IS(WATCH_MIRROR, 0x80000000), IS(LIFE_LEFT, 0x80000000), IS(LIFE_DIED, 0x40000000),
+    IS(TONES_MIRROR, 0x80000000), IS(LIFE_LEFT, 0x80000000), IS(LIFE_DIED, 0x40000000),
     IS(RANK_OPENED, 1), IS(GRACE_MISSED, 0x8000000000000000), IS(CLAIM_DOUBLINGS, 7),
     IS(GPU_SIGNALLED, 1), IS(GPU_RESIDENT, 2), IS(GPU_RELEASED, 4), IS(GPU_WAITS, 1),
     IS(GPU_SIGNALS, 2), IS(GPU_GAVE_UP, 4), IS(GPU_SHARE_MAGIC, 0x3175706773636e79),
@@ -118,7 +121,10 @@ static const struct pin layout[] = {
     IS(MEMBER_JOINING, 2), IS(MEMBER_LIVE, 3), IS(MEMBER_ENDED, 4), IS(MEMBER_GONE, 5),
     IS(FATE_NONE, 0), IS(FATE_LEFT, 1), IS(FATE_DIED, 2), IS(KIND_SEMAPHORE, 1), IS(KIND_ONCE, 2),
     IS(KIND_ATOMIC, 3), IS(KIND_LOCK, 4), IS(KIND_BARRIER, 5), IS(KIND_BUFFER, 6),
-    IS(KIND_GPU_BUFFER, 7), IS(FEATURE_HINTS, 1), IS(FEATURE_EXISTING, 2), IS(FEATURE_EXPECT_PROCESS, 4), IS(FEATURE_REPLACE, 8), IS(OBJECT_NAMED, 1), IS(OBJECT_UNLINKED, 2), IS(OBJECT_EXPIRED, 3),
+    IS(KIND_GPU_BUFFER, 7),
+    IS(FEATURE_HINTS, 1), IS(FEATURE_EXISTING, 2), IS(FEATURE_EXPECT_PROCESS, 4),
+    IS(FEATURE_REPLACE, 8),
+    IS(OBJECT_NAMED, 1), IS(OBJECT_UNLINKED, 2), IS(OBJECT_EXPIRED, 3),
     IS(HANDLE_OPEN, 1), IS(HANDLE_ENDED, 2), IS(CLOSURE_NONE, 0), IS(CLOSURE_BEGUN, 1),
     IS(CLOSURE_DONE, 2), IS(GOAL_COUNT, 1), IS(GOAL_BEGIN, 2), IS(GOAL_VALUE, 3), IS(GOAL_DROP, 4),
     IS(GOAL_PERMIT, 5), IS(GOAL_ROUND, 6), IS(ONCE_EMPTY, 0), IS(ONCE_RUNNING, 1),
@@ -139,7 +145,8 @@ static const struct pin wire[] = {
     AT(wire_request, name, 112), AT(wire_request, label, 368),
 
     SIZE(wire_reply, 1584), AT(wire_reply, head, 0), AT(wire_reply, result, 12),
-    AT(wire_reply, ref, 16), AT(wire_reply, serial, 20), AT(wire_reply, features, 20), AT(wire_reply, failure, 24),
+    AT(wire_reply, ref, 16), AT(wire_reply, serial, 20), AT(wire_reply, features, 20),
+    AT(wire_reply, failure, 24),
 
     SIZE(failure, 1560), AT(failure, message, 0), AT(failure, fault, 1024),
 
@@ -210,6 +217,24 @@ TEST(layout_is_that_of_version_1)
     CHECK_EQ(blame_make(0, BLAME_ABORT), 0xe00000000000000);
     CHECK_EQ(cell_size(KIND_LOCK, 9), 256);
     CHECK_EQ(cell_size(KIND_BARRIER, 1024), 8320);
+}
+
+/* A record whose shape has no pool would never be reused. */
+TEST(every_size_of_cell_has_a_pool)
+{
+    uint32_t sizes[POOLS_MAX - 2]; /* members and handles have one each */
+    size_t count = 0;
+
+    for (uint32_t kind = KIND_NONE + 1; kind < KIND_LIMIT; kind++) {
+        for (uint32_t size = 0; size <= kind_rules(kind)->most; size++) {
+            size_t i = 0;
+            while (i < count && sizes[i] != cell_size(kind, size))
+                i++;
+            CHECK(i < COUNT_OF(sizes));
+            sizes[i] = cell_size(kind, size);
+            count += i == count;
+        }
+    }
 }
 
 TEST(wire_is_that_of_version_1)

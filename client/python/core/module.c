@@ -48,6 +48,7 @@ static bool constants_add(PyObject *module)
     {                  \
 #name, name    \
     }
+#define GOAL(NAME, name) {"GOAL_" #NAME, GOAL_##NAME},
 #define KIND(NAME, name) {"KIND_" #NAME, KIND_##NAME},
     static const struct {
         const char *name;
@@ -63,18 +64,12 @@ static bool constants_add(PyObject *module)
                      PUBLIC(WRITABLE),
                      PUBLIC(ANYONE),
                      PUBLIC(GROUP_MAX),
-                     INTERNAL(GOAL_COUNT),
-                     INTERNAL(GOAL_BEGIN),
-                     INTERNAL(GOAL_VALUE),
-                     INTERNAL(GOAL_DROP),
-                     INTERNAL(GOAL_PERMIT),
-                     INTERNAL(GOAL_ROUND),
                      INTERNAL(NO_RANK),
                      PUBLIC(EXISTING),
                      INTERNAL(HANDLE_DISPOSABLE),
                      INTERNAL(HANDLE_NEXT_SET),
                      INTERNAL(WAIT_OFFER),
-                     KINDS(KIND)};
+                     KINDS(KIND) GOALS(GOAL)};
 
     for (size_t i = 0; i < COUNT_OF(constants); i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
