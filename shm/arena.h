@@ -22,6 +22,11 @@ struct object_cell {
     _Atomic uint64_t tones;                      /* see wake.h */
     _Atomic uint64_t blame;                      /* stored before `state` shows a fault */
     _Atomic uint64_t extra;                      /* a second word for the kind's own use */
+    _Atomic uint64_t line;                       /* see line.h */
+    _Atomic uint32_t waiting;                    /* a hint: the waits that take turns here */
+    _Atomic uint32_t subscriber;                 /* see wake.h */
+    _Atomic uint32_t suspect;                    /* see patrol.h */
+    _Atomic uint32_t plain; /* a library that knows neither line nor subscriber has opened it */
 };
 
 enum handle_closure {
@@ -68,6 +73,8 @@ struct handle_cell {
 
 _Static_assert(sizeof(struct handle_cell) == CELL_ALIGN, "the daemon gives a handle that much");
 
+#define DOOR_MARKS 512
+
 struct member_cell {
     _Atomic uint32_t life;         /* see life.h */
     _Atomic uint32_t crash_signal; /* from a crash handler */
@@ -75,7 +82,11 @@ struct member_cell {
     _Atomic uint32_t used_gpu;
     _Atomic uint32_t detached;    /* none of its handles can take anything more */
     _Atomic uint32_t exit_status; /* with which a member that has failed is about to exit */
+    _Atomic uint32_t door;        /* see wake.h */
+    _Alignas(CACHE_LINE) _Atomic uint64_t door_marks[DOOR_MARKS / 64];
 };
+
+_Static_assert(sizeof(struct member_cell) == CELL_ALIGN, "the daemon gives a member that much");
 
 /* What a thread sleeps on when it waits for several objects; see wake.h. */
 struct bell {
@@ -83,12 +94,30 @@ struct bell {
     _Atomic uint32_t rings[BELL_TONES];
 };
 
+/* See patrol.h. */
+struct patrol {
+    _Atomic uint32_t word;    /* the futex on which life threads sleep during an outage */
+    _Atomic uint32_t returns; /* rises when a daemon is found to be back */
+    _Atomic uint32_t alive;   /* the members that the last round found so; 0 outside an outage */
+    _Atomic int64_t round_at;
+    _Atomic uint64_t told; /* sums up the ends for which all waiters have been woken */
+    _Atomic uint64_t end;  /* the blame of a vital member that has ended */
+};
+
 struct arena_header {
     _Alignas(CELL_ALIGN) struct bell bell;
     _Alignas(CELL_ALIGN) struct object_cell membership; /* woken after each member event */
+    struct patrol patrol;
 };
 
 static inline void *arena_at(struct arena_header *arena, const struct record *record)
 {
     return (char *)arena + record->cell;
+}
+
+/* A reference from the arena may lead into the middle of a record, and so to any offset. */
+static inline bool record_has_cell(const struct catalog_header *catalog,
+                                   const struct record *record)
+{
+    return record->cell % CELL_ALIGN == 0 && record->cell < atomic_load(&catalog->arena_used);
 }

@@ -10,11 +10,16 @@ static int check(const struct wire_request *open, struct failure *failure)
                        open->name, open->size - 1, open->rank);
 }
 
-static void close_rank(void *cell, uint32_t parties, uint32_t flags, uint64_t member)
+static bool is_rank(uint32_t flags, uint32_t parties)
 {
     (void)parties;
-    if (!(flags & HANDLE_ONLOOKER))
-        counter_close(cell, member);
+    return !(flags & HANDLE_ONLOOKER);
+}
+
+static void close_rank(void *cell, uint32_t parties, uint32_t flags, uint64_t member)
+{
+    if (is_rank(flags, parties))
+        counter_end(cell, blame_make(member, SHMSYNC_ECLOSED));
 }
 
 const struct kind_rules barrier_rules = {
@@ -23,5 +28,6 @@ const struct kind_rules barrier_rules = {
     .most = SHMSYNC_GROUP_MAX,
     .cell_size = cell_size_of_array,
     .check = check,
+    .is_watched = is_rank,
     .close = close_rank,
 };

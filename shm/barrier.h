@@ -24,14 +24,15 @@ struct barrier_cell {
 };
 
 /* Arrives for `round` unless the barrier is frozen, and wakes the others if it came last. */
-static inline void barrier_arrive(struct arena_header *arena, struct barrier_cell *cell,
-                                  uint32_t parties, uint32_t rank, uint64_t round)
+static inline void barrier_arrive(const struct catalog_header *catalog, struct arena_header *arena,
+                                  struct barrier_cell *cell, uint32_t parties, uint32_t rank,
+                                  uint64_t round)
 {
     uint64_t arrivals = (round - 1) * parties;
     if (!counter_add(&cell->object, 1, &arrivals))
         return;
     if (arrivals == round * parties)
-        wake_notify(arena, &cell->object);
+        wake_notify(catalog, arena, &cell->object);
     /* Relaxed: only error messages read it. */
     atomic_store_explicit(&cell->ranks[rank], RANK_OPENED + round, memory_order_relaxed);
 }

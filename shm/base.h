@@ -18,7 +18,11 @@
 #define ALWAYS_INLINE __attribute__((always_inline)) inline
 #define PRINTF(text, first) __attribute__((format(printf, text, first)))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 #define ROUND_UP(n, step) (((n) + (step)-1) / (step) * (step))
+
+/* 2^32 over the golden ratio. Its multiples spread evenly over the 32-bit numbers. */
+#define GOLDEN_RATIO UINT32_C(0x9e3779b9)
 
 #define MICROSECOND INT64_C(1000)
 #define MILLISECOND INT64_C(1000000)

@@ -140,9 +140,10 @@ enum handle_state {
 #define HANDLE_KEEP_NEW 0x80000U    /* the object is persistent if this open creates it */
 #define HANDLE_DISPOSABLE 0x100000U /* a lock is transient while all its opens have said this */
 #define HANDLE_NEXT_SET 0x200000U   /* a barrier whose ranks have met and left is replaced */
+#define HANDLE_WAKES_FEW 0x400000U  /* its library heeds a cell's line and subscriber */
 
 /* An open does without these if the daemon lacks FEATURE_HINTS. */
-#define HANDLE_HINTS (HANDLE_DISPOSABLE | HANDLE_NEXT_SET)
+#define HANDLE_HINTS (HANDLE_DISPOSABLE | HANDLE_NEXT_SET | HANDLE_WAKES_FEW)
 
 struct handle_record {
     _Alignas(RECORD_ALIGN) struct record record;
@@ -209,6 +210,12 @@ struct catalog_header {
 static inline const void *catalog_at(const struct catalog_header *catalog, uint32_t ref)
 {
     return (const char *)catalog + (size_t)ref * RECORD_ALIGN;
+}
+
+static inline uint32_t catalog_ref(const struct catalog_header *catalog,
+                                   const struct record *record)
+{
+    return (uint32_t)(((const char *)record - (const char *)catalog) / RECORD_ALIGN);
 }
 
 /* The size of a type's records, or 0 if there is no such type. */

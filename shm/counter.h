@@ -71,10 +71,10 @@ static inline void counter_freeze(struct object_cell *cell, uint64_t blame)
     atomic_fetch_or(&cell->state, COUNTER_FROZEN);
 }
 
-/* As counter_freeze(), for a member that closes: it never replaces an earlier blame. */
-static inline void counter_close(struct object_cell *cell, uint64_t member)
+/* As counter_freeze(), for a member: it never replaces an earlier blame. */
+static inline void counter_end(struct object_cell *cell, uint64_t blame)
 {
     uint64_t none = 0;
-    atomic_compare_exchange_strong(&cell->blame, &none, blame_make(member, SHMSYNC_ECLOSED));
+    atomic_compare_exchange_strong(&cell->blame, &none, blame);
     atomic_fetch_or(&cell->state, COUNTER_FROZEN);
 }

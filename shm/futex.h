@@ -9,12 +9,13 @@
 
 #define FUTEX_EVERYONE FUTEX_BITSET_MATCH_ANY
 
-/* Returns 0 or a negative errno value. */
+/* Returns how many it woke, or a negative errno value. */
 static inline int futex_call(_Atomic uint32_t *word, int operation, uint32_t value,
                              const struct timespec *deadline, uint32_t extra)
 {
     int saved = errno;
-    int result = syscall(SYS_futex, word, operation, value, deadline, word, extra) < 0 ? -errno : 0;
+    int result = (int)syscall(SYS_futex, word, operation, value, deadline, word, extra);
+    result = result < 0 ? -errno : result;
     errno = saved;
     return result;
 }
@@ -35,6 +36,12 @@ static inline int futex_wait(_Atomic uint32_t *word, uint32_t expected, uint32_t
 static inline void futex_wake(_Atomic uint32_t *word, uint32_t mask)
 {
     futex_call(word, FUTEX_WAKE_BITSET, INT_MAX, NULL, mask);
+}
+
+/* Wakes the longest sleeper that shares a bit with `mask`, and returns whether there was one. */
+static inline bool futex_wake_one(_Atomic uint32_t *word, uint32_t mask)
+{
+    return futex_call(word, FUTEX_WAKE_BITSET, 1, NULL, mask) > 0;
 }
 
 /* Applies a FUTEX_OP_* to the word and wakes all its sleepers, in a step that no kill can split. */

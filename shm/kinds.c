@@ -18,6 +18,12 @@ const char *kind_name(uint32_t kind)
     return kind < KIND_LIMIT ? kinds[kind].name : NULL;
 }
 
+bool kind_watches(uint32_t kind, uint32_t flags, uint32_t size)
+{
+    const struct kind_rules *rules = kind_rules(kind);
+    return rules && rules->is_watched && rules->is_watched(flags, size);
+}
+
 uint32_t cell_size(enum object_kind kind, uint32_t size)
 {
     return (uint32_t)ROUND_UP(kinds[kind].rules->cell_size(size), CELL_ALIGN);
@@ -31,13 +37,13 @@ size_t cell_size_of_array(uint32_t words)
     return sizeof(struct object_cell) + size;
 }
 
-void cell_release(struct arena_header *arena, const struct object_record *object, uint32_t handle,
-                  uint64_t blame)
+void cell_release(const struct catalog_header *catalog, struct arena_header *arena,
+                  const struct object_record *object, uint32_t handle, uint64_t blame)
 {
     const struct kind_rules *rules = kinds[object->kind].rules;
     void *cell = arena_at(arena, &object->record);
 
     if (rules->release)
         rules->release(cell, object->size, handle, blame);
-    wake_notify(arena, cell);
+    wake_notify(catalog, arena, cell);
 }

@@ -39,6 +39,9 @@ struct kind_rules {
     /* Checks whatever else can be known from an open's request alone. */
     int (*check)(const struct wire_request *open, struct failure *failure);
 
+    /* Whether the death of a member with such a handle breaks the object. */
+    bool (*is_watched)(uint32_t flags, uint32_t size);
+
     /* What a member does as it closes a handle, so that its peers know without a daemon. */
     void (*close)(void *cell, uint32_t size, uint32_t flags, uint64_t member);
 
@@ -53,6 +56,9 @@ KINDS(KIND_RULES)
 const struct kind_rules *kind_rules(uint32_t kind);
 const char *kind_name(uint32_t kind);
 
+/* The rule of that name, for any kind. */
+bool kind_watches(uint32_t kind, uint32_t flags, uint32_t size);
+
 /* The room that an object takes in the arena. */
 uint32_t cell_size(enum object_kind kind, uint32_t size);
 
@@ -64,5 +70,5 @@ size_t cell_size_of_array(uint32_t words);
  * close (`blame` 0, by the member) and for a death (by the daemon, once the member is gone).
  * Repeating it is harmless.
  */
-void cell_release(struct arena_header *arena, const struct object_record *object, uint32_t handle,
-                  uint64_t blame);
+void cell_release(const struct catalog_header *catalog, struct arena_header *arena,
+                  const struct object_record *object, uint32_t handle, uint64_t blame);

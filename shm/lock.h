@@ -12,16 +12,22 @@
  * mere hint: one left by a stopped or dead waiter costs one grace. A waiter that finds its claim
  * erased is alive but slow, and claims again with twice the grace.
  *
- *   state   0, or the time at which the waiter began, with the grace's doublings in its low bits
+ * A crowd waits in the cell's line (line.h). The waiter with the claim does not, so it is one of
+ * the two that each release wakes.
+ *
+ *   state   0, or the time at which the waiter began. Its low byte is its member's tone and, below
+ *           that, the grace's doublings.
  *   extra   0; or when the grace ends, set by the first to defer; or GRACE_MISSED | an erased claim
  */
 #pragma once
 
+#include "shm/line.h"
 #include "shm/wake.h"
 
 #define LOCK_PATIENCE (10 * MILLISECOND) /* how long a waiter waits before it claims */
 #define LOCK_GRACE (10 * MILLISECOND)
 #define CLAIM_DOUBLINGS UINT64_C(7)
+#define CLAIM_TONE_SHIFT 3
 #define GRACE_MISSED (UINT64_C(1) << 63)
 
 struct lock_cell {
@@ -50,10 +56,16 @@ static inline bool lock_pass(struct lock_cell *cell, uint32_t permit, uint64_t f
     return atomic_compare_exchange_strong(&cell->permits[permit], &from, to);
 }
 
+/* Follows wake_notify() after a release, if the line is armed. */
+void lock_wake_line(struct lock_cell *cell);
+
+/* What a waiter owes the line as it leaves, and the daemon for one that is gone. */
+void lock_pass_wake_on(struct lock_cell *cell, uint32_t permits);
+
 /* The weakest claim of a waiter that began at `since`. Its later claims differ only in low bits. */
-static inline uint64_t claim_of(int64_t since)
+static inline uint64_t claim_of(int64_t since, unsigned tone)
 {
-    return (uint64_t)since & ~CLAIM_DOUBLINGS;
+    return ((uint64_t)since & ~(uint64_t)UINT8_MAX) | tone << CLAIM_TONE_SHIFT;
 }
 
 static inline bool claim_is_older(uint64_t claim, uint64_t than)

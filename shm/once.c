@@ -62,22 +62,38 @@ static uint64_t drop_age(uint64_t drop, uint64_t generation)
     return drop ? low_bits(generation - drop, DROP_GENERATION_BITS) : UINT64_MAX;
 }
 
+/* During an outage members do this too, so a writer that comes late must change nothing. */
 static void drop_record(struct once_cell *cell, uint64_t generation, uint64_t blame)
 {
-    _Atomic uint64_t *oldest = cell->drops;
     uint64_t member =
         (uint64_t)mention_ref(blame) << DROP_SERIAL_BITS | low_bits(blame, DROP_SERIAL_BITS);
+    uint64_t pushed_out = atomic_load(&cell->object.extra);
+    uint64_t oldest = 0;
+    size_t place = 0;
 
-    for (_Atomic uint64_t *drop = cell->drops; drop < cell->drops + DROPS_KEPT; drop++) {
-        if (drop_age(*drop, generation) == 0)
+    for (size_t i = 0; i < DROPS_KEPT; i++) {
+        uint64_t drop = atomic_load(&cell->drops[i]);
+        if (drop_age(drop, generation) == 0)
             return;
-        if (drop_age(*drop, generation) > drop_age(*oldest, generation))
+        if (!i || drop_age(drop, generation) > drop_age(oldest, generation)) {
             oldest = drop;
+            place = i;
+        }
     }
-    if (*oldest)
-        atomic_store(&cell->object.extra, generation - drop_age(*oldest, generation));
-    atomic_store(oldest,
-                 member << DROP_GENERATION_BITS | low_bits(generation, DROP_GENERATION_BITS));
+    if (!once_holds(atomic_load(&cell->object.state), generation))
+        return;
+    if (oldest)
+        atomic_compare_exchange_strong(&cell->object.extra, &pushed_out,
+                                       generation - drop_age(oldest, generation));
+    atomic_compare_exchange_strong(&cell->drops[place], &oldest,
+                                   member << DROP_GENERATION_BITS |
+                                       low_bits(generation, DROP_GENERATION_BITS));
+}
+
+void once_drop(struct once_cell *cell, uint64_t state, uint64_t blame)
+{
+    drop_record(cell, once_attempt(state), blame);
+    once_move(cell, state, ONCE_CLEANING, once_owner(state));
 }
 
 /* The blame names nobody if the member's record has been reused. */

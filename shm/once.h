@@ -111,6 +111,9 @@ bool once_read(struct once_cell *cell, uint64_t state, void *value, size_t capac
  */
 void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only);
 
+/* Takes the bound value of `state` from an owner that has died. Anyone may. The caller wakes. */
+void once_drop(struct once_cell *cell, uint64_t state, uint64_t blame);
+
 /*
  * The blame for the death that ended `generation`, or 0 if none did. One that is older than all the
  * deaths that are kept counts as ended by an unknown member's.

@@ -27,6 +27,11 @@ static int check(const struct wire_request *open, struct failure *failure)
     return 0;
 }
 
+static bool is_watched(uint32_t flags, uint32_t signalers)
+{
+    return flags & HANDLE_SIGNALER ? signalers != SHMSYNC_ANYONE : flags & SHMSYNC_BOUND;
+}
+
 static void close_signaler(void *cell, uint32_t signalers, uint32_t flags, uint64_t member)
 {
     struct semaphore_cell *semaphore = cell;
@@ -35,7 +40,7 @@ static void close_signaler(void *cell, uint32_t signalers, uint32_t flags, uint6
         atomic_fetch_add(&semaphore->departed, 1) + 1 != signalers)
         return;
     mirror_import(semaphore);
-    counter_close(&semaphore->object, member);
+    counter_end(&semaphore->object, blame_make(member, SHMSYNC_ECLOSED));
 }
 
 const struct kind_rules semaphore_rules = {
@@ -43,5 +48,6 @@ const struct kind_rules semaphore_rules = {
     .unit = "signaler",
     .cell_size = size_of_cell,
     .check = check,
+    .is_watched = is_watched,
     .close = close_signaler,
 };

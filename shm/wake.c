@@ -21,7 +21,30 @@ void wake_arm_tone(struct object_cell *cell, unsigned tone)
         continue;
 }
 
-void wake_armed(struct arena_header *arena, struct object_cell *cell)
+void door_knock(struct member_cell *member)
+{
+    if (atomic_load(&member->door) & SLEEP_ARMED)
+        futex_change_and_wake(&member->door, FUTEX_OP_ADD, 1);
+}
+
+/* `ref` comes from the arena. If it is stale, some member looks at its waits for nothing. */
+static void subscriber_wake(const struct catalog_header *catalog, struct arena_header *arena,
+                            uint32_t ref)
+{
+    const struct handle_record *handle = catalog_find(catalog, ref, RECORD_HANDLE);
+    const struct record *record =
+        handle ? catalog_find(catalog, handle->member, RECORD_MEMBER) : NULL;
+    if (!record || !record_has_cell(catalog, record))
+        return;
+
+    struct member_cell *member = arena_at(arena, record);
+    unsigned mark = door_mark_of(ref);
+    atomic_fetch_or(&member->door_marks[mark / 64], UINT64_C(1) << mark % 64);
+    door_knock(member);
+}
+
+void wake_armed(const struct catalog_header *catalog, struct arena_header *arena,
+                struct object_cell *cell)
 {
     if (atomic_load(&cell->tones) & TONES_MIRROR)
         mirror_export(cell);
@@ -31,6 +54,10 @@ void wake_armed(struct arena_header *arena, struct object_cell *cell)
 
     if (atomic_load(&cell->sleep) & SLEEP_ARMED)
         futex_change_and_wake(&cell->sleep, FUTEX_OP_ADD, 1);
+
+    uint32_t subscriber = atomic_load(&cell->subscriber);
+    if (subscriber)
+        subscriber_wake(catalog, arena, subscriber);
 
     uint64_t tones = atomic_load(&cell->tones);
     if (tones & TONES_ARMED) {

@@ -15,6 +15,7 @@
  * The waker adds 1 and wakes all in a single system call. That clears the bit and changes the word
  * for good, so a waiter that is about to sleep fails to, even if another has set the bit again.
  * Waking all means that no sleeper relies on a process that may be stopped to pass the wake on.
+ * Where only one of a crowd can go on, most of them wait in the cell's line instead (line.h).
  *
  * A waiter on several objects sleeps on the space's bell, listening on one of 31 tones. In each
  * cell's `tones` it sets that tone's bit (low half) and raises a count (high half). The waker
@@ -23,6 +24,10 @@
  *
  * The last bit of that low half is never cleared. It says that GPUs wait, and that the waker must
  * copy the count to where they look (gpu.h).
+ *
+ * Members share tones, and a tone does not say which cell it was for. So the first handle that is
+ * polled becomes the cell's `subscriber`, and needs no tone. The waker sets that handle's mark in
+ * its member's cell, and then treats the member's `door` as it does a `sleep` word.
  *
  * A waker that dies between its change and its wake leaves the waiters armed. The daemon therefore
  * notifies everything that a dead member had open.
@@ -48,17 +53,42 @@ void wake_arm_tone(struct object_cell *cell, unsigned tone);
 
 static inline bool wake_wanted(struct object_cell *cell)
 {
-    return (atomic_load(&cell->sleep) & SLEEP_ARMED) | (uint32_t)atomic_load(&cell->tones);
+    return (atomic_load(&cell->sleep) & SLEEP_ARMED) | (uint32_t)atomic_load(&cell->tones) |
+           atomic_load(&cell->subscriber);
 }
 
-void wake_armed(struct arena_header *arena, struct object_cell *cell);
+void wake_armed(const struct catalog_header *catalog, struct arena_header *arena,
+                struct object_cell *cell);
 
 /* Call after a sequentially consistent change. It enters the kernel only if someone is armed. */
-static inline void wake_notify(struct arena_header *arena, struct object_cell *cell)
+static inline void wake_notify(const struct catalog_header *catalog, struct arena_header *arena,
+                               struct object_cell *cell)
 {
     if (UNLIKELY(wake_wanted(cell)))
-        wake_armed(arena, cell);
+        wake_armed(catalog, arena, cell);
 }
+
+/* Returns false if another handle is the subscriber. */
+static inline bool wake_subscribe(struct object_cell *cell, uint32_t handle)
+{
+    uint32_t found = atomic_load(&cell->subscriber);
+    return found == handle ||
+           (!found && atomic_compare_exchange_strong(&cell->subscriber, &found, handle));
+}
+
+static inline void wake_unsubscribe(struct object_cell *cell, uint32_t handle)
+{
+    if (atomic_load(&cell->subscriber) == handle)
+        atomic_compare_exchange_strong(&cell->subscriber, &handle, 0);
+}
+
+/* Records of one size lie at even distances, so the reference is mixed first. */
+static inline unsigned door_mark_of(uint32_t handle)
+{
+    return (unsigned)(((uint64_t)(handle * GOLDEN_RATIO) * DOOR_MARKS) >> 32);
+}
+
+void door_knock(struct member_cell *member);
 
 static inline uint32_t bell_rings(struct bell *bell, unsigned tone)
 {

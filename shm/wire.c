@@ -6,7 +6,7 @@
 
 #define COMMON_OPEN_FLAGS                                                         \
     (SHMSYNC_PERSIST | SHMSYNC_TRANSIENT | SHMSYNC_IDLE | SHMSYNC_INTERRUPTIBLE | \
-     SHMSYNC_EXISTING | HANDLE_KEEP_NEW)
+     SHMSYNC_EXISTING | HANDLE_KEEP_NEW | HANDLE_WAKES_FEW)
 
 static int check_attach(const struct wire_request *request, struct failure *failure)
 {

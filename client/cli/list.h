@@ -30,4 +30,3 @@ void list_free_items(struct list *list);
 #define AUTO_LIST __attribute__((cleanup(list_clear)))
 
 /* Negative, zero or positive, for a function that compares. */
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

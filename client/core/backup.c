@@ -163,7 +163,7 @@ static void fetch_complete(shmsync_space *space, struct backup *backup, int resu
     backup->wanted = 0;
     /* The change is under a mutex, and the waiter's step takes it; wake.h needs a full barrier. */
     atomic_thread_fence(memory_order_seq_cst);
-    wake_notify(space->arena, backup->cell);
+    wake_notify(space->catalog, space->arena, backup->cell);
 }
 
 /* Returns false if the transfer has to be tried again later. */
@@ -171,7 +171,7 @@ static bool transfer_run(shmsync_space *space, struct exchange *transfer)
 {
     uint32_t connection = atomic_load(&space->link.connections);
     bool fetch = transfer->request.head.type == WIRE_FETCH;
-    int result = link_call(&space->link, transfer);
+    int result = link_try_call(&space->link, transfer);
     AUTO_CLOSE int fd = fetch && result == 0 ? transfer->fds[0] : transfer->fd;
 
     if (result == SHMSYNC_ENODAEMON || (result == SHMSYNC_ESYSTEM && !fetch) ||

@@ -2,7 +2,7 @@
 
 #include "client/base/thread.h"
 #include "shm/gpu.h"
-#include "shm/kinds.h"
+#include "shm/line.h"
 
 void seats_free(shmsync_space *space)
 {
@@ -12,14 +12,23 @@ void seats_free(shmsync_space *space)
     }
 }
 
+static void cell_wake_own(shmsync_space *space, struct object_cell *cell)
+{
+    wake_notify(space->catalog, space->arena, cell);
+    if (atomic_load(&space->in_line))
+        line_wake_member(cell, space->member);
+}
+
 void handles_wake(shmsync_space *space)
 {
     for (struct seat *seat = atomic_load(&space->seats); seat; seat = seat->next) {
         struct object_cell *cell = atomic_load(&seat->cell);
         if (cell)
-            wake_notify(space->arena, cell);
+            cell_wake_own(space, cell);
     }
     bell_ring(&space->arena->bell, 1U << space->tone);
+    atomic_fetch_add(&space->stirs, 1);
+    door_knock(space->cell);
 }
 
 /* ---- Errors ---- */
@@ -65,7 +74,9 @@ void handle_describe_holder(const struct handle *handle, uint32_t ref, char *mes
     if (record &&
         catalog_read_member(catalog, mention_make(holder->member, record->serial, 0), &member))
         text_append(message, MESSAGE_SIZE, "%s (pid %d)%s", member.label, member.pid,
-                    member_is_in(&member, space_own_record(handle->space)) ? THIS_PROCESS : "");
+                    handle_find_death(handle, ref)                           ? ", which has died"
+                    : member_is_in(&member, space_own_record(handle->space)) ? THIS_PROCESS
+                                                                             : "");
     else
         text_append(message, MESSAGE_SIZE, "a former member");
 }
@@ -75,7 +86,8 @@ void handle_describe_holder(const struct handle *handle, uint32_t ref, char *mes
 static void handle_give_up(struct handle *handle)
 {
     LOCKED(&handle->ownership);
-    cell_release(handle->arena, handle->object, handle->ref, space_own_blame(handle->space));
+    cell_release(handle->space->catalog, handle->arena, handle->object, handle->ref,
+                 space_own_blame(handle->space));
 }
 
 int handle_return_late_take(struct handle *handle)
@@ -127,7 +139,7 @@ void handle_shut(struct handle *handle)
     if (space_is_forked(handle->space))
         return;
     atomic_store(&handle->shut, true);
-    wake_notify(handle->arena, handle->cell);
+    cell_wake_own(handle->space, handle->cell);
 }
 
 void handles_leave(shmsync_space *space)

@@ -23,12 +23,12 @@ struct handle {
     uint32_t serial;
     struct spin spin;
     _Atomic int64_t gave_up_at; /* when its last wait failed, or 0 */
-    _Atomic uint32_t polled;    /* waits that pollers hold */
+    _Atomic bool polled;        /* pollers hold waits on it */
     _Atomic bool shut;          /* see handle_shut() */
     struct seat *seat;
-    bool left;                     /* under the space's mutex */
-    _Atomic bool spared;           /* see handle_spare() */
-    const shmsync_poller *offered; /* under the poll mutex; see binding_poller_take() */
+    bool left;                 /* under the space's mutex */
+    _Atomic bool spared;       /* see handle_spare() */
+    LIST_HEAD(, group) groups; /* those waits, under the poll mutex */
     pthread_mutex_t ownership; /* keeps a detach from giving away a once that is being written */
 };
 
@@ -105,6 +105,21 @@ static inline int handle_confirm_take(struct handle *handle)
     return LIKELY(atomic_load(handle->gate) & GATE_ATTACHED) ? 0 : handle_return_late_take(handle);
 }
 
+/* As wake_notify(). */
+static inline void handle_wake(const struct handle *handle)
+{
+    if (UNLIKELY(wake_wanted(handle->cell)))
+        wake_armed(handle->space->catalog, handle->arena, handle->cell);
+}
+
+/* Whether every waker of this cell heeds its line and its subscriber. */
+static inline bool handle_wakes_few(const struct handle *handle)
+{
+    struct object_cell *cell = handle->cell;
+    return (atomic_load(&handle->space->link.features) & FEATURE_HINTS) &&
+           !atomic_load(&cell->plain);
+}
+
 static inline bool handle_is_frozen(const struct handle *handle)
 {
     struct object_cell *cell = handle->cell;
@@ -116,6 +131,12 @@ COLD int handle_fail_frozen(const struct handle *handle);
 
 /* Records that the object's last owner died, and returns SHMSYNC_OWNER_DIED. */
 COLD int handle_tell_owner_died(const struct handle *handle, uint64_t blame);
+
+/* A blame if the member of another handle on this object has died with it open, and else 0. */
+static inline uint64_t handle_find_death(const struct handle *handle, uint32_t other)
+{
+    return patrol_find_death(handle->space->catalog, handle->arena, other, handle->object);
+}
 
 /* Appends to a message who has the handle `ref`, which may come from the arena. */
 void handle_describe_holder(const struct handle *handle, uint32_t ref, char *message);

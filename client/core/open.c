@@ -131,7 +131,8 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
         .gate = space->gate,
         .arena = space->arena,
         .size = open->size,
-        .flags = open->flags | open->role | (space->flags & SHMSYNC_INTERRUPTIBLE),
+        .flags =
+            open->flags | open->role | HANDLE_WAKES_FEW | (space->flags & SHMSYNC_INTERRUPTIBLE),
         .rank = open->rank,
         .kind = open->kind,
         .space = space,

@@ -1,97 +1,36 @@
 /*
- * All the work happens in shmsync_poller_next(), on the caller's thread: it passes over the waits,
- * arms the member's bell tone for each, and runs its step. The poller's own thread only turns a
- * ring of that tone into a readable eventfd, so it never owns anything that a cancel would have
- * to give back.
+ * All the work happens in shmsync_poller_next(), on the caller's thread: it steps the waits that
+ * are due, which are those that are new and those that a wake may be for (dispatch.h).
  *
- * No wake is lost. A pass starts by reading the tone's count, and next() returns 0 only if it
- * has emptied the eventfd and then found that count unchanged. Any later ring makes it readable.
+ * No wake is lost. next() returns 0 only after it has emptied the eventfd, armed the member's door
+ * and then looked for wakes once more. Any later one reaches the relay, which makes it readable.
  */
 #include "client/core/poller.h"
 
+#include <search.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/prctl.h>
 
 #include "client/base/thread.h"
+#include "client/core/dispatch.h"
 #include "client/core/members.h"
+#include "client/core/relay.h"
 
-enum task_kind {
-    TASK_WAIT,
-    TASK_CLOSED, /* a wait whose handle has gone */
-    TASK_MEMBERS,
-};
-
-struct task {
-    TAILQ_ENTRY(task) link;
-    enum task_kind kind;
-    uint64_t tag;
-    uint32_t cancels;
-    bool offered; /* passes leave it alone until the offer is taken up */
-    struct wait wait;
-    uint64_t next_event;
-};
+TAILQ_HEAD(task_list, task);
 
 struct shmsync_poller {
     shmsync_space *space;
-    int fd;
+    struct relay relay;
     bool offers; /* see binding_poller_open() */
-    pthread_t thread;
-    _Atomic bool stopping;
-    _Atomic bool stale;       /* a pass is due although the bell has not rung */
-    _Atomic int64_t alarm;    /* when that will be so */
-    _Atomic uint32_t started; /* a futex */
 
     /* Under the space's poll mutex. */
     LIST_ENTRY(shmsync_poller) link;
-    TAILQ_HEAD(, task) tasks;
-    struct task *position; /* in the pass that is under way */
-    uint32_t rings;        /* when that pass began */
+    void *tasks; /* a tsearch() tree, by tag and number */
+    uint64_t last_number;
+    struct task_list due;
+    struct task_list timed; /* to be due at the alarm */
+    bool readable;          /* the eventfd is known to be */
 };
-
-static struct bell *poller_bell(const shmsync_poller *poller)
-{
-    return &poller->space->arena->bell;
-}
-
-static void poller_nudge_thread(shmsync_poller *poller)
-{
-    bell_ring(poller_bell(poller), 1U << poller->space->tone);
-}
-
-static void poller_demand_pass(shmsync_poller *poller)
-{
-    atomic_store(&poller->stale, true);
-    eventfd_write(poller->fd, 1);
-}
-
-static void *poller_run(void *argument)
-{
-    shmsync_poller *poller = argument;
-    unsigned tone = poller->space->tone;
-    uint32_t rings = bell_rings(poller_bell(poller), tone);
-
-    prctl(PR_SET_NAME, "shmsync-poller");
-    thread_report(&poller->started, true);
-    while (!atomic_load(&poller->stopping)) {
-        int64_t alarm = atomic_load(&poller->alarm);
-        if (bell_sleep(poller_bell(poller), tone, rings, alarm) == -ETIMEDOUT) {
-            atomic_compare_exchange_strong(&poller->alarm, &alarm, NEVER);
-            atomic_store(&poller->stale, true);
-        }
-        rings = bell_rings(poller_bell(poller), tone);
-        eventfd_write(poller->fd, 1);
-    }
-    return NULL;
-}
-
-static void poller_set_alarm(shmsync_poller *poller, int64_t when)
-{
-    if (when && when < atomic_load(&poller->alarm)) {
-        atomic_store(&poller->alarm, when);
-        poller_nudge_thread(poller);
-    }
-}
 
 static int poller_check(const shmsync_poller *poller)
 {
@@ -102,62 +41,89 @@ static int poller_check(const shmsync_poller *poller)
 
 /* ---- Tasks ---- */
 
-/* A handle makes one offer at a time, so that a free permit does not wake every task. */
-static int task_offer(shmsync_poller *poller, struct task *task)
+/* Tags may repeat. A key whose number is 0 finds any task with its tag. */
+static int task_compare(const void *left, const void *right)
 {
-    if (task->wait.handle->offered == poller)
-        return WAIT_PENDING;
-    task->wait.handle->offered = poller;
-    task->offered = true;
-    return WAIT_OFFER;
+    const struct task *key = left;
+    const struct task *task = right;
+    return key->tag != task->tag || !key->number ? COMPARE(key->tag, task->tag)
+                                                 : COMPARE(key->number, task->number);
 }
 
-static void task_end_offer(shmsync_poller *poller, struct task *task)
+static struct task *task_find(const shmsync_poller *poller, uint64_t tag)
 {
-    if (!task->offered)
-        return;
-    task->offered = false;
-    if (task->wait.handle->offered == poller)
-        task->wait.handle->offered = NULL;
-    if (atomic_load(&task->wait.handle->polled) > 1)
-        poller_demand_pass(poller);
+    struct task **found = tfind(&(struct task){.tag = tag}, &poller->tasks, task_compare);
+    return found ? *found : NULL;
 }
 
+/* `list` may be NULL. */
+static void task_move(struct task *task, struct task_list *list, bool to_front)
+{
+    if (task->list)
+        TAILQ_REMOVE(task->list, task, link);
+    task->list = list;
+    if (list && to_front)
+        TAILQ_INSERT_HEAD(list, task, link);
+    else if (list)
+        TAILQ_INSERT_TAIL(list, task, link);
+}
+
+static void task_make_due(shmsync_poller *poller, struct task *task, bool first)
+{
+    if (first || task->list != &poller->due)
+        task_move(task, &poller->due, first);
+    if (!poller->readable)
+        eventfd_write(poller->relay.fd, 1);
+    poller->readable = true;
+}
+
+static void on_wake(struct task *task)
+{
+    task_make_due(task->group->poller, task, false);
+}
+
+/* The next of its group goes ahead of any newcomer, so that a lock's waits keep their order. */
 static void task_release_handle(shmsync_poller *poller, struct task *task, bool completed)
 {
-    if (task->kind != TASK_WAIT)
+    if (!task->group)
         return;
-    task_end_offer(poller, task);
-    wait_finish(&task->wait, completed);
-    atomic_fetch_sub(&task->wait.handle->polled, 1);
-    task->kind = TASK_CLOSED;
+
+    bool led = task->place == 0 || task->group->offered == task;
+    if (task->wait.type)
+        wait_finish(&task->wait, completed);
+    struct task *next = group_remove(task);
+    if (next && led)
+        task_make_due(poller, next, true);
 }
 
-static void task_free(shmsync_poller *poller, struct task *task)
+static void task_free(shmsync_poller *poller, struct task *task, bool completed)
 {
-    if (poller->position == task)
-        poller->position = TAILQ_NEXT(task, link);
-    task_release_handle(poller, task, false);
-    TAILQ_REMOVE(&poller->tasks, task, link);
+    task_release_handle(poller, task, completed);
+    task_move(task, NULL, false);
+    tdelete(task, &poller->tasks, task_compare);
     free(task);
 }
 
 static int task_add(shmsync_poller *poller, const struct task *model)
 {
+    shmsync_space *space = poller->space;
     struct task *task = malloc(sizeof(*task));
     if (!task)
         return FAIL_ERRNO(ENOMEM, "cannot start the wait");
     *task = *model;
-    task->cancels = atomic_load(&poller->space->cancels);
+    task->cancels = atomic_load(&space->cancels);
+    task->wait.pollable = true;
 
-    LOCKED(&poller->space->poll_mutex);
-    if (task->kind == TASK_WAIT) {
-        task->wait.pollable = true;
-        atomic_fetch_add(&task->wait.handle->polled, 1);
-        wait_note(&task->wait, clock_now());
+    LOCKED(&space->poll_mutex);
+    task->number = ++poller->last_number;
+    if (!tsearch(task, &poller->tasks, task_compare) || !group_add(space, poller, task)) {
+        task_free(poller, task, false);
+        return FAIL_ERRNO(ENOMEM, "cannot start the wait");
     }
-    TAILQ_INSERT_TAIL(&poller->tasks, task, link);
-    poller_demand_pass(poller);
+    if (task->wait.type)
+        wait_note(&task->wait, clock_now());
+    dispatch_collect(space, on_wake); /* the older waits come first */
+    task_make_due(poller, task, false);
     return 0;
 }
 
@@ -174,9 +140,7 @@ int poller_check_handle(const shmsync_poller *poller, const struct handle *handl
 int poller_start(shmsync_poller *poller, const struct wait *wait, uint64_t tag)
 {
     int result = poller_check_handle(poller, wait->handle);
-    if (result < 0)
-        return result;
-    return task_add(poller, &(struct task){.kind = TASK_WAIT, .tag = tag, .wait = *wait});
+    return result < 0 ? result : task_add(poller, &(struct task){.tag = tag, .wait = *wait});
 }
 
 int shmsync_poller_watch_members(shmsync_poller *poller, uint64_t tag)
@@ -186,76 +150,78 @@ int shmsync_poller_watch_members(shmsync_poller *poller, uint64_t tag)
         return result;
 
     uint64_t next = atomic_load(&poller->space->catalog->event_count);
-    return task_add(poller, &(struct task){.kind = TASK_MEMBERS, .tag = tag, .next_event = next});
+    return task_add(poller, &(struct task){.tag = tag, .next_event = next});
 }
 
-static int task_step_wait(shmsync_poller *poller, struct task *task)
-{
-    struct wait *wait = &task->wait;
+/* ---- Stepping ---- */
 
-    int result = wait_step_checked(wait, task->cancels);
-    if (result == WAIT_PENDING) {
-        wake_arm_tone(wait->handle->cell, poller->space->tone);
-        result = wait_step_checked(wait, task->cancels);
-    }
-    if (result == WAIT_OFFER)
-        return task_offer(poller, task);
-    if (result == WAIT_PENDING)
-        poller_set_alarm(poller, wait->retry_at);
-    else
-        task_release_handle(poller, task, result >= 0);
-    return result;
+static int task_look(shmsync_poller *poller, struct task *task, shmsync_event *event)
+{
+    if (task->wait.type)
+        return wait_step_checked(&task->wait, task->cancels);
+    int result = wait_check_member(poller->space, task->cancels);
+    return result < 0 ? result : members_next_event(poller->space, &task->next_event, event);
 }
 
 static int task_step(shmsync_poller *poller, struct task *task, shmsync_event *event)
 {
-    shmsync_space *space = poller->space;
-
-    if (task->kind == TASK_CLOSED)
+    if (!task->group)
         return FAIL(SHMSYNC_ECLOSED, "the handle was closed or renewed during the wait");
-    if (task->kind == TASK_WAIT)
-        return task_step_wait(poller, task);
 
-    wake_arm_tone(&space->arena->membership, space->tone);
-    int result = wait_check_member(space, task->cancels);
-    return result < 0 ? result : members_next_event(space, &task->next_event, event);
+    int result = task_look(poller, task, event);
+    if (result == WAIT_PENDING && group_arm(poller->space, task->group))
+        result = relay_hear_bell(&poller->relay) < 0 ? SHMSYNC_ESYSTEM : WAIT_PENDING;
+    if (result == WAIT_PENDING)
+        result = task_look(poller, task, event);
+
+    /* A group makes one offer at a time, so that a free permit does not wake every task. */
+    if (result == WAIT_OFFER && task->group->offered)
+        return WAIT_PENDING;
+    if (result == WAIT_OFFER)
+        task->group->offered = task;
+    return result;
 }
 
-/* Steps the task, and returns whether it has something to report. That may free it. */
-static bool task_run(shmsync_poller *poller, struct task *task, bool peeking, shmsync_event *event)
+/* Steps the task, and returns whether it has something to report. */
+static bool task_run_or_free(shmsync_poller *poller, struct task *task, bool peeking,
+                             shmsync_event *event)
 {
     task->wait.peeking = peeking;
     int result = task_step(poller, task, event);
-    if (result == WAIT_PENDING)
+    if (result == WAIT_PENDING) {
+        bool timed = task->wait.retry_at && task->place == 0;
+        task_move(task, timed ? &poller->timed : NULL, false);
+        if (timed)
+            relay_set_alarm(&poller->relay, task->wait.retry_at);
         return false;
+    }
 
     event->tag = task->tag;
     event->result = result;
     event->permit = result < 0 ? 0 : task->wait.permit;
-    if (result < 0 || (task->kind != TASK_MEMBERS && result != WAIT_OFFER))
-        task_free(poller, task);
+    if (result < 0 || (task->wait.type && result != WAIT_OFFER))
+        task_free(poller, task, result >= 0);
     return true;
 }
 
-/* Goes on with the pass until a task has something to report. */
-static bool poller_pass(shmsync_poller *poller, shmsync_event *event)
+static bool poller_run_due(shmsync_poller *poller, shmsync_event *event)
 {
-    for (struct task *task; (task = poller->position);) {
-        if (!task->offered && task_run(poller, task, poller->offers, event))
+    for (struct task *task; (task = TAILQ_FIRST(&poller->due));) {
+        if (task->group && task->group->offered == task)
+            task_move(task, NULL, false);
+        else if (task_run_or_free(poller, task, poller->offers, event))
             return true;
-        poller->position = TAILQ_NEXT(task, link);
     }
     return false;
 }
 
-static bool poller_start_pass(shmsync_poller *poller)
+static void poller_collect(shmsync_poller *poller)
 {
-    uint32_t rings = bell_rings(poller_bell(poller), poller->space->tone);
-    if (!atomic_exchange(&poller->stale, false) && rings == poller->rings)
-        return false;
-    poller->rings = rings;
-    poller->position = TAILQ_FIRST(&poller->tasks);
-    return true;
+    dispatch_collect(poller->space, on_wake);
+    if (atomic_exchange(&poller->relay.alarm_rang, false)) {
+        while (!TAILQ_EMPTY(&poller->timed))
+            task_make_due(poller, TAILQ_FIRST(&poller->timed), false);
+    }
 }
 
 int shmsync_poller_next(shmsync_poller *poller, shmsync_event *event)
@@ -266,29 +232,39 @@ int shmsync_poller_next(shmsync_poller *poller, shmsync_event *event)
 
     LOCKED(&poller->space->poll_mutex);
     memset(event, 0, sizeof(*event));
-    if (poller_pass(poller, event) || (poller_start_pass(poller) && poller_pass(poller, event)))
+    bool readable = poller->readable;
+    poller->readable = true; /* saves a write: the caller goes on until it gets 0 */
+    bool found = poller_run_due(poller, event);
+    if (!found) {
+        poller_collect(poller);
+        found = poller_run_due(poller, event);
+    }
+    poller->readable = readable;
+    if (found)
         return 1;
 
     /* If more is due by now, the loop gets its turn first, and comes back for it. */
     eventfd_t count;
-    eventfd_read(poller->fd, &count);
-    if (poller_start_pass(poller))
-        eventfd_write(poller->fd, 1);
+    eventfd_read(poller->relay.fd, &count);
+    poller->readable = false;
+    atomic_fetch_or(&poller->space->cell->door, SLEEP_ARMED);
+    poller_collect(poller);
     return 0;
 }
 
 int binding_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event)
 {
-    struct task *task;
     LOCKED(&poller->space->poll_mutex);
+    struct task *task = task_find(poller, tag);
+    if (!task)
+        return 0;
 
-    TAILQ_FOREACH(task, &poller->tasks, link) {
-        if (task->tag == tag) {
-            task_end_offer(poller, task);
-            return task_run(poller, task, false, event);
-        }
+    if (task->group && task->group->offered == task) {
+        task->group->offered = NULL;
+        if (task->place)
+            task_make_due(poller, task->group->heap[0], true);
     }
-    return 0;
+    return task_run_or_free(poller, task, false, event);
 }
 
 int shmsync_poller_cancel(shmsync_poller *poller, uint64_t tag)
@@ -298,15 +274,12 @@ int shmsync_poller_cancel(shmsync_poller *poller, uint64_t tag)
         return result;
 
     LOCKED(&poller->space->poll_mutex);
-    bool found = false;
-    for (struct task *task = TAILQ_FIRST(&poller->tasks), *next; task; task = next) {
-        next = TAILQ_NEXT(task, link);
-        if (task->tag == tag) {
-            task_free(poller, task);
-            found = true;
-        }
-    }
-    return found ? 0 : FAIL(SHMSYNC_ENOENT, "the poller has no wait with tag %lu", tag);
+    struct task *task = task_find(poller, tag);
+    if (!task)
+        return FAIL(SHMSYNC_ENOENT, "the poller has no wait with tag %lu", tag);
+    for (; task; task = task_find(poller, tag))
+        task_free(poller, task, false);
+    return 0;
 }
 
 void pollers_forget(struct handle *handle)
@@ -315,16 +288,24 @@ void pollers_forget(struct handle *handle)
         return;
 
     LOCKED(&handle->space->poll_mutex);
-    shmsync_poller *poller;
-    LIST_FOREACH(poller, &handle->space->pollers, link) {
-        struct task *task;
-        TAILQ_FOREACH(task, &poller->tasks, link) {
-            if (task->kind == TASK_WAIT && task->wait.handle == handle) {
-                task_release_handle(poller, task, false);
-                poller_demand_pass(poller);
-            }
-        }
+    for (struct group *group; (group = LIST_FIRST(&handle->groups));) {
+        shmsync_poller *poller = group->poller;
+        struct task *task = group->heap[0];
+        task_release_handle(poller, task, false);
+        task_move(task, NULL, false);
+        task_make_due(poller, task, false);
     }
+}
+
+int pollers_hear_bell(shmsync_space *space)
+{
+    LOCKED(&space->poll_mutex);
+    int result = 0;
+
+    for (shmsync_poller *poller = space->dispatch ? LIST_FIRST(&space->dispatch->pollers) : NULL;
+         poller && result == 0; poller = LIST_NEXT(poller, link))
+        result = relay_hear_bell(&poller->relay);
+    return result;
 }
 
 /* ---- Opening and closing ---- */
@@ -338,22 +319,23 @@ int shmsync_poller_open(shmsync_space *space, shmsync_poller **out)
     if (result < 0)
         return result;
 
-    AUTO_CLOSE int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    shmsync_poller *poller = fd < 0 ? NULL : malloc(sizeof(*poller));
+    LOCKED(&space->poll_mutex);
+    if (!space->dispatch)
+        space->dispatch = calloc(1, sizeof(*space->dispatch));
+    shmsync_poller *poller = space->dispatch ? calloc(1, sizeof(*poller)) : NULL;
     if (!poller)
-        return FAIL_ERRNO(errno, "cannot make a poller");
-    *poller = (shmsync_poller){.space = space, .fd = fd, .alarm = NEVER};
-    TAILQ_INIT(&poller->tasks);
-
-    result = thread_start(&poller->thread, poller_run, poller, &poller->started);
+        return FAIL_ERRNO(ENOMEM, "cannot make a poller");
+    result = relay_open(&poller->relay, space);
     if (result < 0) {
         free(poller);
         return result;
     }
-    fd_take(&fd);
+
+    poller->space = space;
+    TAILQ_INIT(&poller->due);
+    TAILQ_INIT(&poller->timed);
     space_retain(space);
-    LOCKED(&space->poll_mutex);
-    LIST_INSERT_HEAD(&space->pollers, poller, link);
+    LIST_INSERT_HEAD(&space->dispatch->pollers, poller, link);
     *out = poller;
     return 0;
 }
@@ -366,27 +348,18 @@ int binding_poller_open(shmsync_space *space, shmsync_poller **out)
     return result;
 }
 
-static void poller_stop(shmsync_poller *poller)
-{
-    atomic_store(&poller->stopping, true);
-    poller_nudge_thread(poller);
-    pthread_join(poller->thread, NULL);
-
-    LOCKED(&poller->space->poll_mutex);
-    for (struct task *task = TAILQ_FIRST(&poller->tasks), *next; task; task = next) {
-        next = TAILQ_NEXT(task, link);
-        task_free(poller, task);
-    }
-    LIST_REMOVE(poller, link);
-}
-
 void shmsync_poller_close(shmsync_poller *poller)
 {
     if (!poller)
         return;
-    if (!space_is_forked(poller->space))
-        poller_stop(poller);
-    close(poller->fd);
+
+    if (!space_is_forked(poller->space)) {
+        LOCKED(&poller->space->poll_mutex);
+        while (poller->tasks)
+            task_free(poller, *(struct task **)poller->tasks, false);
+        LIST_REMOVE(poller, link);
+    }
+    relay_close(&poller->relay);
     space_release_or_free(poller->space);
     free(poller);
 }
@@ -394,5 +367,5 @@ void shmsync_poller_close(shmsync_poller *poller)
 int shmsync_poller_fd(shmsync_poller *poller)
 {
     int result = poller_check(poller);
-    return result < 0 ? result : poller->fd;
+    return result < 0 ? result : poller->relay.fd;
 }

@@ -11,3 +11,6 @@ int poller_start(shmsync_poller *poller, const struct wait *wait, uint64_t tag);
 
 /* Takes the handle away from its pollable waits, which will then report ECLOSED. */
 void pollers_forget(struct handle *handle);
+
+/* Makes a ring of the member's tone reach all its pollers, for a wait that sleeps on one. */
+int pollers_hear_bell(shmsync_space *space);

@@ -47,9 +47,16 @@ int space_own_up(const shmsync_space *space, int code)
 
 int space_fail_ended(const shmsync_space *space)
 {
+    uint64_t blame = space_find_end(space);
     uint32_t ended = atomic_load(&space->catalog->ended_epoch);
-    shmsync_fault fault = ended >= space->epoch ? space->catalog->ends[ended % 2]
-                                                : fault_of_abort(0, "", space->link.rejection);
+    shmsync_fault fault;
+
+    if (ended >= space->epoch)
+        fault = space->catalog->ends[ended % 2];
+    else if (blame)
+        catalog_read_blame(space->catalog, blame, &fault);
+    else
+        fault = fault_of_abort(0, "", space->link.rejection);
     return FAIL_FAULT(space, &fault, "space '%s' has ended", space->name);
 }
 
@@ -110,6 +117,7 @@ bool space_release_or_free(shmsync_space *space)
             gpu->free(space);
         backups_free(space);
         seats_free(space);
+        free(space->dispatch);
         if (space->catalog)
             munmap((void *)space->catalog, CATALOG_LIMIT);
         if (space->arena)

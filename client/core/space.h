@@ -6,7 +6,7 @@
 
 #include "client/base/error.h"
 #include "client/link/link.h"
-#include "shm/arena.h"
+#include "shm/patrol.h"
 
 /*
  * The gate is one word that every call checks first. It lies in a page that a fork wipes, so a
@@ -54,6 +54,8 @@ struct shmsync_space {
     unsigned tone; /* on the bell */
     int64_t spin;
     _Atomic uint32_t cancels; /* lets a wait see a cancel that was cleared before it woke */
+    _Atomic uint32_t stirs;   /* rises when each of the member's waits must look again */
+    _Atomic uint32_t in_line; /* its threads that may sleep in a line */
     _Atomic bool abandoned;   /* it leaves as if it had died, and none of its closes is clean */
     _Atomic size_t references;
     int lock_fd;
@@ -72,7 +74,7 @@ struct shmsync_space {
     _Atomic(const struct gpu_hooks *) gpu_hooks;
 
     pthread_mutex_t poll_mutex; /* guards every poller and its waits */
-    LIST_HEAD(, shmsync_poller) pollers;
+    struct dispatch *dispatch;  /* NULL until the first poller; see dispatch.h */
 };
 
 /* Records why the gate is not open, and returns EFORKED, ECLOSED or ECANCELED. */
@@ -81,9 +83,18 @@ COLD int space_fail_gate(const shmsync_space *space, uint32_t gate);
 /* Fails unless `space` is this process's and still attached. A cancel does not matter. */
 int space_check(const shmsync_space *space);
 
+/* The blame of a vital member whose end no daemon has seen to yet, or 0. */
+static inline uint64_t space_find_end(const shmsync_space *space)
+{
+    return UNLIKELY(atomic_load(&space->arena->patrol.end))
+               ? patrol_find_end(space->catalog, space->arena, space->epoch)
+               : 0;
+}
+
+/* The patrol's word comes first: it stops counting once the catalog says the same. */
 static inline bool space_has_ended(const shmsync_space *space)
 {
-    return atomic_load(&space->catalog->ended_epoch) >= space->epoch ||
+    return space_find_end(space) || atomic_load(&space->catalog->ended_epoch) >= space->epoch ||
            atomic_load(&space->link.rejected);
 }
 

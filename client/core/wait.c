@@ -1,6 +1,6 @@
 #include "client/core/wait.h"
 
-#include "shm/wake.h"
+#include "client/core/poller.h"
 
 #define RETRY_WINDOW SECOND /* a wait for the same target within this is the same wait */
 
@@ -17,6 +17,7 @@ struct run {
     int64_t deadline;
     int64_t ask_at; /* when to ask the binding whether to stop */
     bool yielding;  /* it sleeps in the binding */
+    bool joined_line;
 };
 
 /* ---- Notes ---- */
@@ -41,6 +42,8 @@ void wait_note(struct wait *wait, int64_t start)
     atomic_fetch_add(&note->waiters, 1);
     if (wait->type->goal == GOAL_BEGIN)
         atomic_fetch_add(&note->heirs, 1);
+    if (wait->type->pass_wake_on)
+        atomic_fetch_add(&((struct object_cell *)handle->cell)->waiting, 1);
 }
 
 void wait_finish(struct wait *wait, bool completed)
@@ -55,6 +58,10 @@ void wait_finish(struct wait *wait, bool completed)
         atomic_fetch_sub(&wait->handle->note->heirs, 1);
     if ((heir || !completed) && wait->type->give_up)
         wait->type->give_up(wait);
+    if (wait->type->pass_wake_on) {
+        atomic_fetch_sub(&((struct object_cell *)wait->handle->cell)->waiting, 1);
+        wait->type->pass_wake_on(wait);
+    }
     RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
     atomic_fetch_sub(&wait->handle->note->waiters, 1);
 }
@@ -97,7 +104,34 @@ int wait_step_checked(struct wait *wait, uint32_t cancels)
     /* In this order, so that a signal sent just before the end is still delivered. */
     bool ended = space_has_ended(handle->space) || handle_has_expired(handle);
     result = wait->type->step(wait);
+    if (result == WAIT_PENDING && !ended && UNLIKELY(patrol_is_out(&handle->arena->patrol)) &&
+        wait->type->heed_patrol)
+        result = wait->type->heed_patrol(wait);
     return result == WAIT_PENDING && ended ? wait_fail_ended(handle) : result;
+}
+
+int counter_heed_patrol(struct wait *wait)
+{
+    struct handle *handle = wait->handle;
+    struct object_cell *cell = handle->cell;
+    uint32_t suspect = atomic_load(&cell->suspect);
+    const struct handle_record *record =
+        catalog_find(handle->space->catalog, suspect, RECORD_HANDLE);
+
+    /* The last daemon may have committed a blame, and not lived to show it. */
+    uint64_t blame = atomic_load(&handle->object->blame);
+    if (!blame && record && kind_watches(handle->kind, record->flags, handle->object->size))
+        blame = handle_find_death(handle, suspect);
+    if (!blame)
+        return WAIT_PENDING;
+
+    /* This step takes in what a GPU has signalled up to the death. */
+    int result = wait->type->step(wait);
+    if (result != WAIT_PENDING)
+        return result;
+    counter_end(cell, blame);
+    handle_wake(handle);
+    return wait->type->step(wait);
 }
 
 static COLD int wait_fail_timeout(struct wait *wait)
@@ -106,6 +140,9 @@ static COLD int wait_fail_timeout(struct wait *wait)
          handle_name(wait->handle));
     if (wait->type->explain)
         wait->type->explain(wait, last_failure()->message);
+    if (patrol_is_out(&wait->handle->arena->patrol))
+        text_append(last_failure()->message, MESSAGE_SIZE,
+                    "; no daemon runs, and only one can hand on what a dead member owned");
     return SHMSYNC_ETIMEDOUT;
 }
 
@@ -198,17 +235,31 @@ static ALWAYS_INLINE int run_spin(struct run *run, int64_t budget)
 static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 {
     struct handle *first = run->waits->handle;
+    shmsync_space *space = first->space;
     struct bell *bell = &first->arena->bell;
-    unsigned tone = first->space->tone;
+    unsigned tone = space->tone;
     bool single = run->count == 1 && LIKELY(!run->yielding);
+    bool in_line = single && run->waits->in_line;
+    uint32_t ticket;
 
-    uint32_t ticket = single ? wake_arm(first->cell) : bell_rings(bell, tone);
-    if (!single) {
+    if (in_line) {
+        if (!run->joined_line)
+            atomic_fetch_add(&space->in_line, 1);
+        run->joined_line = true;
+        ticket = line_join(first->cell, space->member);
+    } else if (single) {
+        ticket = wake_arm(first->cell);
+    } else {
+        if (UNLIKELY(run->yielding) && pollers_hear_bell(space) < 0)
+            return SHMSYNC_ESYSTEM;
+        ticket = bell_rings(bell, tone);
         EACH_PENDING(wait, run)
             wake_arm_tone(wait->handle->cell, tone);
     }
+    run->waits->has_joined = in_line;
     int result = run_step(run, true);
-    if (result != WAIT_PENDING)
+    run->waits->has_joined = false;
+    if (result != WAIT_PENDING || (in_line && !run->waits->in_line))
         return result;
 
     bool interruptible = first->flags & SHMSYNC_INTERRUPTIBLE;
@@ -220,12 +271,14 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     }
 
     int woken = 0;
-    if (single)
+    if (in_line)
+        woken = line_sleep(first->cell, ticket, space->member, until);
+    else if (single)
         woken = wake_sleep(first->cell, ticket, until);
     else if (!run->yielding)
         woken = bell_sleep(bell, tone, ticket, until);
     else
-        result = run_heed_binding(run, first->space->link.binding.sleep(first->space, until));
+        result = run_heed_binding(run, space->link.binding.sleep(space, until));
     if (UNLIKELY(woken == -EINTR && interruptible))
         return FAIL(SHMSYNC_EINTR, "a signal interrupted the wait at %s '%s'", handle_kind(first),
                     handle_name(first));
@@ -243,7 +296,7 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
     int result = WAIT_PENDING;
 
     run->yielding = binding_yields(binding);
-    int64_t budget = timeout && !run->yielding ? spin_budget(spin) : 0;
+    int64_t budget = timeout && !run->yielding && !run->waits->in_line ? spin_budget(spin) : 0;
     if (binding->blocking)
         binding->blocking();
     run->start = clock_now();
@@ -260,6 +313,8 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
         if (result == WAIT_PENDING)
             result = run_step(run, false); /* before arming, which costs the waker a call */
     }
+    if (run->joined_line)
+        atomic_fetch_sub(&run->waits->handle->space->in_line, 1);
     if (result == WAIT_PENDING)
         return run_step(run, true);
     if (result >= 0)

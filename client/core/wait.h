@@ -10,6 +10,7 @@
 
 #include "client/core/handle.h"
 #include "shm/counter.h"
+#include "shm/line.h"
 
 #define WAIT_PENDING INT_MAX
 #define WAIT_OFFER (INT_MAX - 1) /* from a step that is peeking, in place of taking something */
@@ -25,6 +26,11 @@ struct wait_type {
     void (*give_up)(struct wait *wait);
     /* Optional: appends to the message of a timeout what is missing. */
     void (*explain)(struct wait *wait, char *message);
+    /* Optional: follows a pending step while no daemon runs, and returns as one; see shm/patrol.h.
+     */
+    int (*heed_patrol)(struct wait *wait);
+    /* Set if its waits take turns: what each owes the line when it ends; see shm/line.h. */
+    void (*pass_wake_on)(struct wait *wait);
     /* Optional: extra pauses between the steps of a spin. */
     unsigned backoff;
 };
@@ -38,10 +44,12 @@ struct wait {
     int64_t since; /* when it began, retries included; 0 until it is noted in the arena */
     bool pollable;
     bool peeking;
+    bool has_joined; /* it has armed the line for this very step */
     bool done;
 
     /* Set by the step. */
     uint32_t permit;
+    bool in_line;          /* sleep there; see wait_may_join_line() */
     int64_t retry_at;      /* step again by then, even without a wake; 0 for no such time */
     int64_t allowed_until; /* do not time out before then */
     uint64_t memo;
@@ -73,6 +81,15 @@ void wait_note(struct wait *wait, int64_t start);
 
 /* Ends the wait, which either has its step's result or is being given up. */
 void wait_finish(struct wait *wait, bool completed);
+
+static inline bool wait_may_join_line(const struct wait *wait)
+{
+    struct object_cell *cell = wait->handle->cell;
+    return RELAXED_LOAD(&cell->waiting) > LINE_THRESHOLD && handle_wakes_few(wait->handle);
+}
+
+/* Breaks the counter if a participant has died. */
+int counter_heed_patrol(struct wait *wait);
 
 /* The step of any wait for a counter. A count that was reached before the fault still counts. */
 static inline int counter_step(const struct handle *handle, uint64_t target)

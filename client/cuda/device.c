@@ -57,7 +57,7 @@ static int place_agree(struct handle *handle, const struct place *place)
 
     if (place) {
         atomic_fetch_or(&cell->gpu, GPU_RESIDENT);
-        wake_notify(handle->arena, &cell->object);
+        handle_wake(handle);
     }
     return 0;
 }

@@ -85,7 +85,7 @@ int gpu_sem_start_signalling(struct gpu_sem *gpu_sem, struct gpu_context *contex
     atomic_store(&gpu_sem->signalling_in, context);
     atomic_fetch_or(&handle->note->gpu_roles, GPU_SIGNALS);
     atomic_fetch_or(&cell->gpu, GPU_SIGNALLED);
-    wake_notify(handle->arena, &cell->object); /* those who sleep must poll from now on */
+    handle_wake(handle); /* those who sleep must poll from now on */
     return 0;
 }
 

@@ -58,14 +58,12 @@ static int attempt_take(struct wait *wait, uint64_t state)
     return once_phase(state) == ONCE_EMPTY ? SHMSYNC_CHOSEN : handle_tell_owner_died(handle, blame);
 }
 
-static int attempt_report_orphan(struct handle *handle, uint64_t state)
+static int attempt_report_orphan(struct handle *handle, uint64_t state, uint64_t blame)
 {
-    struct once_cell *cell = handle->cell;
-    shmsync_once *once = (shmsync_once *)handle;
     shmsync_fault fault;
 
-    atomic_store(&once->told, once_attempt(state));
-    catalog_read_blame(handle->space->catalog, atomic_load(&cell->object.blame), &fault);
+    atomic_store(&((shmsync_once *)handle)->told, once_attempt(state));
+    catalog_read_blame(handle->space->catalog, blame, &fault);
     return FAIL_FAULT(handle->space, &fault,
                       "%s '%s' lost its owner, and nobody waits to take over", handle_kind(handle),
                       handle_name(handle));
@@ -113,6 +111,7 @@ static bool is_reentry(struct wait *wait)
 static int attempt_step_at(struct wait *wait, uint64_t state)
 {
     struct handle *handle = wait->handle;
+    struct object_cell *cell = handle->cell;
 
     if (once_phase(state) == ONCE_READY)
         return 0;
@@ -121,7 +120,7 @@ static int attempt_step_at(struct wait *wait, uint64_t state)
     if (once_is_vacant(state) && wait->type->goal == GOAL_BEGIN)
         return attempt_take(wait, state);
     if (once_phase(state) == ONCE_ORPHANED && once_attempt(state) != wait->memo)
-        return attempt_report_orphan(handle, state);
+        return attempt_report_orphan(handle, state, atomic_load(&cell->blame));
     if (!once_is_vacant(state) && is_reentry(wait))
         return FAIL(SHMSYNC_EDEADLK, "this thread is itself at work on %s '%s', and cannot wait",
                     handle_kind(handle), handle_name(handle));
@@ -140,12 +139,46 @@ int attempt_step(struct wait *wait, uint64_t *state)
     return result;
 }
 
-/* The daemon may have counted on this wait to take over, and so not told the consumers. */
+/* Only the daemon has an index, so this goes through the whole catalog. */
+static bool has_live_heir(const struct handle *handle)
+{
+    const struct catalog_header *catalog = handle->space->catalog;
+
+    for (const struct record *record = NULL; (record = catalog_next(catalog, record));) {
+        const struct handle_record *other = (const struct handle_record *)record;
+        if (record->type != RECORD_HANDLE || atomic_load(&record->state) != HANDLE_OPEN ||
+            catalog_at(catalog, other->object) != handle->object)
+            continue;
+        struct handle_cell *note = arena_at(handle->arena, record);
+        if (atomic_load(&note->heirs) && !handle_find_death(handle, catalog_ref(catalog, record)))
+            return true;
+    }
+    return false;
+}
+
+int attempt_heed_patrol(struct wait *wait)
+{
+    struct handle *handle = wait->handle;
+    struct once_cell *cell = handle->cell;
+    uint64_t state = atomic_load(&cell->object.state);
+    uint64_t blame = once_phase(state) == ONCE_ABANDONED
+                         ? atomic_load(&cell->object.blame)
+                         : handle_find_death(handle, once_owner(state));
+
+    if (!blame || once_phase(state) == ONCE_READY || once_attempt(state) == wait->memo ||
+        has_live_heir(handle) || atomic_load(&cell->object.state) != state)
+        return WAIT_PENDING;
+    return attempt_report_orphan(handle, state, blame);
+}
+
+/* The daemon or a consumer may have counted on this wait to take over. */
 void attempt_give_up(struct wait *wait)
 {
     struct once_cell *cell = wait->handle->cell;
     if (once_phase(atomic_load(&cell->object.state)) == ONCE_ABANDONED)
         space_ask_review(wait->handle->space, wait->handle->ref);
+    if (patrol_is_out(&wait->handle->arena->patrol))
+        handle_wake(wait->handle);
 }
 
 void attempt_explain(struct wait *wait, char *message)
@@ -180,7 +213,7 @@ void attempt_end(struct handle *handle, uint64_t state, enum once_phase phase, b
     struct once_cell *cell = handle->cell;
     atomic_store(&cell->thread, 0);
     once_move(cell, state, phase, bound ? handle->ref : 0);
-    wake_notify(handle->arena, &cell->object);
+    handle_wake(handle);
 }
 
 int attempt_finish(struct handle *handle, enum once_phase phase, bool bound, const void *value,

@@ -23,6 +23,7 @@ int attempt_start(shmsync_once *once, const struct wait_type *type, uint64_t tar
  */
 int attempt_step(struct wait *wait, uint64_t *state);
 void attempt_give_up(struct wait *wait);
+int attempt_heed_patrol(struct wait *wait); /* for GOAL_VALUE */
 void attempt_explain(struct wait *wait, char *message);
 
 /* Sets `*state` if the handle owns a running attempt, and fails with EPERM if not. */

@@ -107,7 +107,7 @@ static void explain(struct wait *wait, char *message)
 }
 
 static const struct wait_type wait_for_round = {
-    .goal = GOAL_ROUND, .step = step, .explain = explain};
+    .goal = GOAL_ROUND, .step = step, .explain = explain, .heed_patrol = counter_heed_patrol};
 
 /* Threads that wait on one handle at the same time share its one arrival. */
 static struct wait arrive(shmsync_barrier *barrier)
@@ -117,7 +117,8 @@ static struct wait arrive(shmsync_barrier *barrier)
     uint64_t round = previous + 1;
 
     if (atomic_compare_exchange_strong(&barrier->arrived, &previous, round))
-        barrier_arrive(handle->arena, handle->cell, handle->size, handle->rank, round);
+        barrier_arrive(handle->space->catalog, handle->arena, handle->cell, handle->size,
+                       handle->rank, round);
     return (struct wait){.type = &wait_for_round, .handle = handle, .target = round};
 }
 

@@ -168,7 +168,7 @@ static void explain(struct wait *wait, char *message)
 static const struct wait_type wait_to_begin = {
     .goal = GOAL_BEGIN, .step = step, .give_up = attempt_give_up, .explain = explain};
 static const struct wait_type wait_for_value = {
-    .goal = GOAL_VALUE, .step = step, .explain = explain};
+    .goal = GOAL_VALUE, .step = step, .explain = explain, .heed_patrol = attempt_heed_patrol};
 
 int shmsync_buffer_begin(shmsync_buffer *buffer, int64_t timeout_ns)
 {

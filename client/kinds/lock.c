@@ -35,7 +35,7 @@ void shmsync_lock_close(shmsync_lock *lock)
 static void claim_erase(struct handle *handle, uint64_t claim)
 {
     if (lock_unclaim(handle->cell, claim))
-        wake_notify(handle->arena, handle->cell);
+        handle_wake(handle);
 }
 
 /* Whether to leave a free permit to an older waiter, until `retry_at`. */
@@ -44,7 +44,8 @@ static bool must_defer(struct wait *wait)
     struct lock_cell *cell = wait->handle->cell;
     uint64_t claim = atomic_load(&cell->object.state);
 
-    if (!claim_is_older(claim, claim_of(wait->since ? wait->since : NEVER)))
+    if (!claim_is_older(claim,
+                        claim_of(wait->since ? wait->since : NEVER, wait->handle->space->tone)))
         return false;
     wait->retry_at = lock_grace_end(cell, claim, clock_now());
     if (!wait->retry_at)
@@ -61,7 +62,7 @@ static void give_up(struct wait *wait)
 static void claim_if_overdue(struct wait *wait)
 {
     if (!wait->memo && wait->since && clock_now() - wait->since >= LOCK_PATIENCE)
-        wait->memo = claim_of(wait->since);
+        wait->memo = claim_of(wait->since, wait->handle->space->tone);
     if (wait->memo)
         lock_claim(wait->handle->cell, &wait->memo);
 }
@@ -73,10 +74,15 @@ static int step(struct wait *wait)
     uint64_t word;
 
     wait->retry_at = 0;
+    if (wait->since && !wait->has_joined)
+        line_arm(&cell->object);
+    wait->in_line = false;
     do {
         wait->permit = lock_find_free(cell, handle->size, &word);
         if (wait->permit == handle->size) {
             claim_if_overdue(wait);
+            wait->in_line = wait_may_join_line(wait) &&
+                            !(wait->memo && wait->memo == atomic_load(&cell->object.state));
             return WAIT_PENDING;
         }
         if (must_defer(wait))
@@ -112,9 +118,18 @@ static void explain(struct wait *wait, char *message)
         text_append(message, MESSAGE_SIZE, " and %u more", permits - HOLDERS_NAMED);
 }
 
+static void pass_wake_on(struct wait *wait)
+{
+    lock_pass_wake_on(wait->handle->cell, wait->handle->size);
+}
+
 /* Each look at a busy lock takes the line from its holder, who will want it again at once. */
-static const struct wait_type wait_for_permit = {
-    .goal = GOAL_PERMIT, .step = step, .give_up = give_up, .explain = explain, .backoff = 15};
+static const struct wait_type wait_for_permit = {.goal = GOAL_PERMIT,
+                                                 .step = step,
+                                                 .give_up = give_up,
+                                                 .explain = explain,
+                                                 .pass_wake_on = pass_wake_on,
+                                                 .backoff = 15};
 
 static NOINLINE int lock_acquire_slowly(struct handle *handle, int64_t timeout, uint32_t *permit)
 {
@@ -171,7 +186,9 @@ static ALWAYS_INLINE int lock_release_with(struct handle *handle, uint32_t permi
         return result;
     if (UNLIKELY(permit >= handle->size || !lock_pass(handle->cell, permit, handle->ref, blame)))
         return fail_not_held(handle, permit);
-    wake_notify(handle->arena, handle->cell);
+    handle_wake(handle);
+    if (UNLIKELY(line_is_armed(handle->cell)))
+        lock_wake_line(handle->cell);
     return 0;
 }
 

@@ -66,11 +66,27 @@ static int step_drop(struct wait *wait)
     return blame ? handle_tell_owner_died(wait->handle, blame) : 0;
 }
 
+static int drop_heed_patrol(struct wait *wait)
+{
+    struct once_cell *cell = wait->handle->cell;
+    uint64_t state = atomic_load(&cell->object.state);
+    uint64_t blame = handle_find_death(wait->handle, once_owner(state));
+
+    if (blame && once_holds(state, wait->target)) {
+        once_drop(cell, state, blame);
+        handle_wake(wait->handle);
+    }
+    return step_drop(wait);
+}
+
 static const struct wait_type wait_to_begin = {
     .goal = GOAL_BEGIN, .step = step_value, .give_up = attempt_give_up, .explain = attempt_explain};
-static const struct wait_type wait_for_value = {
-    .goal = GOAL_VALUE, .step = step_value, .explain = attempt_explain};
-static const struct wait_type wait_for_drop = {.goal = GOAL_DROP, .step = step_drop};
+static const struct wait_type wait_for_value = {.goal = GOAL_VALUE,
+                                                .step = step_value,
+                                                .explain = attempt_explain,
+                                                .heed_patrol = attempt_heed_patrol};
+static const struct wait_type wait_for_drop = {
+    .goal = GOAL_DROP, .step = step_drop, .heed_patrol = drop_heed_patrol};
 
 int shmsync_once_begin(shmsync_once *once, int64_t timeout_ns)
 {
@@ -129,7 +145,7 @@ void binding_return_attempt(shmsync_once *once)
 {
     struct handle *handle = handle_of(once);
     LOCKED(&handle->ownership);
-    cell_release(handle->arena, handle->object, handle->ref,
+    cell_release(handle->space->catalog, handle->arena, handle->object, handle->ref,
                  atomic_load(&cell_of(once)->object.blame));
 }
 
@@ -262,7 +278,7 @@ int shmsync_once_reset(shmsync_once *once, uint64_t generation,
         return 0;
 
     attempt_mark_thread(handle);
-    wake_notify(handle->arena, &cell->object);
+    handle_wake(handle);
     if (clean_up && once_phase(state) == ONCE_READY)
         clean_up(value, size, arg);
     if (!space_is_forked(handle->space))

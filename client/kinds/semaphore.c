@@ -116,7 +116,7 @@ static COLD int fail_resident(const struct handle *handle)
 
 static NOINLINE int sem_wake(const struct handle *handle)
 {
-    wake_armed(handle->arena, handle->cell);
+    wake_armed(handle->space->catalog, handle->arena, handle->cell);
     return 0;
 }
 
@@ -242,9 +242,9 @@ static void explain(struct wait *wait, char *message)
 }
 
 static const struct wait_type wait_for_value = {
-    .goal = GOAL_COUNT, .step = step_value, .explain = explain};
+    .goal = GOAL_COUNT, .step = step_value, .explain = explain, .heed_patrol = counter_heed_patrol};
 static const struct wait_type wait_for_next = {
-    .goal = GOAL_COUNT, .step = step_next, .explain = explain};
+    .goal = GOAL_COUNT, .step = step_next, .explain = explain, .heed_patrol = counter_heed_patrol};
 
 int count_check(const char *what, uint64_t count)
 {

@@ -55,7 +55,13 @@ void link_close(struct link *link)
 
 void link_alert(struct link *link)
 {
+    _Atomic uint32_t *word = atomic_load(&link->alert_word);
+
     eventfd_write(link->alert_fd, 1);
+    if (word) {
+        atomic_fetch_add(word, 1);
+        futex_wake(word, 1U << member_tone(link->member));
+    }
 }
 
 void link_stop(struct link *link)
@@ -256,6 +262,9 @@ static int link_call_until(struct link *link, struct exchange *exchange, int64_t
         if (atomic_load(&link->rejected))
             return FAIL(SHMSYNC_ENOENT, "%s", link->rejection);
 
+        /* A daemon that has gone must not be the one to rule the request out. */
+        if (link->connected && link->features != FEATURES_KNOWN && !link_is_up(link))
+            link_disconnect(link);
         bool was_connected = link->connected;
         int result = was_connected ? 0 : link_connect(link);
         if (result == 0)
@@ -283,7 +292,7 @@ static int link_call_until(struct link *link, struct exchange *exchange, int64_t
     }
 }
 
-int link_call(struct link *link, struct exchange *exchange)
+static int link_call_within(struct link *link, struct exchange *exchange, int64_t timeout)
 {
     int result = wire_check_request(&exchange->request, sizeof(exchange->request), last_failure());
     if (result < 0)
@@ -298,21 +307,37 @@ int link_call(struct link *link, struct exchange *exchange)
     bool unanswered = false;
     link->number += link->number == UINT32_MAX ? 2 : 1; /* 0 stands for no request */
     exchange->request.head.number = link->number;
-    result = link_call_until(link, exchange, deadline_after(start, link->timeout), &unanswered);
+    result = link_call_until(link, exchange, deadline_after(start, timeout), &unanswered);
     if (unanswered)
         link->abandoned = link->number;
     pthread_mutex_unlock(&link->mutex);
     return result;
 }
 
-bool link_maintain(struct link *link)
+int link_call(struct link *link, struct exchange *exchange)
 {
-    struct pollfd hangup = {.fd = link->fd, .events = POLLRDHUP};
-    LOCKED(&link->mutex);
+    return link_call_within(link, exchange, link->timeout);
+}
 
-    if (link->connected && poll(&hangup, 1, 0) > 0)
+int link_try_call(struct link *link, struct exchange *exchange)
+{
+    return link_call_within(link, exchange, 0);
+}
+
+bool link_is_up(const struct link *link)
+{
+    return poll(&(struct pollfd){.fd = link->fd, .events = POLLRDHUP}, 1, 0) == 0;
+}
+
+bool link_reconnect(struct link *link)
+{
+    if (pthread_mutex_trylock(&link->mutex) != 0)
+        return false;
+    if (link->connected && !link_is_up(link))
         link_disconnect(link);
-    return link->connected || (!atomic_load(&link->rejected) && link_connect(link) == 0);
+    bool connected = link->connected || (!atomic_load(&link->rejected) && link_connect(link) == 0);
+    pthread_mutex_unlock(&link->mutex);
+    return connected;
 }
 
 bool link_send_review(struct link *link, uint32_t ref)

@@ -23,8 +23,9 @@ struct link {
     int64_t timeout;
     int fd;       /* keeps its number, so that it can be used without the mutex */
     int alert_fd; /* an eventfd that wakes the life thread */
+    _Atomic(_Atomic uint32_t *) alert_word; /* a futex that it sleeps on instead, or NULL */
     bool connected;
-    uint32_t features;            /* of the daemon on this connection */
+    _Atomic uint32_t features;    /* of the daemon on this connection */
     _Atomic uint32_t connections; /* how many there have been */
     _Atomic uint32_t stopped;     /* a futex */
     _Atomic bool leaving;         /* the daemon may forget this member, and the stop will follow */
@@ -55,8 +56,15 @@ void link_close(struct link *link);
 /* Waits for a daemon if need be. Returns the reply's result, or why there is none. */
 int link_call(struct link *link, struct exchange *exchange);
 
-/* Tries once to restore a connection that has dropped. Returns whether there is one. */
-bool link_maintain(struct link *link);
+/* As link_call(), for the life thread: it does not wait for a daemon to come back. */
+int link_try_call(struct link *link, struct exchange *exchange);
+
+/* Whether the socket has a peer. It never blocks. */
+bool link_is_up(const struct link *link);
+
+/* Tries once to reconnect, unless another thread is at it. Returns whether there is a connection.
+ */
+bool link_reconnect(struct link *link);
 
 /* Sends WIRE_REVIEW, if that can be done without blocking. */
 bool link_send_review(struct link *link, uint32_t ref);

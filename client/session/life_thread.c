@@ -10,6 +10,7 @@
 #include "shm/life.h"
 
 #define ARMING_FAILED 1U /* no armed value lacks FUTEX_WAITERS */
+#define FIRST_HURRY (25 * MILLISECOND)
 
 /*
  * The list replaces the C library's for this thread, which takes no robust mutex. It lies in
@@ -30,20 +31,72 @@ static uint32_t life_arm(struct life_thread *own, struct member_cell *cell)
     return armed;
 }
 
+static bool is_in_outage(const struct link *link)
+{
+    return !atomic_load(&link->stopped) && !atomic_load(&link->rejected) && !link_is_up(link);
+}
+
+/* Returns when the outage is over for this member; shm/patrol.h says what it does until then. */
+static void life_thread_patrol(shmsync_space *space)
+{
+    struct patrol *patrol = &space->arena->patrol;
+    struct link *link = &space->link;
+    uint32_t returns = atomic_load(&patrol->returns);
+    int64_t hurry = FIRST_HURRY;
+    bool recalled = false;
+
+    for (;;) {
+        uint32_t ticket = atomic_load(&patrol->word);
+        if (!is_in_outage(link))
+            break;
+
+        int64_t now = clock_now();
+        recalled = returns != atomic_load(&patrol->returns);
+        returns = atomic_load(&patrol->returns);
+        bool on_turn = !recalled && patrol_take_turn(patrol, now);
+        if ((recalled || on_turn) && link_reconnect(link))
+            break;
+        if (on_turn && is_in_outage(link))
+            patrol_go_round(space->catalog, space->arena);
+
+        /* A daemon that is being restarted is usually back soon. */
+        int64_t until = patrol_next_turn(patrol, space->member, now);
+        if ((recalled || on_turn) && now + hurry < until) {
+            until = now + hurry;
+            hurry *= 2;
+        }
+        futex_wait(&patrol->word, ticket, 1U << space->tone, until);
+    }
+    /* The daemon of 0.1 does not say that it is back. */
+    if (!recalled && link_is_up(link) && returns == atomic_load(&patrol->returns))
+        patrol_dismiss(patrol);
+}
+
 static void life_thread_serve(shmsync_space *space)
 {
+    struct life_thread *own = &space->life_thread;
     struct link *link = &space->link;
+    bool woke_few = true;
     int64_t pause = 0;
 
     while (!atomic_load(&link->stopped)) {
-        bool joined = atomic_load(&space->life_thread.joined);
-        bool connected = joined && link_maintain(link);
-        bool served = connected && backups_serve(space);
-        bool rejected = atomic_load(&link->rejected);
+        bool joined = atomic_load(&own->joined);
+        if (joined && is_in_outage(link)) {
+            atomic_store(&link->alert_word, &space->arena->patrol.word);
+            life_thread_patrol(space);
+            atomic_store(&link->alert_word, NULL);
+            continue;
+        }
 
-        if (rejected)
+        /* Under an older daemon, waits must leave the lines and their subscriptions. */
+        bool wakes_few = !joined || (atomic_load(&link->features) & FEATURE_HINTS);
+        bool rejected = atomic_load(&link->rejected);
+        if (rejected || (woke_few && !wakes_few))
             handles_wake(space);
-        pause = joined && !served && !rejected ? link_backoff(pause) : 0;
+        woke_few = wakes_few;
+
+        bool connected = joined && !rejected;
+        pause = connected && !backups_serve(space) ? link_backoff(pause) : 0;
 
         /* Replies on the socket are for other threads, and do not wake this one. */
         struct pollfd events[] = {

@@ -1,7 +1,8 @@
 /*
  * The thread that every member has. Its end is what the kernel reports as the member's death
- * (shm/life.h). It sleeps until the daemon goes away, and then reconnects and gives the new one the
- * descriptors that it lacks. It also fetches buffers, so that no wait blocks on the daemon.
+ * (shm/life.h). It sleeps until the daemon goes away. Then it watches for deaths (shm/patrol.h),
+ * reconnects, and gives the new daemon the descriptors that it lacks. It also fetches buffers, so
+ * that no wait blocks on the daemon.
  */
 #pragma once
 

@@ -147,16 +147,14 @@ static bool space_write(struct writer *writer)
 static struct space *space_after(struct writer *writer)
 {
     const struct status *status = writer->status;
-    struct space *next = NULL;
-    struct space *space;
+    struct space *space = status->number ? space_find_by_id(status->space) : NULL;
 
-    LIST_FOREACH(space, &spaces, link) {
-        writer->visits++;
-        if ((!status->any_space || space->store.id > status->space) &&
-            (!next || space->store.id < next->store.id))
-            next = space;
-    }
-    return next;
+    /* Only between two parts can the last one have gone. */
+    writer->visits++;
+    space = space ? LIST_NEXT(space, link) : LIST_FIRST(&spaces);
+    while (space && status->number && space->number >= status->number)
+        space = LIST_NEXT(space, link);
+    return space;
 }
 
 static void space_enter(struct writer *writer, struct space *space)
@@ -164,7 +162,7 @@ static void space_enter(struct writer *writer, struct space *space)
     struct status *status = writer->status;
     const struct catalog_header *catalog = space->store.catalog;
 
-    status->any_space = true;
+    status->number = space->number;
     status->space = space->store.id;
     if (!filter_passes_space(&status->filter, catalog->owner, catalog->name))
         return;

@@ -15,10 +15,10 @@
 struct status {
     struct filter filter;
     bool begun;
-    bool any_space; /* `space` is set */
     bool in_space;
     bool space_written; /* one has been, at least */
     uint64_t space;
+    uint64_t number; /* of that space, or 0 before the first */
     unsigned section;
     bool section_empty;
     uint32_t ref; /* the last that was visited in this section, or 0 */

@@ -20,8 +20,7 @@ static uint64_t rounds_completed(const struct object *object)
 static uint32_t roles(uint32_t flags, uint32_t parties)
 {
     (void)parties;
-    return ROLE_PARTICIPANT | ROLE_RIVAL |
-           (flags & HANDLE_ONLOOKER ? 0 : ROLE_SOURCE | ROLE_WATCHED);
+    return ROLE_PARTICIPANT | ROLE_RIVAL | (flags & HANDLE_ONLOOKER ? 0 : ROLE_SOURCE);
 }
 
 /* The ranks have met and left, so whoever comes now belongs to the next set. */

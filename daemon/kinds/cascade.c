@@ -66,7 +66,7 @@ static void cascade_release(struct object *object)
     uint32_t tones = 0;
 
     mirror_release(object_cell(object));
-    wake_notify(arena, object_cell(object));
+    store_wake(&object->space->store, object_cell(object));
     LIST_FOREACH(handle, &object->handles, object_link) {
         if (gpu_roles(handle) & GPU_WAITS)
             tones |= 1U << member_tone(member_id(handle->member));

@@ -13,7 +13,7 @@
 enum role {
     ROLE_PARTICIPANT = 1, /* it may abort the object, and pass over a successor that has broken */
     ROLE_SOURCE = 2,      /* others wait for it, so it cannot join an object that has a blame */
-    ROLE_WATCHED = 4,     /* its member's death breaks the object */
+    ROLE_WATCHED = 4,     /* its member's death breaks the object; shm/kinds.h says so */
     ROLE_RIVAL = 8,       /* what its open gets depends on who else has the object open */
 };
 
@@ -41,7 +41,7 @@ struct kind {
     void (*stage_open)(struct object *object, const struct wire_request *open);
     void (*undo_open)(struct handle *handle);
 
-    /* Follows the commit of an open, and its adoption. False says that its record is damaged. */
+    /* The kind's part of handle_enter(). */
     bool (*enter)(struct handle *handle);
 
     /* ---- Ending. All of these are safe to repeat. ---- */
@@ -107,3 +107,9 @@ uint32_t handle_roles(const struct handle *handle);
 
 /* Makes the cell show the catalog's blame, if there is one, and wakes the waiters. */
 void object_wake(struct object *object);
+
+/* The same, and its line too (shm/line.h): for what ends every wait. */
+void object_wake_all(struct object *object);
+
+/* Shows a new or adopted handle in its object's cell. False says that its record is damaged. */
+bool handle_enter(struct handle *handle);

@@ -19,9 +19,8 @@ static const struct handle *signaler_next(const struct object *object, const str
 static uint32_t roles(uint32_t flags, uint32_t signalers)
 {
     if (!(flags & HANDLE_SIGNALER))
-        return flags & SHMSYNC_BOUND ? ROLE_PARTICIPANT | ROLE_WATCHED : 0;
-    return ROLE_PARTICIPANT | ROLE_SOURCE |
-           (is_counted(flags, signalers) ? ROLE_WATCHED | ROLE_RIVAL : 0);
+        return flags & SHMSYNC_BOUND ? ROLE_PARTICIPANT : 0;
+    return ROLE_PARTICIPANT | ROLE_SOURCE | (is_counted(flags, signalers) ? ROLE_RIVAL : 0);
 }
 
 static int admit(const struct member *member, const struct object *object,

@@ -11,6 +11,7 @@
 #include "daemon/model/deposit.h"
 #include "daemon/store/fence.h"
 #include "daemon/store/history.h"
+#include "shm/patrol.h"
 
 static struct space_list spaces_aside;
 
@@ -71,7 +72,7 @@ static int index_handle(struct space *space, struct handle_record *record, struc
         return out_of_memory(failure);
     *handle = (struct handle){.record = record, .member = member, .object = object};
     handle_index(handle);
-    return !kind_of(object)->enter || kind_of(object)->enter(handle) ? 0 : damaged(failure);
+    return handle_enter(handle) ? 0 : damaged(failure);
 }
 
 static int index_record(struct space *space, struct record *record, struct failure *failure)
@@ -142,6 +143,7 @@ static int space_repair_or_free(struct space *space, struct failure *failure)
     LIST_EACH_SAFE(object, &space->objects, link)
         deposit_adopt(object);
 
+    members_heed_patrol(space);
     struct member *member;
     TAILQ_FOREACH(member, &space->members, link) {
         int result = member_resume_watch(member, failure);
@@ -240,10 +242,10 @@ static int adopt_space(const struct shm_file *file, struct failure *failure)
         result = index_space(space, failure);
     if (result == 0)
         result = forget_departed(space, failure);
-    if (result == 0) {
-        space_charge(space);
+    if (result == 0)
+        result = space_index(space, failure);
+    if (result == 0)
         return space_repair_or_free(space, failure);
-    }
 
     bool hopeless = result == SHMSYNC_ENOENT;
     if (hopeless)
@@ -273,6 +275,13 @@ int adopt_spaces(struct failure *failure)
         return result;
     fence_drop();
     return shm_files_visit(true, remove_if_unused, failure);
+}
+
+void adopt_recall_members(void)
+{
+    struct space *space;
+    LIST_FOREACH(space, &spaces, link)
+        patrol_dismiss(&space->store.arena->patrol);
 }
 
 static int stop_at_once(const struct shm_file *file, struct failure *failure)

@@ -6,6 +6,9 @@
 /* On failure nothing that a member needs has been removed. */
 int adopt_spaces(struct failure *failure);
 
+/* Has the members reconnect, once the sockets listen. */
+void adopt_recall_members(void);
+
 /*
  * A space with a kind or a feature that this daemon does not know is set aside: its files stay as
  * they are, for a later daemon, and it is not served. These fail with EPROTO for such a space.

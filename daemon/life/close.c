@@ -92,8 +92,9 @@ void handle_free(struct handle *handle)
 
     if (handle_is_open(handle))
         handle_end(handle);
-    cell_release(object->space->store.arena, object->record, handle_ref(handle),
-                 handle_death(handle));
+    wake_unsubscribe(object_cell(object), handle_ref(handle));
+    cell_release(object->space->store.catalog, object->space->store.arena, object->record,
+                 handle_ref(handle), handle_death(handle));
     KIND_TELL(object, reconcile, object);
     handle_commit(handle, RECORD_FREE);
     handle_free_node(handle);

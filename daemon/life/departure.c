@@ -9,6 +9,7 @@
 #include "daemon/life/inquest.h"
 #include "daemon/model/notice.h"
 #include "shm/life.h"
+#include "shm/patrol.h"
 
 /* After an exec the pidfd never becomes readable. */
 #define GPU_EXIT_MILLISECONDS 5000
@@ -140,6 +141,17 @@ void member_catch_up(struct member *member)
         members_catch_up_deaths(member->space);
     if (fate != FATE_NONE)
         member_end_early(member, fate);
+}
+
+void members_heed_patrol(struct space *space)
+{
+    const struct store *store = &space->store;
+    struct member *member =
+        member_find(space, patrol_find_end(store->catalog, store->arena, store->catalog->epoch));
+    enum member_fate fate = member ? member_fate(member) : FATE_NONE;
+
+    if (fate != FATE_NONE)
+        member_end(member, fate);
 }
 
 /* A shortage of threads fails a join, and then also the watch that would clear up after it. */

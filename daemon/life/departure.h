@@ -11,6 +11,9 @@ int member_watch(struct member *member, struct failure *failure);
 /* Takes up an adopted member: watches it again, and finishes a repair that was cut short. */
 int member_resume_watch(struct member *member, struct failure *failure);
 
+/* Call it first: ends the vital member whose end the others have been told of, if there is one. */
+void members_heed_patrol(struct space *space);
+
 /* Ends the member if its life word says so. This frees nothing. */
 void member_catch_up(struct member *member);
 

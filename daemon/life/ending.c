@@ -9,14 +9,14 @@
 #include "daemon/life/lifetime.h"
 #include "daemon/model/notice.h"
 #include "daemon/store/history.h"
-#include "shm/wake.h"
+#include "shm/line.h"
 
 void space_wake_all(struct space *space)
 {
     struct object *object;
     LIST_FOREACH(object, &space->objects, link)
-        object_wake(object);
-    wake_notify(space->store.arena, &space->store.arena->membership);
+        object_wake_all(object);
+    store_wake(&space->store, &space->store.arena->membership);
 }
 
 void space_end(struct space *space, const shmsync_fault *fault, const struct receipt *receipt)
@@ -51,8 +51,16 @@ bool space_check_damage(struct space *space)
 
     /* What said that anyone sleeps was lost with the rest. */
     struct object *object;
-    LIST_FOREACH(object, &space->objects, link)
-        wake_arm(object_cell(object));
+    LIST_FOREACH(object, &space->objects, link) {
+        struct object_cell *cell = object_cell(object);
+        wake_arm(cell);
+        atomic_store(&cell->line, (uint64_t)LINE_MIXED << 32);
+    }
+    struct member *member;
+    TAILQ_FOREACH(member, &space->members, link) {
+        atomic_fetch_or(&member_cell(member)->door, SLEEP_ARMED);
+        door_knock(member_cell(member));
+    }
     space_wake_all(space);
     bell_ring(&space->store.arena->bell, (1U << BELL_TONES) - 1);
     return true;

@@ -16,7 +16,7 @@ void object_unname_or_free(struct object *object, enum object_state state,
     if (named && state == OBJECT_UNLINKED)
         notice_of_object(NOTICE_OBJECT_UNLINKED, object, NULL);
     if (state == OBJECT_EXPIRED)
-        object_wake(object);
+        object_wake_all(object);
     object_free_if_unused(object);
 }
 

@@ -234,7 +234,7 @@ static int commit_open(const struct receipt *receipt, const struct wire_request 
     store_commit(store);
 
     handle_index(handle);
-    (void)KIND_ASK(object, enter, handle);
+    handle_enter(handle);
     handle = NULL;
     if (create && holder) {
         notice_of_object(NOTICE_OBJECT_UNLINKED, holder, NULL);

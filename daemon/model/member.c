@@ -50,7 +50,7 @@ void member_commit_with_event(struct member *member, unsigned change)
                 member_id(member) | mention_make(0, 0, change));
     STORE_STAGE(store, store->catalog->event_count, count + 1);
     store_commit(store);
-    wake_notify(store->arena, &store->arena->membership);
+    store_wake(store, &store->arena->membership);
 }
 
 struct member *member_new(struct space *space, struct member_record *record)

@@ -8,6 +8,7 @@
 #include "daemon/model/handle.h"
 #include "daemon/model/notice.h"
 #include "daemon/store/fence.h"
+#include "shm/patrol.h"
 
 static int name_compare(const void *left, const void *right)
 {
@@ -120,6 +121,12 @@ void object_free_if_unused(struct object *object)
 
 void object_stage_blame(struct object *object, uint64_t blame)
 {
+    struct object_cell *cell = object_cell(object);
+    uint64_t told = atomic_load(&cell->blame);
+
+    if (mention_tag(told) == -SHMSYNC_EPEERDIED &&
+        patrol_confirms(object->space->store.catalog, object->space->store.arena, told))
+        blame = told;
     STORE_STAGE(&object->space->store, object->record->blamed_at, (uint64_t)clock_wall());
     STORE_STAGE(&object->space->store, object->record->blame, blame);
     member_blame(object->space, blame);

@@ -8,9 +8,17 @@
 
 #include "daemon/store/store.h"
 
+struct space_key {
+    uint64_t id;
+    uint32_t owner;
+    const char *name;
+};
+
 struct space {
+    struct space_key key; /* first, so that the trees' keys can be pointers to these */
     struct store store;
-    LIST_ENTRY(space) link;
+    LIST_ENTRY(space) link;        /* the newest first */
+    uint64_t number;               /* rises with each space that this daemon meets */
     TAILQ_HEAD(, member) members;  /* joining, live or ended, oldest first */
     TAILQ_HEAD(, member) expected; /* children that have not attached */
     TAILQ_HEAD(, member) departed; /* gone, and named by no object; oldest first */
@@ -20,7 +28,7 @@ struct space {
     LIST_HEAD(, object) objects;
     void *names; /* a tsearch() tree of the named objects */
     bool damage_handled;
-    bool charged;
+    bool indexed;
     bool deserted; /* it had nobody attached, and so had ended its epoch, when last tidied */
 };
 
@@ -41,8 +49,8 @@ struct space *space_new(void);
 int space_create(uint32_t owner, uint32_t creator, const char *name, struct space **out,
                  struct failure *failure);
 
-/* Counts an open space against its creator's quota. */
-void space_charge(struct space *space);
+/* Lets an open space be found, and counts it against its creator's quota. */
+int space_index(struct space *space, struct failure *failure);
 
 /* Frees the index and, with `remove`, deletes the space's files. */
 void space_free(struct space *space, bool remove);

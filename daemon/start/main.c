@@ -253,7 +253,10 @@ static int daemon_start(const struct arguments *arguments, struct failure *failu
     result = adopt_spaces(failure);
     if (result == 0)
         result = sockets_listen(failure);
-    return result < 0 ? result : announce(arguments, failure);
+    if (result < 0)
+        return result;
+    adopt_recall_members();
+    return announce(arguments, failure);
 }
 
 static int configuration_check(const char *path, struct failure *failure)

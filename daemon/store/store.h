@@ -9,7 +9,7 @@
 #pragma once
 
 #include "daemon/store/region.h"
-#include "shm/arena.h"
+#include "shm/wake.h"
 
 #define POOLS_MAX 32 /* one for each size of cell of each type of record */
 
@@ -69,7 +69,12 @@ static inline struct record *store_next(const struct store *store, const struct 
 
 static inline uint32_t store_ref(const struct store *store, const struct record *record)
 {
-    return (uint32_t)(((const char *)record - (const char *)store->catalog) / RECORD_ALIGN);
+    return catalog_ref(store->catalog, record);
+}
+
+static inline void store_wake(const struct store *store, struct object_cell *cell)
+{
+    wake_notify(store->catalog, store->arena, cell);
 }
 
 void store_set_node(struct store *store, const struct record *record, void *node);

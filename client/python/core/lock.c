@@ -207,7 +207,8 @@ static uint32_t held_remove(Lock *self, size_t place)
 static void spared_release(struct handle *handle, uint32_t permit, uint64_t blame)
 {
     lock_pass(handle->cell, permit, handle->ref, blame);
-    wake_notify(handle->arena, handle->cell);
+    handle_wake(handle);
+    lock_pass_wake_on(handle->cell, handle->size);
 }
 
 static COLD PyObject *release_failed(Lock *self, uint32_t permit, int result)
