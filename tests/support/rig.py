@@ -85,24 +85,32 @@ class Daemon:
         self.dir = directory
         self.process = None
         self.options = []
+        self.programs = PROGRAMS
 
     def start(self):
         self.lifeline, theirs = socket.socketpair()
         with theirs:
             command = ["--dir", self.dir, "--lifeline", str(theirs.fileno()), *self.options]
             self.process = subprocess.Popen(
-                [PROGRAMS / "shmsyncd", *command], pass_fds=[theirs.fileno()]
+                [self.programs / "shmsyncd", *command], pass_fds=[theirs.fileno()]
             )
         assert self.lifeline.recv(1)
 
-    def kill(self):
-        self.process.kill()
+    def kill(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
         self.process.wait()
         self.lifeline.close()
         self.process = None
 
     def restart(self):
         self.kill()
+        self.start()
+
+    def replace(self, programs, how=signal.SIGTERM):
+        """Stops it if it runs, and starts the shmsyncd of another build."""
+        if self.process:
+            self.kill(how)
+        self.programs = programs
         self.start()
 
     def configure(self, **settings):
