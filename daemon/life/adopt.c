@@ -34,7 +34,7 @@ static int index_member(struct space *space, struct member_record *record, struc
     if (!member)
         return out_of_memory(failure);
     member_index(member);
-    return 0;
+    return member_hold_fence(member, failure);
 }
 
 static int index_object(struct space *space, struct object_record *record, struct failure *failure)

@@ -131,14 +131,16 @@ int expectation_add(const struct receipt *receipt, const struct wire_request *re
         result = member_allocate(space, request, &child, failure);
     if (!child)
         return result;
-    result = expectation_watch(child, pidfd, failure);
+    child->record->flags = wanted.flags;
+    result = member_hold_fence(child, failure);
+    if (result == 0)
+        result = expectation_watch(child, pidfd, failure);
     if (result < 0) {
         member_free(child);
         return result;
     }
 
     *ref = member_ref(child);
-    child->record->flags = wanted.flags;
     child->record->outer_pid = wanted.outer_pid;
     child->record->birth = wanted.birth;
     child->record->uid = receipt->member->record->uid;

@@ -7,6 +7,7 @@
 #include "daemon/base/watch.h"
 #include "daemon/config/quota.h"
 #include "daemon/model/notice.h"
+#include "daemon/store/fence.h"
 #include "shm/life.h"
 #include "shm/wake.h"
 
@@ -81,8 +82,20 @@ int member_allocate(struct space *space, const struct wire_request *request, str
     return 0;
 }
 
+int member_hold_fence(struct member *member, struct failure *failure)
+{
+    if (!(member->record->flags & MEMBER_ANY_LABEL))
+        return 0;
+    int result = fence_hold(failure);
+    member->fenced = result == 0;
+    return result;
+}
+
 void member_release_process(struct member *member)
 {
+    if (member->fenced)
+        fence_drop();
+    member->fenced = false;
     if (member->charged)
         quota_refund(member->record->uid, QUOTA_CONNECTIONS, 1);
     member->charged = false;

@@ -16,6 +16,7 @@ struct member {
     int lock_fd;                /* until the watch takes it */
     int pidfd;
     bool charged;
+    bool fenced;
     size_t blames; /* objects that name it, and so keep its record */
 };
 
@@ -31,6 +32,12 @@ void member_free(struct member *member);
 
 /* Makes the node of a record, or returns NULL without memory. */
 struct member *member_new(struct space *space, struct member_record *record);
+
+/*
+ * Holds the fence for a child that is expected under any label, until its node is freed. The first
+ * release would wait for the recorded label, and end the space when the child exits.
+ */
+int member_hold_fence(struct member *member, struct failure *failure);
 
 /* Enters a member in the space's lists and counts, according to its state. */
 void member_index(struct member *member);

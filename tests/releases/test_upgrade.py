@@ -3,9 +3,9 @@
 import signal
 
 import pytest
-from builds import PRESENT
+from builds import PRESENT, attempt
 from remote import Remote, RemoteError
-from rig import eventually
+from rig import PATIENCE, eventually
 
 pytestmark = [pytest.mark.packaging, pytest.mark.exhaustive]
 
@@ -109,3 +109,18 @@ def test_nothing_is_lost_or_held_twice(daemon, release, change, how, tmp_path):
     for holder in holders:
         holder.kill()
         assert newcomer("pool.acquire(); pool.owner_died.label") == holder.label
+
+
+def test_the_first_release_waits_for_a_child_that_may_take_any_label(daemon, space, first_release):
+    """That daemon would not know the child when it attached, and end the space at its exit."""
+    child = Remote(PRESENT)
+    space.expect(child.process)
+    for _ in "as it was stored", "as it was adopted":
+        daemon.kill()
+        refusal = attempt(first_release.programs / "shmsyncd", timeout=PATIENCE)
+        assert "run the shmsyncd that wrote it" in refusal.stderr
+        daemon.start()
+
+    child('space = shmsync.attach(label="rank0")')
+    daemon.replace(first_release.programs)
+    assert sorted(member["label"] for member in daemon.entries("members")) == ["rank0", "test"]
