@@ -29,6 +29,7 @@ struct row {
     double faster_by;  /* reference / subject */
     double limit;      /* on the subject itself */
     bool limit_on_max; /* and then on its worst sample */
+    double limit_on_p99;
 };
 
 /* Each list ends with a row that has no name. */
@@ -39,6 +40,8 @@ extern const struct row daemon_rows[];
 extern const struct row contention_rows[];
 extern const struct row python_rows[];
 extern const struct row scale_rows[];
+extern const struct row crowd_rows[];
+extern const struct row outage_rows[];
 
 /* The C library's round trip, which is also a reference for Python's. */
 void shmsync_two_cores(void);
@@ -64,6 +67,13 @@ void pin(pid_t thread, int cpu);
 
 /* A member with default settings. */
 shmsync_space *member(void);
+
+/* Of all a process's threads. */
+long process_sum(pid_t pid, const char *field);
+int64_t process_cpu(pid_t pid);
+
+/* Reads a whole `status`, and returns its size. */
+size_t status_read_whole(void);
 
 void sleep_for(int64_t duration);
 

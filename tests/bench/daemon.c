@@ -1,5 +1,4 @@
 /* What involves the daemon: opening, hearing of a death, large buffers, and idling. */
-#include <glob.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -168,20 +167,6 @@ static void requests_beside_a_buffer(void)
 
 /* ---- Idling ---- */
 
-static long context_switches(pid_t pid)
-{
-    char text[128];
-    glob_t threads;
-    long total = 0;
-
-    snprintf(text, sizeof(text), "/proc/%d/task/*/status", pid);
-    OK(glob(text, 0, NULL, &threads));
-    for (size_t i = 0; i < threads.gl_pathc; i++)
-        total += proc_sum(threads.gl_pathv[i], "ctxt_switches:");
-    globfree(&threads);
-    return total;
-}
-
 /* One member only holds a handle, one sleeps in a wait, and one has a wait in a poller. */
 static void idle(void)
 {
@@ -206,10 +191,10 @@ static void idle(void)
 
     long switches = 0;
     for (size_t i = 0; i < COUNT_OF(pids); i++)
-        switches -= context_switches(pids[i]);
+        switches -= process_sum(pids[i], "ctxt_switches:");
     sleep_for(10 * SECOND);
     for (size_t i = 0; i < COUNT_OF(pids); i++)
-        switches += context_switches(pids[i]);
+        switches += process_sum(pids[i], "ctxt_switches:");
     sample((double)switches);
 
     for (size_t i = 1; i < COUNT_OF(pids); i++)
@@ -233,11 +218,12 @@ const struct row daemon_rows[] = {
     },
     {
         .name = "SIGKILL of a 4 GiB signaler until its waiter returns",
-        .rounds = 31,
+        .rounds = 200,
         .subject = {"shmsync", hear_of_death},
         .references = {{"pidfd, on the same kill", pidfd_on_that_death}},
         .faster_by = 100,
-        .limit = MILLISECOND,
+        .limit = 300 * MICROSECOND,
+        .limit_on_p99 = 1500 * MICROSECOND,
     },
     {
         .name = "A request while another client creates and frees 8 GiB",

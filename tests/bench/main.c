@@ -127,6 +127,11 @@ static int row_judge(const struct row *row, struct summary subject, double best)
         value_print(row->limit, row->unit);
         missed += verdict(value <= row->limit);
     }
+    if (row->limit_on_p99 > 0) {
+        printf("  the target for the p99 is at most");
+        value_print(row->limit_on_p99, row->unit);
+        missed += verdict(subject.p99 <= row->limit_on_p99);
+    }
     return missed;
 }
 

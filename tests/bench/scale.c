@@ -1,8 +1,6 @@
 /* A space of 1,000 member processes and 100,000 open semaphores, beside one of a tenth the size. */
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include "tests/bench/bench.h"
 
@@ -120,29 +118,13 @@ static void repairs(void)
         death_time(i, true);
 }
 
-static void status_read_whole(void)
-{
-    static const char request[] = "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"status\"}\n";
-    static char reply[1 << 16];
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    size_t total = 0;
-
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s/control.sock", rig_dir);
-    OK(connect(fd, (struct sockaddr *)&address, sizeof(address)));
-    CHECK(write(fd, request, strlen(request)) > 0 && shutdown(fd, SHUT_WR) == 0);
-    for (ssize_t size; (size = read(fd, reply, sizeof(reply))) > 0;)
-        total += (size_t)size;
-    CHECK(total > (size_t)MEMBERS * OBJECTS_EACH * 100);
-}
-
 static void deaths_during_status(void)
 {
     pid_t reader;
 
     CHILD(reader) {
         for (;;)
-            status_read_whole();
+            CHECK(status_read_whole() > (size_t)MEMBERS * OBJECTS_EACH * 100);
     }
     for (uint32_t i = 0; i < DEATHS; i++)
         death_time(i, false);
@@ -157,7 +139,7 @@ static void daemon_memory(void)
 
 static void memory_after_a_status(void)
 {
-    status_read_whole();
+    CHECK(status_read_whole() > (size_t)MEMBERS * OBJECTS_EACH * 100);
     daemon_memory();
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "shm/line.h"
 #include "tests/crash/sweep.h"
 
 static void *sleeper_run(void *argument)
@@ -61,4 +62,12 @@ int sleep_on_lock(void *lock)
     if (result >= 0)
         OK(shmsync_lock_release(lock, 0));
     return result;
+}
+
+shmsync_poller *line_force(shmsync_space *space, shmsync_lock *lock)
+{
+    shmsync_poller *poller = open_poller(space);
+    for (int i = 0; i <= LINE_THRESHOLD; i++)
+        OK(shmsync_lock_acquire_async(lock, poller, 0));
+    return poller;
 }

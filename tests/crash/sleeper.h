@@ -27,3 +27,6 @@ int sleep_on_barrier(void *barrier);
 
 /* Acquires the permit of a mutex, and releases it again. */
 int sleep_on_lock(void *lock);
+
+/* Until this poller is closed, its waits make a crowd, so that all who come join the line. */
+shmsync_poller *line_force(shmsync_space *space, shmsync_lock *lock);

@@ -116,5 +116,5 @@ TEST(step_through_the_keepers_part_in_leaving)
         {"detach", &leaving, detach, .least = 6, .one_outcome = true},
         {"abandon", &leaving, abandon, .least = 6, .one_outcome = true},
     };
-    SWEEP(scenarios, EVERY_KEEPER_CALL);
+    SWEEP(scenarios, EVERY_LIFE_THREAD_CALL);
 }

@@ -7,6 +7,7 @@ enum {
     CONTENDED = 1,     /* the victim has to wait, or others wait for the victim */
     CLAIMING = 2,      /* whoever waits has waited long enough to claim */
     SECOND_PERMIT = 4, /* there are two, and the survivor has the first throughout */
+    CROWDED = 8,       /* other members wait in the line */
 };
 
 static shmsync_lock *lock; /* each process's own */
@@ -247,7 +248,7 @@ TEST(step_through_inheriting_a_permit)
 
 /* ---- Releasing ---- */
 
-static struct sleeper waiters[2];
+static struct sleeper waiters[3];
 static size_t waiter_count;
 
 static void release_enter(void)
@@ -259,13 +260,16 @@ static void release_enter(void)
 static void release_gather(void)
 {
     lock_open();
-    waiter_count = scenario->variant & CONTENDED ? COUNT_OF(waiters) : 0;
+    waiter_count = scenario->variant & CROWDED ? 3 : scenario->variant & CONTENDED ? 2 : 0;
+    shmsync_poller *fillers = scenario->variant & CROWDED ? line_force(self, lock) : NULL;
     for (size_t i = 0; i < waiter_count; i++) {
-        shmsync_lock *handle = open_lock(self, "l", 1);
+        shmsync_lock *handle = open_lock(fillers ? attach("waiter", 0) : self, "l", 1);
         if (i == 0)
             lose_patience(handle);
         sleeper_start(&waiters[i], sleep_on_lock, handle);
     }
+    if (fillers)
+        CLOSE(fillers);
 }
 
 /* Every waiter gets its turn. Returns how many were told of the victim's death. */
@@ -320,6 +324,9 @@ TEST(step_through_releasing)
         {"release a second permit", &releasing, release, .least = 20, .variant = SECOND_PERMIT},
         {"release to sleepers", &releasing, release, .least = 60, .variant = CONTENDED},
         {"release to a claim", &releasing, release, .least = 60, .variant = CONTENDED | CLAIMING},
+        {"release to the line", &releasing, release, .least = 60, .variant = CROWDED},
+        {"release to a claim and the line", &releasing, release, .least = 60,
+         .variant = CROWDED | CLAIMING},
     };
     SWEEP(scenarios, EVERY_INSTRUCTION);
 }

@@ -303,7 +303,7 @@ TEST(step_through_the_keepers_part_in_requests)
         {"attach", &attaching, attach_vital, .least = 12},
         {"fetch a buffer", &fetching, fetch, .least = 8, .one_outcome = true},
     };
-    SWEEP(scenarios, EVERY_KEEPER_CALL);
+    SWEEP(scenarios, EVERY_LIFE_THREAD_CALL);
 }
 
 /* A close does its work in shared memory, between the system calls. */

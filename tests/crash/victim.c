@@ -223,7 +223,7 @@ void victim_await_gone(void)
 
 void victim_resume(void)
 {
-    if (points != EVERY_KEEPER_CALL && !victim.returned)
+    if (points != EVERY_LIFE_THREAD_CALL && !victim.returned)
         victim_run_to(victim.caller);
     tracee_release(&victim.tracee);
     step_await(OPERATED);
@@ -284,7 +284,7 @@ static void trial_begin(void)
     step_await(ENTERED);
     run_hook(scenario->plot->gather);
 
-    if (points == EVERY_KEEPER_CALL)
+    if (points == EVERY_LIFE_THREAD_CALL)
         trace_keeper();
     else
         trace_operation();

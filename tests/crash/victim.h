@@ -20,8 +20,8 @@ enum points {
      * or makes one system call, and the clock's retry loop would never end if it were stepped.
      * So is the formatting of a message, which takes thousands and writes only private memory. */
     EVERY_INSTRUCTION,
-    EVERY_SYSTEM_CALL, /* its entry and its exit */
-    EVERY_KEEPER_CALL, /* the same, on the thread that the library keeps for the member */
+    EVERY_SYSTEM_CALL,      /* its entry and its exit */
+    EVERY_LIFE_THREAD_CALL, /* the same, on the thread that the library keeps for the member */
 };
 
 /* The hooks in the order in which they run. All but the two endings may be NULL. */

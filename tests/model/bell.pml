@@ -5,7 +5,7 @@
  * SIGNALERS signalers send up to two signals in all. One member may die, or be stopped for good, at
  * any step. As in sleep.pml, when all is quiet the waiters must have seen every signal.
  *
- * The bell's word, its rings and the count in `watch` only rise, and are only compared with
+ * The bell's word, its rings and the count in the cell's `tones` only rise, and are only compared with
  * earlier copies. So each is kept as the set of members whose copy is still current.
  *
  * Left out: the poller's descriptor, GPU mirrors, timeouts, and what member.pml lists.

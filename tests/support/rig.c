@@ -19,6 +19,7 @@
 char rig_dir[64];
 pid_t daemon_pid;
 bool daemon_is_quiet;
+const char *daemon_config;
 
 static int lifeline = -1;
 static _Atomic uint32_t *steps;
@@ -110,7 +111,8 @@ void daemon_exec(int its_lifeline)
     if (daemon_is_quiet)
         dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
     snprintf(number, sizeof(number), "%d", dup(its_lifeline));
-    execl(program("shmsyncd"), "shmsyncd", "--dir", rig_dir, "--lifeline", number, NULL);
+    execl(program("shmsyncd"), "shmsyncd", "--dir", rig_dir, "--lifeline", number,
+          daemon_config ? "--config" : NULL, daemon_config, NULL);
     rig_fail(__FILE__, __LINE__, "exec failed");
 }
 

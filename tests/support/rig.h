@@ -49,7 +49,8 @@ const char *program(const char *name);
 
 extern char rig_dir[];
 extern pid_t daemon_pid;
-extern bool daemon_is_quiet; /* set it to discard the log of later daemons */
+extern bool daemon_is_quiet;      /* set it to discard the log of later daemons */
+extern const char *daemon_config; /* their configuration file, or NULL */
 
 /* Makes a directory and points $SHMSYNC_DIR at it. */
 void rig_create(void);
