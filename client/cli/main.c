@@ -1,8 +1,8 @@
 #include <locale.h>
 #include <string.h>
 
-#include "client/cli/cli.h"
-#include "client/cli/json.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/json.h"
 
 #define GROUP_MAX 7
 

@@ -1,0 +1,104 @@
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "client/cli/base/arguments.h"
+#include "client/cli/wrap/child.h"
+#include "client/cli/wrap/private.h"
+
+#define RESTART_PAUSE (200 * MILLISECOND)
+
+static int command_spawn(char **argv, const sigset_t *mask, pid_t *pid)
+{
+    posix_spawnattr_t attributes;
+
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, mask);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    int error = posix_spawnp(pid, argv[0], NULL, &attributes, argv, environ);
+    posix_spawnattr_destroy(&attributes);
+    return error;
+}
+
+/* Returns true once the command has ended. As a container's init it also reaps strangers. */
+static bool children_reap(struct private_daemon *daemon, pid_t command, int *ending)
+{
+    bool ended = false;
+    int status;
+
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (pid == daemon->pid)
+            daemon->pid = 0;
+        if (pid == command) {
+            *ending = status;
+            ended = true;
+        }
+    }
+    return ended;
+}
+
+/* Keeps a daemon running until the command ends, and returns its wait status. */
+static int supervise(struct private_daemon *daemon, pid_t command, const sigset_t *signals)
+{
+    struct timespec pause = timespec_of(RESTART_PAUSE);
+    int64_t next_start = 0;
+    int status = 0;
+
+    while (!children_reap(daemon, command, &status)) {
+        if (!daemon->pid && clock_now() >= next_start) {
+            struct failure failure;
+            complain("the daemon has ended; restarting it");
+            if (private_daemon_start(daemon, &failure) < 0) {
+                complain("%s", failure.message);
+                next_start = clock_now() + RESTART_PAUSE;
+            }
+        }
+
+        siginfo_t info;
+        if (sigtimedwait(signals, &info, daemon->pid ? NULL : &pause) > 0 &&
+            child_needs_signal(&info))
+            kill(command, info.si_signo);
+    }
+    return status;
+}
+
+static int run_run(const struct arguments *arguments)
+{
+    sigset_t before;
+    sigset_t signals = child_block_signals(&before);
+    struct private_daemon daemon;
+    struct failure failure;
+    if (private_daemon_prepare(&daemon, &failure) < 0) {
+        complain("%s", failure.message);
+        return EXIT_OWN_FAILURE;
+    }
+
+    int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
+    pid_t command;
+    int error;
+    if (private_daemon_start(&daemon, &failure) < 0) {
+        complain("%s", failure.message);
+    } else if (setenv("SHMSYNC_DIR", daemon.dir, true) < 0) {
+        complain("cannot set $SHMSYNC_DIR: %s", strerror(errno));
+    } else if ((error = command_spawn(arguments->program, &before, &command))) {
+        status = child_fail_start(arguments->program[0], error);
+    } else {
+        status = supervise(&daemon, command, &signals);
+    }
+
+    private_daemon_finish(&daemon);
+    return child_exit_as(status);
+}
+
+const struct command command_run = {
+    .name = "run",
+    .summary = "run a command with a private daemon",
+    .about =
+        "Starts a private daemon, and runs COMMAND with $SHMSYNC_DIR set to its directory. The\n"
+        "daemon is restarted if it dies, and removed with all its objects when COMMAND ends.\n",
+    .operands = OPERANDS_PROGRAM,
+    .exits =
+        "Ends as COMMAND did, or exits with 125 if the daemon cannot start, 126 if COMMAND cannot\n"
+        "be run, or 127 if it is not found.\n",
+    .run = run_run,
+};

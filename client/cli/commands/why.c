@@ -1,0 +1,97 @@
+#include "client/cli/query/query.h"
+#include "client/cli/report/report.h"
+#include "client/cli/why/explain.h"
+
+static bool is_overdue(const cJSON *space, uint64_t limit)
+{
+    const cJSON *waits = json_item(space, "waits");
+    const cJSON *wait;
+
+    cJSON_ArrayForEach(wait, waits) {
+        if (!json_flag(wait, "idle") && json_number(wait, "waited_ns") > limit)
+            return true;
+    }
+    return false;
+}
+
+static void status_explain(const struct arguments *arguments, const cJSON *status, uint64_t blur)
+{
+    bool as_json = option_given(arguments, OPTION_JSON);
+    bool as_dot = option_given(arguments, OPTION_DOT);
+    AUTO_LIST struct list spaces = json_sorted(status, "spaces", space_compare);
+    AUTO_JSON cJSON *json = cJSON_CreateObject();
+    cJSON *explained = cJSON_AddArrayToObject(json, "spaces");
+    size_t count = 0;
+
+    if (as_dot)
+        puts("digraph waits {");
+    for (size_t i = 0; i < spaces.count; i++) {
+        AUTO_GRAPH struct graph graph;
+        graph_build(&graph, json_item(status, "daemon"), spaces.items[i]);
+        graph_solve(&graph, blur);
+        if (!graph.stalls.count)
+            continue;
+
+        if (as_json) {
+            explain_in_json(explained, &graph);
+        } else if (as_dot) {
+            explain_in_dot(stdout, &graph, count);
+        } else {
+            fputs(count ? "\n" : "", stdout);
+            explain_in_words(page_standard(), &graph);
+        }
+        count++;
+    }
+
+    if (as_json)
+        json_print(json);
+    else if (as_dot)
+        puts("}");
+    else if (!count)
+        puts("Nobody is waiting.");
+}
+
+static int why_run(const struct arguments *arguments)
+{
+    options_exclude(arguments, OPTION_JSON, OPTION_DOT);
+
+    AUTO_QUERY struct query query = query_make(arguments);
+    AUTO_JSON cJSON *status = NULL;
+    int result = query_status(&query, arguments, &status);
+    if (result < 0)
+        return exit_for(result, query.failure.message);
+    /* A probe must not pass for a job that has vanished, or whose name is misspelt. */
+    if (option_given(arguments, OPTION_SPACE) && !json_length(status, "spaces")) {
+        complain("there is no space '%s'; see shmsync status", arguments->texts[OPTION_SPACE]);
+        return EXIT_NO_SUCH;
+    }
+    status_explain(arguments, status, query.took);
+
+    const cJSON *spaces = json_item(status, "spaces");
+    const cJSON *space;
+    cJSON_ArrayForEach(space, spaces) {
+        if (is_overdue(space, option_number(arguments, OPTION_OLDER_THAN, UINT64_MAX)))
+            return EXIT_TOO_LONG;
+    }
+    return EXIT_SUCCESS;
+}
+
+const struct command command_why = {
+    .name = "why",
+    .summary = "explain each wait, down to its root",
+    .about =
+        "Follows each wait through holders, owners, signalers and missing ranks to its root: a\n"
+        "member that is stopped or busy, somebody who never came, or a deadlock.\n",
+    .offers = {{OPTION_OLDER_THAN, "exit with 4 if a wait that is not idle has lasted longer"},
+               {OPTION_JSON, "print one line of JSON"},
+               {OPTION_DOT, "print a graph for Graphviz"},
+               {OFFER_SPACE_FILTER},
+               {OFFER_UID_FILTER},
+               {OFFER_SHARED_FILTER},
+               {OFFER_DIR},
+               {OFFER_PATIENCE}},
+    .exits =
+        "Exits with 0, 1 on an error, 2 on bad usage, 3 if no daemon answers, 4 as above, or 6 if\n"
+        "--space names no space.\n",
+    .run = why_run,
+};

@@ -1,0 +1,19 @@
+/* The result of the `status` method, as tables. */
+#pragma once
+
+#include "client/cli/base/json.h"
+#include "client/cli/base/page.h"
+
+void report_print(struct page *page, const cJSON *status);
+
+/* Orders spaces by name, and those of one name by owner. */
+int space_compare(const void *a, const void *b);
+
+/* Orders members, and mentions of them, by label. */
+int member_compare(const void *a, const void *b);
+
+/* "Space job (uid 1000)", and how it ended if it has. */
+void space_print_title(struct page *page, const cJSON *space);
+
+/* "gpu_buffer" is written "GPU buffer". */
+const char *kind_phrase(const cJSON *object);

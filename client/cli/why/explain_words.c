@@ -1,0 +1,85 @@
+/* A paragraph for each root, which leads from the farthest wait down to it. */
+#include "client/cli/report/report.h"
+#include "client/cli/why/explain.h"
+
+#define INDENT "  "
+
+/* An empty line comes before the first of a paragraph. */
+static void stall_print(struct page *page, const struct stall *stall, bool *opened)
+{
+    if (!*opened)
+        page_break(page);
+    *opened = true;
+    page_print(page, INDENT);
+    stall_describe(page, stall);
+    page_break(page);
+}
+
+static void root_print(struct page *page, const struct root *root)
+{
+    bool opened = false;
+
+    for (size_t i = root->stalls.count; i-- > 0;) {
+        const struct stall *stall = root->stalls.items[i];
+        if (!stall->idle)
+            stall_print(page, stall, &opened);
+    }
+    if (!opened)
+        return;
+    page_styled(page, STYLE_WARNING, INDENT "Root: ");
+    root_describe(page, root);
+    page_break(page);
+}
+
+/* The idle waits, or else those in a cycle that is no deadlock. */
+static void others_print(struct page *page, const struct graph *graph, bool idle)
+{
+    bool opened = false;
+
+    for (size_t i = 0; i < graph->stalls.count; i++) {
+        const struct stall *stall = graph->stalls.items[i];
+        if (stall->idle == idle && (idle || !stall->node.root))
+            stall_print(page, stall, &opened);
+    }
+}
+
+static void expected_describe(struct page *page, const void *child)
+{
+    page_print(page, "%s (pid %s)", json_text(child, "label"), json_text(child, "pid"));
+}
+
+static void hint_print(struct page *page, const char *lead, const struct list *items,
+                       void (*describe)(struct page *page, const void *item))
+{
+    if (!items->count)
+        return;
+    page_break(page);
+    page_print(page, INDENT "%s: ", lead);
+    series_describe(page, items, "and", describe);
+    page_line(page, STYLE_PLAIN, ".");
+}
+
+/* No edge leads to a process that has yet to open the object, but it is often one of these. */
+static void hints_print(struct page *page, const struct graph *graph)
+{
+    AUTO_LIST struct list expected = json_sorted(graph->space, "expected", member_compare);
+    AUTO_LIST struct list bystanders = {0};
+
+    for (size_t i = 0; i < graph->parties.count; i++) {
+        const struct party *party = graph->parties.items[i];
+        if (party_cannot_run(party) && !party->node.needs.count && !party->node.needed_by.count)
+            list_add(&bystanders, party);
+    }
+    hint_print(page, "Expected, but not attached", &expected, expected_describe);
+    hint_print(page, "Also unable to run", &bystanders, party_describe);
+}
+
+void explain_in_words(struct page *page, const struct graph *graph)
+{
+    space_print_title(page, graph->space);
+    for (size_t i = 0; i < graph->roots.count; i++)
+        root_print(page, graph->roots.items[i]);
+    others_print(page, graph, false);
+    hints_print(page, graph);
+    others_print(page, graph, true);
+}

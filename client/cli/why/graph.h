@@ -1,0 +1,116 @@
+/*
+ * Who waits for whom in one space.
+ *
+ * Members alternate with stalls. A stall is the waits on one object that have one cause: its
+ * waiters need it, and it needs the members who could end it. With the stall between them, 1,000
+ * waiters for 1,000 holders make 2,000 edges and not a million, and every pass here is linear in
+ * the edges.
+ */
+#pragma once
+
+#include "client/cli/base/process.h"
+#include "shmsync.h"
+
+enum cause {
+    CAUSE_HOLDERS,        /* any holder of the lock could end it */
+    CAUSE_SIGNALERS,      /* any signaler could */
+    CAUSE_OWNER,          /* the owner of the once could */
+    CAUSE_RANKS,          /* it takes every missing rank */
+    CAUSE_COMMAND,        /* `once` or `lock` waits for its command, in which a member waits */
+    CAUSE_NO_SIGNALER,    /* the semaphore is open to none */
+    CAUSE_NO_INITIALISER, /* the once is empty, and these waiters would not fill it */
+    CAUSE_NOT_WOKEN,      /* the wait is over, but its waiter has not run since */
+    CAUSE_UNKNOWN,        /* a kind of wait that a later daemon added */
+};
+
+/* Members and stalls both begin with a node. */
+struct node {
+    struct list needs;
+    struct list needed_by;
+    bool is_stall;
+    size_t number; /* its place in the graph's members or stalls */
+
+    /* Set by graph_solve(). */
+    bool stuck;        /* nothing that waits here can ever go on */
+    struct root *knot; /* the deadlock that it is part of, if any */
+    struct root *root; /* the likeliest reason why it waits, or itself; NULL if there is none */
+
+    /* Its scratch space. */
+    size_t pending;
+    bool seen;
+};
+
+struct party {
+    struct node node;
+    const cJSON *member;
+    pid_t local_pid; /* 0 if the process cannot be seen from here */
+    struct process process;
+    struct list holdings;
+    pid_t halted_pid; /* of `once` or `lock`: a process in its command that cannot run, or 0 */
+    struct process halted;
+};
+
+/* A permit of a lock, or the attempt at a once. */
+struct holding {
+    const cJSON *object;
+    const cJSON *holder;
+};
+
+struct stall {
+    struct node node;
+    enum cause cause;
+    const cJSON *object; /* NULL for CAUSE_COMMAND */
+    struct list waits;   /* one for each of `node.needed_by`, but none for CAUSE_COMMAND */
+    bool idle;
+    uint64_t waited;  /* the longest of them */
+    uint64_t absent;  /* ranks that nobody has opened, or signalers that have yet to come */
+    bool open_to_all; /* anyone at all might come and end it */
+};
+
+struct root {
+    size_t number;
+    struct node *node;  /* a member, or a stall that waits for nobody who is there */
+    struct list knot;   /* without that, the members and stalls of a deadlock */
+    bool certain;       /* of a deadlock: none of its members has another thread to end it */
+    struct list stalls; /* those that lead here, the nearest first */
+};
+
+struct graph {
+    const cJSON *space;
+    struct list parties;
+    struct list stalls;
+    struct list roots; /* the likeliest first */
+};
+
+/* The graph points into `space`. */
+void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space);
+
+/* Finds the deadlocks and the roots. The status took `blur` nanoseconds to read. */
+void graph_solve(struct graph *graph, uint64_t blur);
+
+void graph_free(struct graph *graph);
+
+#define AUTO_GRAPH __attribute__((cleanup(graph_free)))
+
+/* An idle wait is no sign that its member is held up. */
+static inline bool node_is_idle(const struct node *node)
+{
+    return node->is_stall && ((const struct stall *)node)->idle;
+}
+
+static inline bool party_cannot_run(const struct party *party)
+{
+    return process_cannot_run(&party->process);
+}
+
+/* The first stall that it waits at, idle or not as asked, or NULL. */
+const struct stall *party_stall(const struct party *party, bool idle);
+
+/* Sets `opened[rank]` for each rank of a barrier that somebody has open. Returns how many exist. */
+size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX]);
+
+/* Orders members by label, and stalls by object. */
+int node_compare(const void *a, const void *b);
+
+/* The members of a deadlock, in order. */
+struct list knot_parties(const struct root *root);

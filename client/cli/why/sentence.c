@@ -1,0 +1,298 @@
+#include "client/cli/why/sentence.h"
+
+#include <string.h>
+
+#include "client/cli/base/units.h"
+#include "client/cli/report/report.h"
+
+#define SERIES_MAX 6
+
+void series_describe(struct page *page, const struct list *items, const char *conjunction,
+                     void (*describe)(struct page *page, const void *item))
+{
+    size_t named = items->count > SERIES_MAX ? SERIES_MAX - 1 : items->count;
+
+    for (size_t i = 0; i < named; i++) {
+        if (i && i + 1 == items->count)
+            page_print(page, " %s ", conjunction);
+        else if (i)
+            page_print(page, ", ");
+        describe(page, items->items[i]);
+    }
+    if (named < items->count)
+        page_print(page, " %s %zu more", conjunction, items->count - named);
+}
+
+/* ---- Members ---- */
+
+static const char *trouble_phrase(const struct process *process)
+{
+    enum condition condition = process->condition;
+    return condition == CONDITION_UNINTERRUPTIBLE ? "in uninterruptible sleep"
+                                                  : condition_name(condition);
+}
+
+/* It leaves the bracket open. */
+static void identity_describe(struct page *page, const struct party *party)
+{
+    page_styled(page, STYLE_STRONG, "%s", json_text(party->member, "label"));
+    page_print(page, " (pid %s", json_text(party->member, "pid"));
+    if (party->local_pid && (uint64_t)party->local_pid != json_number(party->member, "pid"))
+        page_print(page, ", here %d", party->local_pid);
+}
+
+void party_describe(struct page *page, const void *item)
+{
+    const struct party *party = item;
+
+    identity_describe(page, party);
+    if (party_cannot_run(party)) {
+        page_print(page, ", ");
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->process));
+    }
+    page_print(page, ")");
+}
+
+/* The label is enough for a waiter, unless it is a script's, which says nothing. */
+static void waiter_describe(struct page *page, const void *item)
+{
+    const struct party *party = item;
+    const char *label = json_text(party->member, "label");
+
+    if (party_cannot_run(party) || strncmp(label, "shmsync-", strlen("shmsync-")) == 0)
+        party_describe(page, party);
+    else
+        page_print(page, "%s", label);
+}
+
+static void object_describe(struct page *page, const cJSON *object)
+{
+    page_print(page, "%s%s ", json_flag(object, "unlinked") ? "unlinked " : "",
+               kind_phrase(object));
+    page_styled(page, STYLE_STRONG, "%s", json_text(object, "name"));
+}
+
+static void holding_describe(struct page *page, const void *item)
+{
+    const struct holding *holding = item;
+
+    object_describe(page, holding->object);
+    if (json_has(holding->holder, "permit"))
+        page_print(page, " permit %s", json_text(holding->holder, "permit"));
+    else
+        page_print(page, " attempt %s", json_text(holding->object, "attempt"));
+}
+
+/* ---- Stalls ---- */
+
+/* "ranks 2, 5-7" */
+static void unopened_describe(struct page *page, const struct stall *stall)
+{
+    bool opened[SHMSYNC_GROUP_MAX];
+    size_t ranks = barrier_find_opened(stall->object, opened);
+    size_t ranges = 0;
+
+    page_print(page, "rank%s", plural(stall->absent));
+    for (size_t rank = 0; rank < ranks; rank++) {
+        if (opened[rank])
+            continue;
+        size_t first = rank;
+        while (rank + 1 < ranks && !opened[rank + 1])
+            rank++;
+        if (ranges++ == SERIES_MAX) {
+            page_print(page, " and others");
+            return;
+        }
+        page_print(page, "%s %zu", ranges > 1 ? "," : "", first);
+        if (rank > first)
+            page_print(page, "-%zu", rank);
+    }
+}
+
+/* " (count 3, wanted 5)" */
+static void count_describe(struct page *page, const struct stall *stall)
+{
+    uint64_t least = UINT64_MAX;
+    uint64_t most = 0;
+
+    for (size_t i = 0; i < stall->waits.count; i++) {
+        uint64_t target = json_number(stall->waits.items[i], "target");
+        least = MIN(least, target);
+        most = MAX(most, target);
+    }
+    page_print(page, " (count %s, wanted %lu", json_text(stall->object, "value"), least);
+    if (most > least)
+        page_print(page, " to %lu", most);
+    page_print(page, ")");
+}
+
+/* Both lists are in the members' order. */
+static bool is_waiter(const struct stall *stall, const struct node *party, size_t *cursor)
+{
+    const struct list *waiters = &stall->node.needed_by;
+
+    while (*cursor < waiters->count &&
+           ((const struct node *)waiters->items[*cursor])->number < party->number)
+        ++*cursor;
+    return *cursor < waiters->count && waiters->items[*cursor] == party;
+}
+
+/*
+ * The blockers worth naming, those that cannot run first. Where all signal one semaphore and then
+ * wait for it, the ones that wait have done their part.
+ */
+static struct list blockers_choose(const struct stall *stall)
+{
+    AUTO_LIST struct list able = {0};
+    AUTO_LIST struct list waiting = {0};
+    struct list chosen = {0};
+    size_t cursor = 0;
+
+    for (size_t i = 0; i < stall->node.needs.count; i++) {
+        const struct party *party = stall->node.needs.items[i];
+        if (party_cannot_run(party))
+            list_add(&chosen, party);
+        else if (stall->cause == CAUSE_SIGNALERS && is_waiter(stall, &party->node, &cursor))
+            list_add(&waiting, party);
+        else
+            list_add(&able, party);
+    }
+
+    const struct list *rest = chosen.count || able.count || stall->absent ? &able : &waiting;
+    for (size_t i = 0; i < rest->count; i++)
+        list_add(&chosen, rest->items[i]);
+    return chosen;
+}
+
+static void blockers_describe(struct page *page, const struct stall *stall)
+{
+    AUTO_LIST struct list blockers = blockers_choose(stall);
+    const char *conjunction = stall->cause == CAUSE_RANKS ? "and" : "or";
+
+    page_print(page, " for ");
+    series_describe(page, &blockers, conjunction, party_describe);
+
+    const struct party *only = blockers.count == 1 ? blockers.items[0] : NULL;
+    if (only && only->holdings.count) {
+        page_print(page, ", which holds ");
+        series_describe(page, &only->holdings, "and", holding_describe);
+    } else if (stall->cause == CAUSE_HOLDERS) {
+        page_print(page, ", which hold its %s permits", json_text(stall->object, "permits"));
+    }
+
+    if (!stall->absent)
+        return;
+    if (blockers.count)
+        page_print(page, ", %s for ", conjunction);
+    if (stall->cause == CAUSE_RANKS) {
+        unopened_describe(page, stall);
+        page_print(page, ", which nobody has opened");
+    } else {
+        page_print(page, "%lu signaler%s yet to come", stall->absent, plural(stall->absent));
+    }
+}
+
+void stall_describe(struct page *page, const struct stall *stall)
+{
+    const struct list *waiters = &stall->node.needed_by;
+
+    series_describe(page, waiters, "and", waiter_describe);
+    if (stall->cause == CAUSE_COMMAND) {
+        page_print(page, " runs a command that includes ");
+        series_describe(page, &stall->node.needs, "and", party_describe);
+        page_print(page, ".");
+        return;
+    }
+
+    page_print(page, " %s %s %s at ", waiters->count == 1 ? "has" : "have",
+               stall->idle ? "idled" : "waited", duration_phrase(stall->waited).text);
+    object_describe(page, stall->object);
+    if (json_is(stall->object, "kind", "semaphore"))
+        count_describe(page, stall);
+
+    if (stall->node.needs.count || stall->absent)
+        blockers_describe(page, stall);
+    else if (stall->cause == CAUSE_NO_SIGNALER)
+        page_print(page, ", which has no signaler");
+    else if (stall->cause == CAUSE_NO_INITIALISER)
+        page_print(page, ", which nobody is initialising");
+    else if (stall->cause == CAUSE_NOT_WOKEN)
+        page_print(page, ", and could go on");
+    else if (stall->cause == CAUSE_OWNER)
+        page_print(page, " for its value to be dropped");
+    page_print(page, ".");
+}
+
+/* ---- Roots ---- */
+
+static void knot_describe(struct page *page, const struct root *root)
+{
+    AUTO_LIST struct list parties = knot_parties(root);
+
+    page_styled(page, STYLE_BAD, "%s", root->certain ? "deadlock" : "likely deadlock");
+    page_print(page, ": ");
+    series_describe(page, &parties, "and", party_describe);
+    page_print(page, parties.count == 1 ? " waits for itself" : " wait for each other");
+    if (!root->certain)
+        page_print(page, ", unless another thread or process steps in");
+}
+
+static void culprit_describe(struct page *page, const struct party *party)
+{
+    const struct stall *idle = party_stall(party, true);
+
+    identity_describe(page, party);
+    page_print(page, ") is ");
+    if (party_cannot_run(party)) {
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->process));
+    } else if (party->halted_pid) {
+        page_print(page, "held up by its command: ");
+        page_styled(page, STYLE_STRONG, "%s", party->halted.name);
+        page_print(page, " (pid %d) is ", party->halted_pid);
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->halted));
+    } else if (idle) {
+        page_print(page, "idle at ");
+        object_describe(page, idle->object);
+    } else if (party->process.condition == CONDITION_RUNNING) {
+        page_print(page, "running");
+    } else {
+        page_print(page, "busy, or waits for something other than this space");
+    }
+}
+
+static void absence_describe(struct page *page, const struct stall *stall)
+{
+    if (stall->cause == CAUSE_NOT_WOKEN) {
+        series_describe(page, &stall->node.needed_by, "and", party_describe);
+        page_print(page, " %s not run since the wait ended",
+                   stall->node.needed_by.count == 1 ? "has" : "have");
+        return;
+    }
+
+    if (stall->cause == CAUSE_RANKS && stall->absent) {
+        page_print(page, "nobody has opened ");
+        unopened_describe(page, stall);
+        page_print(page, " of ");
+    } else if (stall->absent) {
+        page_print(page, "only %s of %s signalers opened ", json_text(stall->object, "opened"),
+                   json_text(stall->object, "declared"));
+    } else if (stall->cause == CAUSE_NO_SIGNALER) {
+        page_print(page, "nobody signals ");
+    } else if (stall->cause == CAUSE_NO_INITIALISER) {
+        page_print(page, "nobody initialises ");
+    } else {
+        page_print(page, "no member in particular holds up ");
+    }
+    object_describe(page, stall->object);
+}
+
+void root_describe(struct page *page, const struct root *root)
+{
+    if (!root->node)
+        knot_describe(page, root);
+    else if (root->node->is_stall)
+        absence_describe(page, (const struct stall *)root->node);
+    else
+        culprit_describe(page, (const struct party *)root->node);
+    page_print(page, ".");
+}
