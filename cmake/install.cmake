@@ -28,7 +28,7 @@ file(RELATIVE_PATH PC_TO_INCLUDEDIR ${pc_dir} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/shmsync.pc.in shmsync.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/shmsync.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-install(FILES client/cli/shmsync.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES ${PROJECT_BINARY_DIR}/shmsync.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES client/libshmsync.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)
 install(FILES config/shmsyncd.json.5 DESTINATION ${CMAKE_INSTALL_MANDIR}/man5)
 install(FILES daemon/shmsyncd.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)

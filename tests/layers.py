@@ -15,7 +15,7 @@ STACKS = [
     [*BOTTOM, *(f"daemon/{layer}" for layer in DAEMON)],
     [*BOTTOM, *(f"client/{layer}" for layer in LIBRARY), "client"],
     # These two see the library through client/internal.h alone.
-    [*BOTTOM, "client", "client/cli", *(f"client/cli/{layer}" for layer in COMMAND)],
+    [*BOTTOM, "client", *(f"client/cli/{layer}" for layer in COMMAND), "client/cli"],
     [*BOTTOM, "client", "client/python/core"],
 ]
 

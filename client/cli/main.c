@@ -1,79 +1,45 @@
+#include <assert.h>
 #include <locale.h>
 #include <string.h>
 
-#include "client/cli/base/arguments.h"
 #include "client/cli/base/json.h"
+#include "client/cli/commands/commands.h"
 
-#define GROUP_MAX 7
+#define COMMAND_ROW(name) {#name, "Usage: shmsync " #name " ", command_##name},
+static const struct command {
+    const char *name;
+    const char *usage; /* how its help begins */
+    int (*run)(const struct arguments *arguments);
+} commands[] = {COMMANDS(COMMAND_ROW)};
 
-static const struct {
-    const char *title;
-    const struct command *commands[GROUP_MAX + 1];
-} groups[] = {
-    {"Look",
-     {&command_status, &command_top, &command_why, &command_events, &command_metrics,
-      &command_daemons, &command_doctor}},
-    {"Synchronise scripts",
-     {&command_once, &command_lock, &command_signal, &command_wait, &command_barrier}},
-    {"Manage", {&command_run, &command_abort, &command_rm, &command_reload}},
-};
+/* Made from help.txt: the overview, each command's help, and NULL. */
+extern const char *const helps[];
 
-static void overview_print(FILE *file)
+static int command_start(const struct command *command, char **words)
 {
-    fputs("Usage: shmsync COMMAND [OPTIONS]\n", file);
-    for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        fprintf(file, "\n%s:\n", groups[i].title);
-        for (const struct command *const *command = groups[i].commands; *command; command++)
-            fprintf(file, "  %-9s%s\n", (*command)->name, (*command)->summary);
-    }
-    fputs("\nEvery command takes --help. --version prints the version.\n", file);
-}
+    const char *const *help = helps;
+    while (*help && strncmp(*help, command->usage, strlen(command->usage)) != 0)
+        help++;
+    assert(*help);
 
-static const struct command *command_find(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        for (const struct command *const *command = groups[i].commands; *command; command++) {
-            if (strcmp((*command)->name, name) == 0)
-                return *command;
-        }
-    }
-    return NULL;
-}
-
-int exit_for(int result, const char *message)
-{
-    complain("%s", message);
-    switch (result) {
-    case SHMSYNC_ENODAEMON:
-        return EXIT_NO_DAEMON;
-    case SHMSYNC_ETIMEDOUT:
-        return EXIT_TOO_LONG;
-    case SHMSYNC_EPEERDIED:
-    case SHMSYNC_EABORTED:
-    case SHMSYNC_ECLOSED:
-        return EXIT_FAULT;
-    case SHMSYNC_ENOENT:
-        return EXIT_NO_SUCH;
-    default:
-        return EXIT_FAILURE;
-    }
+    struct arguments arguments = {.command = command->name, .help = *help};
+    arguments_parse(&arguments, words);
+    int code = command->run(&arguments);
+    list_clear(&arguments.names);
+    return code;
 }
 
 static int dispatch(char **words)
 {
-    struct arguments arguments = {.command = command_find(words[0])};
-
-    if (arguments.command) {
-        arguments_parse(&arguments, words + 1);
-        int code = arguments.command->run(&arguments);
-        list_clear(&arguments.names);
-        return code;
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(words[0], commands[i].name) == 0)
+            return command_start(&commands[i], words + 1);
     }
 
     if (strcmp(words[0], "--version") == 0) {
         puts("shmsync " SHMSYNC_VERSION);
     } else if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0) {
-        overview_print(stdout);
+        fputs(helps[0], stdout);
     } else {
         complain("%s '%s'; see shmsync --help",
                  words[0][0] == '-' ? "a command must come before" : "unknown command", words[0]);
@@ -85,7 +51,7 @@ static int dispatch(char **words)
 int main(int argc, char **argv)
 {
     if (argc < 2) {
-        overview_print(stderr);
+        fputs(helps[0], stderr);
         return EXIT_USAGE;
     }
 

@@ -20,7 +20,8 @@ _shmsync_names() {
 }
 
 _shmsync() {
-    local program=$1 current=$2 previous=$3 command=${COMP_WORDS[1]} scope=() i value
+    local program=$1 current=$2 previous=$3 command=${COMP_WORDS[1]} scope=() i value help
+    local objects='shmsync_object_handles\{.*,'
     COMPREPLY=()
 
     if ((COMP_CWORD == 1)); then
@@ -50,18 +51,19 @@ _shmsync() {
     done
     [[ $previous == = ]] && previous=${COMP_WORDS[COMP_CWORD - 2]}
 
-    case $previous:$current:$command in
-    --dir:*) compopt -o dirnames 2>/dev/null ;;
-    --space:*) _shmsync_offer < <(_shmsync_names space 'shmsync_members\{') ;;
-    --add:* | --count:* | --interval:* | --label:* | --older-than:* | --parties:* | --permits:* | \
-        --rank:* | --reason:* | --timeout:* | --to:* | --uid:*) ;;
-    *:-*)
-        _shmsync_offer < <("$program" "$command" --help 2>/dev/null |
-            sed -nE 's/^  (--[a-z-]+) .*/\1/p'
-            echo --help)
-        ;;
-    --name:* | *:once | *:lock | *:signal | *:wait | *:barrier | *:rm)
-        _shmsync_offer < <(_shmsync_names object 'shmsync_object_handles\{.*,')
+    help=$("$program" "$command" --help 2>/dev/null)
+    case $previous in
+    --dir) compopt -o dirnames 2>/dev/null ;;
+    --space) _shmsync_offer < <(_shmsync_names space 'shmsync_members\{') ;;
+    --name) _shmsync_offer < <(_shmsync_names object "$objects") ;;
+    *)
+        if [[ $help == *$'\n'"  $previous "[A-Z]* ]]; then
+            return # the option's value is anyone's guess
+        elif [[ $current == -* ]]; then
+            _shmsync_offer < <(sed -nE 's/^  (--[a-z-]+) .*/\1/p' <<<"$help"; echo --help)
+        elif [[ ${help%%$'\n'*} == *" NAME"* ]]; then
+            _shmsync_offer < <(_shmsync_names object "$objects")
+        fi
         ;;
     esac
     return 0

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 from command import HOSTILE, complaint, output, stop
 from installation import CHECKOUT, need
+from rig import PROGRAMS
 
-MAN_PAGE = CHECKOUT / "client/cli/shmsync.1"
+MAN_PAGE = (PROGRAMS / "shmsync").resolve().with_name("shmsync.1")
 
 
 def commands():
@@ -18,8 +19,33 @@ def options_of(command):
     return re.findall(r"^  (--\S+)", output(command, "--help"), re.MULTILINE)
 
 
-def test_the_manuals_name_every_command_and_option():
-    man = MAN_PAGE.read_text().replace("\\-", "-")
+def test_the_man_page_has_the_help_of_every_command_word_for_word():
+    need("groff")
+    groff = ["env", "--unset=LD_PRELOAD", "groff", "-man", "-Tascii", "-P-cbou", "-rLL=999n"]
+    page = subprocess.check_output([*groff, MAN_PAGE], text=True)
+    shown = re.search(r"^COMMANDS$(.*?)^\S", page, re.MULTILINE | re.DOTALL)[1]
+    written = "".join(output(command, "--help").removeprefix("Usage:") for command in commands())
+    assert shown.split() == written.split()
+
+    options = {option for command in commands() for option in options_of(command)}
+    assert set(re.findall(r"--[a-z-]+", page)) == {*options, "--help", "--version"}
+
+
+def test_a_command_takes_the_options_in_its_help_and_no_others():
+    helps = {command: output(command, "--help") for command in commands()}
+    del helps["daemons"]  # if it ran by mistake, it would ask every daemon on the machine
+    for option in {option for command in helps for option in options_of(command)}:
+        for command, text in helps.items():
+            # Each of these is bad usage, so that no command runs.
+            if f"\n  {option} " not in text:
+                assert "unknown option" in complaint(command, option, code=2)
+            elif re.search(rf"^  {option} [A-Z]", text, re.MULTILINE):
+                assert "a value must follow" in complaint(command, option, code=2)
+            else:
+                assert "takes no value" in complaint(command, f"{option}=1", code=2)
+
+
+def test_the_manual_names_every_command_and_option():
     manual = (CHECKOUT / "docs/command.md").read_text()
     assert len(commands()) == 16
     for command in commands():
@@ -27,10 +53,8 @@ def test_the_manuals_name_every_command_and_option():
         assert text.startswith(f"Usage: shmsync {command}")
         assert re.search(r"[Ee]xits\swith", text)
         assert max(map(len, text.splitlines())) <= 100
-        assert re.search(rf'^\.B[IR]? "?{command}\b', man, re.MULTILINE)
         assert f"`{command}`" in manual
         for option in options_of(command):
-            assert re.search(rf"{option}\b", man), option
             assert re.search(rf"{option}\b", manual), option
 
 
@@ -123,8 +147,11 @@ def test_completion_offers_commands_options_and_names(space, tmp_path):
     assert complete(tmp_path, "lock", "a", "--", "shmsync") >= {"shmsyncd"}
     assert complete(tmp_path, "why", "--space", "d") == {"default"}
     assert complete(tmp_path, "wait", "--timeout", "") == set()
+    assert complete(tmp_path, "wait", "--idle", "--c") == {"--count"}
 
     objects = [space.atomic(name) for name in HOSTILE]
     assert complete(tmp_path, "rm", "") == {each.name for each in objects}
+    assert complete(tmp_path, "top", "--name", "") == {each.name for each in objects}
+    assert complete(tmp_path, "top", "") == complete(tmp_path, "wait", "--label", "") == set()
     assert complete(tmp_path, "rm", "--space", "other", "") == set()
     assert not list(tmp_path.iterdir())

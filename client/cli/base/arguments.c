@@ -1,15 +1,16 @@
 /*
- * The options of every subcommand, and their help.
+ * Parsing a command's options and operands, which are those that its help lists.
  *
  * getopt_long() is not used because it accepts abbreviations: a script could come to rely on one,
  * and any new option could then break it.
  */
+#include "client/cli/base/arguments.h"
+
 #include <string.h>
 
-#include "client/cli/base/arguments.h"
+#include "client/cli/base/exit.h"
 #include "client/cli/base/units.h"
 
-#define HELP_COLUMN 25
 #define UID_MAX (UINT32_MAX - 1)
 
 enum value {
@@ -22,61 +23,40 @@ enum value {
 
 static const struct spelling {
     const char *name;
-    const char *placeholder;
     enum value value;
     uint64_t least;
     uint64_t most;
 } spellings[OPTION_LIMIT] = {
-    [OPTION_ADD] = {"--add", "N", VALUE_NUMBER, 0, SHMSYNC_COUNT_MAX},
-    [OPTION_COUNT] = {"--count", "N", VALUE_NUMBER, 0, SHMSYNC_COUNT_MAX},
-    [OPTION_DIR] = {"--dir", "DIR", .value = VALUE_TEXT},
+    [OPTION_ADD] = {"--add", VALUE_NUMBER, 0, SHMSYNC_COUNT_MAX},
+    [OPTION_COUNT] = {"--count", VALUE_NUMBER, 0, SHMSYNC_COUNT_MAX},
+    [OPTION_DIR] = {"--dir", .value = VALUE_TEXT},
     [OPTION_DOT] = {.name = "--dot"},
     [OPTION_FORCE] = {.name = "--force"},
     [OPTION_IDLE] = {.name = "--idle"},
-    [OPTION_INTERVAL] = {"--interval", "DURATION", .value = VALUE_DURATION},
+    [OPTION_INTERVAL] = {"--interval", .value = VALUE_DURATION},
     [OPTION_JSON] = {.name = "--json"},
-    [OPTION_LABEL] = {"--label", "LABEL", .value = VALUE_NAME},
-    [OPTION_NAME] = {"--name", "NAME", .value = VALUE_NAME},
+    [OPTION_LABEL] = {"--label", .value = VALUE_NAME},
+    [OPTION_NAME] = {"--name", .value = VALUE_NAME},
     [OPTION_NO_PERSIST] = {.name = "--no-persist"},
     [OPTION_OBJECTS] = {.name = "--objects"},
-    [OPTION_OLDER_THAN] = {"--older-than", "DURATION", .value = VALUE_DURATION},
-    [OPTION_PARTIES] = {"--parties", "N", VALUE_NUMBER, 1, SHMSYNC_GROUP_MAX},
-    [OPTION_PERMITS] = {"--permits", "N", VALUE_NUMBER, 1, SHMSYNC_GROUP_MAX},
-    [OPTION_RANK] = {"--rank", "R", VALUE_NUMBER, 0, SHMSYNC_GROUP_MAX - 1},
-    [OPTION_REASON] = {"--reason", "TEXT", .value = VALUE_TEXT},
+    [OPTION_OLDER_THAN] = {"--older-than", .value = VALUE_DURATION},
+    [OPTION_PARTIES] = {"--parties", VALUE_NUMBER, 1, SHMSYNC_GROUP_MAX},
+    [OPTION_PERMITS] = {"--permits", VALUE_NUMBER, 1, SHMSYNC_GROUP_MAX},
+    [OPTION_RANK] = {"--rank", VALUE_NUMBER, 0, SHMSYNC_GROUP_MAX - 1},
+    [OPTION_REASON] = {"--reason", .value = VALUE_TEXT},
     [OPTION_SHARED] = {.name = "--shared"},
-    [OPTION_SPACE] = {"--space", "SPACE", .value = VALUE_NAME},
-    [OPTION_TIMEOUT] = {"--timeout", "DURATION", .value = VALUE_DURATION},
-    [OPTION_TO] = {"--to", "N", VALUE_NUMBER, 0, SHMSYNC_COUNT_MAX},
-    [OPTION_UID] = {"--uid", "UID", VALUE_NUMBER, 0, UID_MAX},
+    [OPTION_SPACE] = {"--space", .value = VALUE_NAME},
+    [OPTION_TIMEOUT] = {"--timeout", .value = VALUE_DURATION},
+    [OPTION_TO] = {"--to", VALUE_NUMBER, 0, SHMSYNC_COUNT_MAX},
+    [OPTION_UID] = {"--uid", VALUE_NUMBER, 0, UID_MAX},
 };
 
-static const char *const synopses[] = {
-    [OPERANDS_NONE] = "",
-    [OPERANDS_NAME] = " NAME",
-    [OPERANDS_NAMES] = " NAME...",
-    [OPERANDS_PROGRAM] = " -- COMMAND [ARGUMENTS]",
-    [OPERANDS_NAME_AND_PROGRAM] = " NAME -- COMMAND [ARGUMENTS]",
+struct operands {
+    char synopsis[64]; /* such as " NAME -- COMMAND [ARGUMENTS]" */
+    bool name;
+    bool more_names;
+    bool program;
 };
-
-_Noreturn static void help_print(const struct command *command)
-{
-    bool has_duration = false;
-
-    printf("Usage: shmsync %s%s%s\n\n%s\n", command->name,
-           command->offers[0].option ? " [OPTIONS]" : "", synopses[command->operands],
-           command->about);
-    for (const struct offer *offer = command->offers; offer->option; offer++) {
-        const struct spelling *spelling = &spellings[offer->option];
-        int width = printf("  %s %s", spelling->name, spelling->value ? spelling->placeholder : "");
-        printf("%*s%s\n%s", HELP_COLUMN - width, "", offer->help, offer[1].option ? "" : "\n");
-        has_duration |= spelling->value == VALUE_DURATION;
-    }
-    if (has_duration)
-        fputs("A DURATION is in seconds, or has a unit: 500ms, 30s, 5m, 2h, 1d.\n", stdout);
-    fputs(command->exits, stdout);
-    exit(EXIT_SUCCESS);
-}
 
 void usage_fail(const struct arguments *arguments, const char *format, ...)
 {
@@ -86,7 +66,7 @@ void usage_fail(const struct arguments *arguments, const char *format, ...)
     va_start(args, format);
     vsnprintf(problem, sizeof(problem), format, args);
     va_end(args);
-    complain("%s; see shmsync %s --help", problem, arguments->command->name);
+    complain("%s; see shmsync %s --help", problem, arguments->command);
     exit(EXIT_USAGE);
 }
 
@@ -116,10 +96,14 @@ static void value_take(struct arguments *arguments, enum option option, const ch
 
 static enum option option_find(const struct arguments *arguments, const char *word, size_t length)
 {
-    for (const struct offer *offer = arguments->command->offers; offer->option; offer++) {
-        const char *name = spellings[offer->option].name;
-        if (strlen(name) == length && strncmp(name, word, length) == 0)
-            return offer->option;
+    for (enum option option = 0; option < OPTION_LIMIT; option++) {
+        const char *name = spellings[option].name;
+        char line[32];
+
+        snprintf(line, sizeof(line), "\n  %s ", name);
+        if (strlen(name) == length && strncmp(name, word, length) == 0 &&
+            strstr(arguments->help, line))
+            return option;
     }
     usage_fail(arguments, "unknown option '%.*s'", (int)length, word);
 }
@@ -128,8 +112,10 @@ static enum option option_find(const struct arguments *arguments, const char *wo
 static size_t option_take(struct arguments *arguments, char **words)
 {
     const char *word = words[0];
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
-        help_print(arguments->command);
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+        fputs(arguments->help, stdout);
+        exit(EXIT_SUCCESS);
+    }
 
     size_t length = strcspn(word, "=");
     enum option option = option_find(arguments, word, length);
@@ -147,14 +133,27 @@ static size_t option_take(struct arguments *arguments, char **words)
     return joined ? 1 : 2;
 }
 
-static void name_take(struct arguments *arguments, const char *word)
+static struct operands operands_of(const struct arguments *arguments)
 {
-    enum operands operands = arguments->command->operands;
+    struct operands operands = {0};
+    const char *rest = arguments->help + strlen("Usage: shmsync ") + strlen(arguments->command);
 
-    if (operands == OPERANDS_NAME_AND_PROGRAM && arguments->names.count)
+    if (strncmp(rest, " [OPTIONS]", strlen(" [OPTIONS]")) == 0)
+        rest += strlen(" [OPTIONS]");
+    snprintf(operands.synopsis, sizeof(operands.synopsis), "%.*s", (int)strcspn(rest, "\n"), rest);
+    operands.name = strstr(operands.synopsis, " NAME");
+    operands.more_names = strstr(operands.synopsis, " NAME...");
+    operands.program = strstr(operands.synopsis, " -- ");
+    return operands;
+}
+
+static void name_take(struct arguments *arguments, const struct operands *operands,
+                      const char *word)
+{
+    if (operands->program && arguments->names.count)
         usage_fail(arguments, "'--' must come between the name '%s' and the command '%s'",
                    (const char *)arguments->names.items[0], word);
-    if (operands == OPERANDS_NONE || (operands == OPERANDS_NAME && arguments->names.count))
+    if (!operands->name || (arguments->names.count && !operands->more_names))
         usage_fail(arguments, "unexpected argument '%s'", word);
     if (name_flaw(word))
         usage_fail(arguments, "the name %s", name_flaw(word));
@@ -164,31 +163,28 @@ static void name_take(struct arguments *arguments, const char *word)
 /* A '--' that comes before the name only ends the options, for a name that starts with '-'. */
 void arguments_parse(struct arguments *arguments, char **words)
 {
-    const struct command *command = arguments->command;
-    bool wants_program =
-        command->operands == OPERANDS_PROGRAM || command->operands == OPERANDS_NAME_AND_PROGRAM;
-    bool wants_name = command->operands != OPERANDS_NONE && command->operands != OPERANDS_PROGRAM;
+    struct operands operands = operands_of(arguments);
     bool options_ended = false;
 
     while (*words && !arguments->program) {
         bool dashes = strcmp(*words, "--") == 0;
 
-        if (dashes && wants_program && (!wants_name || arguments->names.count)) {
+        if (dashes && operands.program && (!operands.name || arguments->names.count)) {
             arguments->program = words + 1;
         } else if (dashes && !options_ended) {
             options_ended = true;
             words++;
         } else if (!options_ended && words[0][0] == '-' && words[0][1]) {
             words += option_take(arguments, words);
-        } else if (command->operands == OPERANDS_PROGRAM) {
+        } else if (operands.program && !operands.name) {
             arguments->program = words;
         } else {
-            name_take(arguments, *words++);
+            name_take(arguments, &operands, *words++);
         }
     }
 
-    if ((wants_name && !arguments->names.count) ||
-        (wants_program && (!arguments->program || !arguments->program[0])))
-        usage_fail(arguments, "%s needs%s", command->name, synopses[command->operands]);
+    if ((operands.name && !arguments->names.count) ||
+        (operands.program && (!arguments->program || !arguments->program[0])))
+        usage_fail(arguments, "%s needs%s", arguments->command, operands.synopsis);
     options_exclude(arguments, OPTION_UID, OPTION_SHARED);
 }

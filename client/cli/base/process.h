@@ -3,6 +3,9 @@
 
 #include "client/cli/base/json.h"
 
+/* The name of the process between `once` or `lock` and its program; see wrap/warden.h. */
+#define WARDEN_NAME "shmsync-warden"
+
 enum condition {
     CONDITION_UNKNOWN,
     CONDITION_RUNNING,

@@ -7,6 +7,7 @@
 
 #include "client/cli/base/process.h"
 #include "client/cli/base/units.h"
+#include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
 #include "client/cli/report/table.h"
 
@@ -182,7 +183,7 @@ static void daemons_print(const cJSON *daemons)
         puts("No daemons.");
 }
 
-static int daemons_run(const struct arguments *arguments)
+int command_daemons(const struct arguments *arguments)
 {
     AUTO_JSON cJSON *json = cJSON_CreateObject();
     cJSON *daemons = cJSON_AddArrayToObject(json, "daemons");
@@ -200,16 +201,3 @@ static int daemons_run(const struct arguments *arguments)
         daemons_print(daemons);
     return EXIT_SUCCESS;
 }
-
-const struct command command_daemons = {
-    .name = "daemons",
-    .summary = "find this user's daemons, the private ones too",
-    .about = "Lists the daemons in the default directories, and all that run as this user (for "
-             "root, as\n"
-             "any user). Give a DIR from the list to another command's --dir.\n",
-    .offers = {{OPTION_JSON, "print one line of JSON"},
-               {OPTION_DIR, "look in this directory too"},
-               {OPTION_TIMEOUT, "how long each daemon may take to answer (default: 2s)"}},
-    .exits = "Exits with 0 even if there is none, 1 on an error, or 2 on bad usage.\n",
-    .run = daemons_run,
-};

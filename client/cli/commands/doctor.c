@@ -9,6 +9,7 @@
 #include "client/cli/base/logind.h"
 #include "client/cli/base/process.h"
 #include "client/cli/base/units.h"
+#include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
 #include "client/cli/wrap/private.h"
 #include "shmsync_cuda.h"
@@ -292,7 +293,7 @@ static enum verdict cuda_check(struct patient *patient, struct finding *finding)
                        "; only the GPU features need it", "see nvidia-smi");
 }
 
-static int doctor_run(const struct arguments *arguments)
+int command_doctor(const struct arguments *arguments)
 {
     /* In this order: each may use what those before it have found. */
     static const struct {
@@ -339,15 +340,3 @@ static int doctor_run(const struct arguments *arguments)
     cJSON_Delete(patient.daemon);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
-
-const struct command command_doctor = {
-    .name = "doctor",
-    .summary = "check this machine, and say how to mend it",
-    .about =
-        "Checks the directory, its permissions, the daemon, a trial attach, the room in /dev/shm, "
-        "the\n"
-        "limits on open files, logind's RemoveIPC and the CUDA driver. It leaves nothing behind.\n",
-    .offers = {{OPTION_JSON, "print one line of JSON"}, {OFFER_DIR}, {OFFER_PATIENCE}},
-    .exits = "Exits with 0 even after warnings, 1 if a check fails, or 2 on bad usage.\n",
-    .run = doctor_run,
-};

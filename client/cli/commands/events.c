@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "client/cli/base/units.h"
+#include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
 #include "client/cli/report/report.h"
 
@@ -94,7 +95,7 @@ static int resubscribe(struct query *query, const cJSON *filters)
     return result;
 }
 
-static int events_run(const struct arguments *arguments)
+int command_events(const struct arguments *arguments)
 {
     AUTO_QUERY struct query query = query_make(arguments);
     AUTO_JSON cJSON *filters = query_filters(arguments);
@@ -112,21 +113,3 @@ static int events_run(const struct arguments *arguments)
         result = resubscribe(&query, filters);
     return result < 0 ? exit_for(result, query.failure.message) : EXIT_FAILURE;
 }
-
-const struct command command_events = {
-    .name = "events",
-    .summary = "print joins, deaths and other events as they happen",
-    .about = "Prints a line for each event, until it is interrupted. It outlasts a restart of the\n"
-             "daemon, and misses what happens between 'disconnected' and the next 'subscribed'.\n",
-    .offers = {{OPTION_JSON, "print each event as one line of JSON"},
-               {OFFER_SPACE_FILTER},
-               {OPTION_NAME, "only the events of the objects of this name"},
-               {OFFER_UID_FILTER},
-               {OFFER_SHARED_FILTER},
-               {OFFER_DIR},
-               {OFFER_PATIENCE}},
-    .exits =
-        "Exits with 1 on an error, 2 on bad usage, or 3 if no daemon answers at the start or its\n"
-        "directory is removed.\n",
-    .run = events_run,
-};

@@ -7,6 +7,7 @@
  */
 #include <string.h>
 
+#include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
 #include "client/cli/why/graph.h"
 #include "shm/catalog.h"
@@ -273,7 +274,7 @@ static void samples_print(struct list *samples)
     }
 }
 
-static int metrics_run(const struct arguments *arguments)
+int command_metrics(const struct arguments *arguments)
 {
     AUTO_QUERY struct query query = query_make(arguments);
     AUTO_JSON cJSON *status = NULL;
@@ -299,19 +300,3 @@ static int metrics_run(const struct arguments *arguments)
     list_free_items(&samples);
     return EXIT_SUCCESS;
 }
-
-const struct command command_metrics = {
-    .name = "metrics",
-    .summary = "print metrics for Prometheus",
-    .about =
-        "Prints metrics in the text format of Prometheus: a fixed number of series for each space\n"
-        "and user, however many members and objects they have.\n",
-    .offers = {{OPTION_OBJECTS, "add series for each object"},
-               {OFFER_SPACE_FILTER},
-               {OFFER_UID_FILTER},
-               {OFFER_SHARED_FILTER},
-               {OFFER_DIR},
-               {OFFER_PATIENCE}},
-    .exits = EXITS_OF_QUERY,
-    .run = metrics_run,
-};

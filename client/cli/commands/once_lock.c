@@ -1,14 +1,11 @@
 /* once and lock: running a program while this process owns an attempt or a permit. */
 #include <sys/wait.h>
 
+#include "client/cli/commands/commands.h"
 #include "client/cli/wrap/child.h"
 #include "client/cli/wrap/script.h"
 #include "client/cli/wrap/warden.h"
 #include "client/internal.h"
-
-#define EXITS_OF_GUARD                                                                            \
-    "Ends as COMMAND did, or exits with 124 on a timeout, 125 on another error of its own, 126\n" \
-    "if COMMAND cannot be run, or 127 if it is not found.\n"
 
 static int guard_fail(int result)
 {
@@ -45,7 +42,7 @@ static bool is_unrepaired(int taken, int status)
     return taken == SHMSYNC_OWNER_DIED && WIFEXITED(status) && WEXITSTATUS(status) != 0;
 }
 
-static int once_run(const struct arguments *arguments)
+int command_once(const struct arguments *arguments)
 {
     AUTO_SCRIPT struct script script;
     int result = script_attach(&script, arguments);
@@ -71,7 +68,7 @@ static int once_run(const struct arguments *arguments)
     return guard_leave(&script, status);
 }
 
-static int lock_run(const struct arguments *arguments)
+int command_lock(const struct arguments *arguments)
 {
     uint32_t permit = 0;
 
@@ -94,40 +91,3 @@ static int lock_run(const struct arguments *arguments)
         binding_return_permit(script.lock, permit);
     return guard_leave(&script, status);
 }
-
-const struct command command_once = {
-    .name = "once",
-    .summary = "run a command, unless it has succeeded already",
-    .about =
-        "Of all who ask, one runs COMMAND while the rest wait. If it succeeds, they and all "
-        "who come\n"
-        "later exit with 0, until NAME is removed with shmsync rm. If it fails, the next one "
-        "tries.\n"
-        "\n"
-        "COMMAND gets $SHMSYNC_ATTEMPT, which counts from 1, and $SHMSYNC_OWNER_DIED, which "
-        "is 1 if\n"
-        "an earlier attempt was killed and else 0. If this process is killed, so is COMMAND.\n",
-    .operands = OPERANDS_NAME_AND_PROGRAM,
-    .offers = {{OFFER_TIMEOUT}, {OFFER_IDLE}, OFFERS_OF_SCRIPT},
-    .exits = EXITS_OF_GUARD,
-    .run = once_run,
-};
-
-const struct command command_lock = {
-    .name = "lock",
-    .summary = "run a command while holding a lock",
-    .about = "Waits for a permit of the lock, and runs COMMAND while holding it.\n"
-             "\n"
-             "COMMAND gets $SHMSYNC_PERMIT, which counts from 0, and $SHMSYNC_OWNER_DIED, which is "
-             "1 if\n"
-             "a holder of the permit was killed and none has succeeded since, and else 0. If this "
-             "process\n"
-             "is killed, so is COMMAND.\n",
-    .operands = OPERANDS_NAME_AND_PROGRAM,
-    .offers = {{OPTION_PERMITS, "how many may hold the lock at a time (default: 1)"},
-               {OFFER_TIMEOUT},
-               {OFFER_IDLE},
-               OFFERS_OF_SCRIPT},
-    .exits = EXITS_OF_GUARD,
-    .run = lock_run,
-};

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "client/cli/base/arguments.h"
+#include "client/cli/commands/commands.h"
 #include "client/cli/wrap/child.h"
 #include "client/cli/wrap/private.h"
 
@@ -62,7 +62,7 @@ static int supervise(struct private_daemon *daemon, pid_t command, const sigset_
     return status;
 }
 
-static int run_run(const struct arguments *arguments)
+int command_run(const struct arguments *arguments)
 {
     sigset_t before;
     sigset_t signals = child_block_signals(&before);
@@ -89,16 +89,3 @@ static int run_run(const struct arguments *arguments)
     private_daemon_finish(&daemon);
     return child_exit_as(status);
 }
-
-const struct command command_run = {
-    .name = "run",
-    .summary = "run a command with a private daemon",
-    .about =
-        "Starts a private daemon, and runs COMMAND with $SHMSYNC_DIR set to its directory. The\n"
-        "daemon is restarted if it dies, and removed with all its objects when COMMAND ends.\n",
-    .operands = OPERANDS_PROGRAM,
-    .exits =
-        "Ends as COMMAND did, or exits with 125 if the daemon cannot start, 126 if COMMAND cannot\n"
-        "be run, or 127 if it is not found.\n",
-    .run = run_run,
-};

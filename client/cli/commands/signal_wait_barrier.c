@@ -1,9 +1,6 @@
 /* signal, wait and barrier. Each invocation is a new member, which remembers nothing. */
+#include "client/cli/commands/commands.h"
 #include "client/cli/wrap/script.h"
-
-#define EXITS_OF_WAIT                                                                             \
-    "Exits with 0, 1 on an error, 2 on bad usage, 3 if no daemon answers, 4 on a timeout, or 5\n" \
-    "if the object is broken or closed or the space has ended.\n"
 
 static int exit_code_of(int result)
 {
@@ -11,7 +8,7 @@ static int exit_code_of(int result)
 }
 
 /* A counted signaler would close the semaphore as it left. */
-static int signal_run(const struct arguments *arguments)
+int command_signal(const struct arguments *arguments)
 {
     options_exclude(arguments, OPTION_ADD, OPTION_TO);
 
@@ -29,7 +26,7 @@ static int signal_run(const struct arguments *arguments)
     return exit_code_of(result);
 }
 
-static int wait_for_count(const struct arguments *arguments)
+int command_wait(const struct arguments *arguments)
 {
     AUTO_SCRIPT struct script script;
     int result = script_attach(&script, arguments);
@@ -58,7 +55,7 @@ static int rank_open(struct script *script, uint32_t parties)
     return result;
 }
 
-static int barrier_run(const struct arguments *arguments)
+int command_barrier(const struct arguments *arguments)
 {
     uint32_t parties = (uint32_t)option_number(arguments, OPTION_PARTIES, 0);
     if (!parties)
@@ -75,50 +72,3 @@ static int barrier_run(const struct arguments *arguments)
         result = shmsync_barrier_wait(script.barrier, script_timeout(&script));
     return exit_code_of(result);
 }
-
-const struct command command_signal = {
-    .name = "signal",
-    .summary = "raise a semaphore's count",
-    .about =
-        "Raises the count of a semaphore by one. A semaphore that this creates stays until it is\n"
-        "removed with shmsync rm, so the signal may come before the wait.\n",
-    .operands = OPERANDS_NAME,
-    .offers = {{OPTION_ADD, "raise it by N"},
-               {OPTION_TO, "raise it to N, unless it is there already"},
-               {OFFER_PATIENCE},
-               OFFERS_OF_SCRIPT},
-    .exits = "Exits with 0, 1 on an error, 2 on bad usage, 3 if no daemon answers, or 5 if the\n"
-             "semaphore is broken or the space has ended.\n",
-    .run = signal_run,
-};
-
-const struct command command_wait = {
-    .name = "wait",
-    .summary = "wait for a semaphore's count",
-    .about =
-        "Waits until a semaphore has been signalled. It consumes nothing: every wait sees every\n"
-        "signal, until the semaphore is removed with shmsync rm.\n",
-    .operands = OPERANDS_NAME,
-    .offers = {{OPTION_COUNT, "wait until the count is at least N (default: 1)"},
-               {OFFER_TIMEOUT},
-               {OFFER_IDLE},
-               OFFERS_OF_SCRIPT},
-    .exits = EXITS_OF_WAIT,
-    .run = wait_for_count,
-};
-
-const struct command command_barrier = {
-    .name = "barrier",
-    .summary = "wait until all ranks have come",
-    .about =
-        "Waits until all ranks have come to the barrier. If one that has come is killed or gives\n"
-        "up, the rest fail. Either way the next invocations can use the name again.\n",
-    .operands = OPERANDS_NAME,
-    .offers = {{OPTION_PARTIES, "how many meet (required)"},
-               {OPTION_RANK, "which of them this is, from 0 (default: the first that is free)"},
-               {OFFER_TIMEOUT},
-               {OFFER_IDLE},
-               OFFERS_OF_SCRIPT},
-    .exits = EXITS_OF_WAIT,
-    .run = barrier_run,
-};

@@ -1,4 +1,5 @@
 #include "client/cli/base/units.h"
+#include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
 #include "client/cli/report/report.h"
 #include "client/cli/report/screen.h"
@@ -58,7 +59,7 @@ static bool frame_print(const cJSON *status, const char *problem, bool as_json)
     return fflush(stdout) == 0;
 }
 
-static int top_run(const struct arguments *arguments)
+int command_top(const struct arguments *arguments)
 {
     int64_t interval = option_duration(arguments, OPTION_INTERVAL, SECOND);
     uint64_t frames = option_number(arguments, OPTION_COUNT, UINT64_MAX);
@@ -94,22 +95,3 @@ static int top_run(const struct arguments *arguments)
         screen_leave();
     return EXIT_SUCCESS;
 }
-
-const struct command command_top = {
-    .name = "top",
-    .summary = "show the same, live",
-    .about = "Shows what status does, again and again. On a terminal the arrows and the page keys\n"
-             "scroll, and q quits. Otherwise, or with --count, one frame follows another.\n",
-    .offers = {{OPTION_INTERVAL, "the time between frames (default: 1s)"},
-               {OPTION_COUNT, "stop after N frames"},
-               {OPTION_JSON, "print each frame as one line of JSON"},
-               {OFFER_SPACE_FILTER},
-               {OPTION_NAME, "only the objects of this name, and the waits on them"},
-               {OFFER_UID_FILTER},
-               {OFFER_SHARED_FILTER},
-               {OFFER_DIR},
-               {OFFER_PATIENCE}},
-    .exits =
-        "Exits with 0, 1 on an error, 2 on bad usage, or 3 if no daemon answers at the start.\n",
-    .run = top_run,
-};

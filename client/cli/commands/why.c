@@ -1,3 +1,4 @@
+#include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
@@ -51,7 +52,7 @@ static void status_explain(const struct arguments *arguments, const cJSON *statu
         puts("Nobody is waiting.");
 }
 
-static int why_run(const struct arguments *arguments)
+int command_why(const struct arguments *arguments)
 {
     options_exclude(arguments, OPTION_JSON, OPTION_DOT);
 
@@ -75,23 +76,3 @@ static int why_run(const struct arguments *arguments)
     }
     return EXIT_SUCCESS;
 }
-
-const struct command command_why = {
-    .name = "why",
-    .summary = "explain each wait, down to its root",
-    .about =
-        "Follows each wait through holders, owners, signalers and missing ranks to its root: a\n"
-        "member that is stopped or busy, somebody who never came, or a deadlock.\n",
-    .offers = {{OPTION_OLDER_THAN, "exit with 4 if a wait that is not idle has lasted longer"},
-               {OPTION_JSON, "print one line of JSON"},
-               {OPTION_DOT, "print a graph for Graphviz"},
-               {OFFER_SPACE_FILTER},
-               {OFFER_UID_FILTER},
-               {OFFER_SHARED_FILTER},
-               {OFFER_DIR},
-               {OFFER_PATIENCE}},
-    .exits =
-        "Exits with 0, 1 on an error, 2 on bad usage, 3 if no daemon answers, 4 as above, or 6 if\n"
-        "--space names no space.\n",
-    .run = why_run,
-};

@@ -4,7 +4,6 @@
 
 #include "client/cli/base/index.h"
 #include "client/cli/report/report.h"
-#include "client/cli/wrap/warden.h"
 
 #define ANCESTORS_MAX 64 /* pids that are reused during the walk could make it a loop */
 #define DESCENDANTS_MAX 256

@@ -4,7 +4,8 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "client/cli/base/arguments.h"
+#include "client/cli/base/exit.h"
+#include "client/cli/base/page.h"
 
 #define EXIT_SIGNAL_BASE 128
 

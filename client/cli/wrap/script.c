@@ -14,7 +14,7 @@ int script_attach(struct script *script, const struct arguments *arguments)
     if (option_given(arguments, OPTION_LABEL))
         text_append(label, sizeof(label), "%s", arguments->texts[OPTION_LABEL]);
     else
-        text_append(label, sizeof(label), "shmsync-%s", arguments->command->name);
+        text_append(label, sizeof(label), "shmsync-%s", arguments->command);
 
     shmsync_options options = {
         .dir = arguments->texts[OPTION_DIR],

@@ -4,15 +4,6 @@
 #include "client/cli/base/arguments.h"
 #include "client/internal.h"
 
-#define OFFERS_OF_SCRIPT                                                                 \
-    {OFFER_SPACE}, {OPTION_LABEL, "what faults and status call this process"},           \
-        {OPTION_NO_PERSIST, "if this creates the object, it goes with the last member"}, \
-    {                                                                                    \
-        OFFER_DIR                                                                        \
-    }
-#define OFFER_TIMEOUT OPTION_TIMEOUT, "give up after this long (default: never)"
-#define OFFER_IDLE OPTION_IDLE, "a long wait is normal here, and no sign of a hang"
-
 struct script {
     const struct arguments *arguments;
     const char *name;

@@ -9,7 +9,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "client/cli/base/arguments.h"
+#include "client/cli/base/exit.h"
+#include "client/cli/base/page.h"
 #include "client/cli/base/process.h"
 #include "client/cli/wrap/child.h"
 

@@ -17,7 +17,5 @@
  */
 #pragma once
 
-#define WARDEN_NAME "shmsync-warden"
-
 /* Runs the program to its end, passing signals on. Returns its wait status. */
 int warden_run(char **program);

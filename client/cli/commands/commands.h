@@ -1,0 +1,26 @@
+/* The commands. Each has its help in help.txt, and returns the exit code. */
+#pragma once
+
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/exit.h"
+
+#define COMMANDS(X) \
+    X(abort)        \
+    X(barrier)      \
+    X(daemons)      \
+    X(doctor)       \
+    X(events)       \
+    X(lock)         \
+    X(metrics)      \
+    X(once)         \
+    X(reload)       \
+    X(rm)           \
+    X(run)          \
+    X(signal)       \
+    X(status)       \
+    X(top)          \
+    X(wait)         \
+    X(why)
+
+#define COMMAND_DECLARE(name) int command_##name(const struct arguments *arguments);
+COMMANDS(COMMAND_DECLARE)
