@@ -42,6 +42,7 @@ extern const struct row python_rows[];
 extern const struct row scale_rows[];
 extern const struct row crowd_rows[];
 extern const struct row outage_rows[];
+extern const struct row command_rows[];
 
 /* The C library's round trip, which is also a reference for Python's. */
 void shmsync_two_cores(void);

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
-from rig import PATIENCE, PROGRAMS, Child, children, eventually
+from rig import PATIENCE, PROGRAMS, Child, children, eventually, in_thread
 
 NOBODY = 65534
 PTRACE_ATTACH, PTRACE_DETACH = 16, 17
@@ -115,6 +117,43 @@ def traced(pid):
     finally:
         tracer.proceed()
         tracer.wait()
+
+
+@contextlib.contextmanager
+def mock_daemon(status, requests=None):
+    """Yields a directory whose control socket gives this status, and lists each request's params.
+
+    Bytes are sent as they are, and then it hangs up.
+    """
+
+    def answer(connection):
+        with connection, connection.makefile() as lines:
+            for line in lines:
+                params = json.loads(line)["params"]
+                if requests is not None:
+                    requests.append(params)
+                if isinstance(status, bytes):
+                    connection.sendall(status)
+                    return
+                result = dict(status)
+                if "space" in params:
+                    result["spaces"] = [s for s in status["spaces"] if s["name"] == params["space"]]
+                connection.sendall(json.dumps({"id": 1, "result": result}).encode() + b"\n")
+
+    def serve():
+        with contextlib.suppress(OSError):  # the listener is shut down
+            while True:
+                answer(listener.accept()[0])
+
+    with tempfile.TemporaryDirectory() as directory, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(f"{directory}/control.sock")
+        listener.listen()
+        served = in_thread(serve)
+        try:
+            yield directory
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
+            served.result(PATIENCE)
 
 
 def isolated(script):

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 from xml.etree import ElementTree
 
@@ -20,7 +19,7 @@ from command import (
     traced,
 )
 from installation import need
-from rig import PATIENCE, Child, eventually, in_thread
+from rig import Child, eventually
 
 HOLD = "held = space.lock({!r}, {}); held.acquire(); print(); input()\n"
 TAKE = "space.lock({!r}, {}).acquire()"
@@ -301,39 +300,3 @@ def test_graphviz_draws_every_name_as_text(daemon):
     for name in HOSTILE:
         shown = name.replace("\u202e", "\\u202e").replace("\U000e0041", "\\udb40\\udc41")
         assert f"semaphore {shown}" in texts
-
-
-def ring_status(members, objects):
-    """Each member holds one lock and waits for the next. The other objects are bystanders."""
-    mentions = [{"member": i, "label": f"rank{i}", "pid": i + 1} for i in range(members)]
-    lock = {"kind": "lock", "permits": 1, "held": 1}
-    locks = [
-        {"id": i, "name": f"lock{i}", **lock, "holders": [{**mentions[i % members], "permit": 0}]}
-        for i in range(objects)
-    ]
-    waits = [
-        {**mention, "object_id": (i + 1) % members, "for": "permit", "waited_ns": 2**62}
-        for i, mention in enumerate(mentions)
-    ]
-    people = [{**mention, "id": mention["member"]} for mention in mentions]
-    return {"spaces": [{"name": "ring", "members": people, "objects": locks, "waits": waits}]}
-
-
-@pytest.mark.exhaustive
-def test_a_huge_ring_takes_neither_quadratic_time_nor_a_deep_stack(tmp_path):
-    """A socket of the test's stands in for a daemon with more members than a test can start."""
-    answer = json.dumps({"jsonrpc": "2.0", "id": 1, "result": ring_status(50_000, 100_000)})
-
-    def serve():
-        with listener.accept()[0] as connection:
-            connection.recv(4096)
-            connection.sendall(answer.encode() + b"\n")
-
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(tmp_path / "control.sock"))
-        listener.listen()
-        in_thread(serve)
-        limited = 'ulimit -s 256; exec shmsync why --dir "$0"'
-        text = subprocess.check_output(["sh", "-c", limited, tmp_path], timeout=PATIENCE).decode()
-    assert text.count("has waited") == 50_000
-    assert "and 49995 more wait for each other" in text

@@ -4,45 +4,14 @@
 
 #include "client/cli/base/page.h"
 
+static void *item_allocate(size_t size)
+{
+    return memory_check(malloc(size));
+}
+
 void json_init(void)
 {
-    cJSON_InitHooks(&(cJSON_Hooks){.malloc_fn = memory_allocate, .free_fn = free});
-}
-
-/* Copies the next number of valid JSON text, and moves past it. */
-static char *digits_take(const char **text)
-{
-    const char *next = *text;
-
-    for (bool in_string = false; in_string || !strchr("-0123456789", *next); next++) {
-        if (*next == '\\')
-            next++;
-        else if (*next == '"')
-            in_string = !in_string;
-    }
-    size_t length = strspn(next, "+-.0123456789eE");
-    *text = next + length;
-    return memory_check(strndup(next, length));
-}
-
-cJSON *json_parse(const char *text)
-{
-    cJSON *json = cJSON_Parse(text);
-    AUTO_LIST struct list pending = {0};
-
-    /* Depth first, which meets the numbers in the order of the text. */
-    for (list_add(&pending, json); pending.count;) {
-        cJSON *item = pending.items[--pending.count];
-        if (!item)
-            continue;
-        if (cJSON_IsNumber(item)) {
-            item->type = cJSON_Raw;
-            item->valuestring = digits_take(&text);
-        }
-        list_add(&pending, item->next);
-        list_add(&pending, item->child);
-    }
-    return json;
+    cJSON_InitHooks(&(cJSON_Hooks){.malloc_fn = item_allocate, .free_fn = free});
 }
 
 void json_print(const cJSON *json)
@@ -73,9 +42,14 @@ bool json_is(const cJSON *object, const char *key, const char *text)
     return strcmp(json_text(object, key), text) == 0;
 }
 
+uint64_t json_as_number(const cJSON *item)
+{
+    return item && item->valuestring ? strtoull(item->valuestring, NULL, 10) : 0;
+}
+
 uint64_t json_number(const cJSON *object, const char *key)
 {
-    return strtoull(json_text(object, key), NULL, 10);
+    return json_as_number(json_item(object, key));
 }
 
 bool json_flag(const cJSON *object, const char *key)
@@ -99,6 +73,18 @@ struct list json_sorted(const cJSON *object, const char *key,
         list_add(&items, item);
     list_sort(&items, compare);
     return items;
+}
+
+struct index json_index(const cJSON *object, const char *key, const char *id_key)
+{
+    const cJSON *array = json_item(object, key);
+    struct index index = index_make(json_length(object, key));
+    const cJSON *item;
+
+    cJSON_ArrayForEach(item, array)
+        index_add(&index, json_number(item, id_key), item);
+    index_sort(&index);
+    return index;
 }
 
 int json_compare(const cJSON *a, const cJSON *b, const char *key)

@@ -8,13 +8,10 @@
 
 #include <cJSON.h>
 
-#include "client/cli/base/list.h"
+#include "client/cli/base/index.h"
 
 /* Makes cJSON exit when memory runs out, so that no call that builds needs a check. */
 void json_init(void);
-
-/* NULL if it is not JSON. */
-cJSON *json_parse(const char *text);
 
 /* Prints one line on standard output. */
 void json_print(const cJSON *json);
@@ -35,12 +32,16 @@ bool json_has(const cJSON *object, const char *key);
 const char *json_text(const cJSON *object, const char *key);
 bool json_is(const cJSON *object, const char *key, const char *text);
 uint64_t json_number(const cJSON *object, const char *key);
+uint64_t json_as_number(const cJSON *item);
 bool json_flag(const cJSON *object, const char *key);
 size_t json_length(const cJSON *object, const char *key);
 
 /* The items of the array at `key`, in the order of `compare`. */
 struct list json_sorted(const cJSON *object, const char *key,
                         int (*compare)(const void *a, const void *b));
+
+/* The items of the array at `key`, by their numbers at `id_key`. */
+struct index json_index(const cJSON *object, const char *key, const char *id_key);
 
 /* Compares the texts at `key` as people would: "rank2" comes before "rank10". */
 int json_compare(const cJSON *a, const cJSON *b, const char *key);

@@ -132,11 +132,18 @@ static int name_compare(const void *a, const void *b)
     return json_compare(a, b, "name");
 }
 
+static bool keeps_spaces_alone(void *context, const char *path, cJSON *item)
+{
+    (void)context, (void)item;
+    return strcmp(path, ".result.spaces") == 0;
+}
+
 static void find_ask(cJSON *daemons, const struct find *find, int64_t timeout)
 {
     AUTO_QUERY struct query query = {.dir = find->dir, .answer_timeout = timeout};
     AUTO_JSON cJSON *status = NULL;
-    int result = query_call(&query, "status", NULL, &status);
+    int result =
+        query_sift(&query, "status", NULL, &(struct sieve){.keeps = keeps_spaces_alone}, &status);
     const cJSON *daemon = json_item(status, "daemon");
     cJSON *json = json_append_object(daemons);
 

@@ -3,7 +3,7 @@
 #include "client/cli/base/units.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
-#include "client/cli/report/report.h"
+#include "client/cli/report/kinds.h"
 
 #define RETRY_PAUSE (20 * MILLISECOND)
 #define EVENT_WIDTH 15

@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "client/cli/commands/commands.h"
-#include "client/cli/query/query.h"
+#include "client/cli/report/kinds.h"
 #include "client/cli/why/graph.h"
-#include "shm/catalog.h"
+#include "client/cli/why/survey.h"
 #include "shm/kinds.h"
 
 /* X(identifier, name after "shmsync_", help). A name that ends in "_total" is a counter's. */
@@ -61,6 +61,25 @@ struct sample {
     enum metric metric;
     uint64_t value; /* in nanoseconds if the metric is in seconds */
     char labels[];
+};
+
+struct kind_count {
+    uint64_t count;
+    char kind[];
+};
+
+struct gathering {
+    struct list samples;
+    bool each_object;
+
+    /* Of the space that is being read, whose labels are known only at its end. */
+    struct list object_samples;
+    struct list kinds;
+    struct {
+        uint64_t broken;
+        uint64_t host_bytes;
+        uint64_t gpu_bytes;
+    } totals;
 };
 
 static const struct labels unlabelled;
@@ -143,101 +162,161 @@ static void faults_gather(struct list *samples, const cJSON *faults)
     }
 }
 
-static void objects_gather(struct list *samples, const struct labels *labels, const cJSON *objects)
+static struct kind_count *kind_count(struct list *kinds, const char *kind)
 {
-    uint64_t broken = 0;
-    uint64_t host_bytes = 0;
-    uint64_t gpu_bytes = 0;
-    const cJSON *object;
+    for (size_t i = 0; i < kinds->count; i++) {
+        struct kind_count *known = kinds->items[i];
+        if (strcmp(known->kind, kind) == 0)
+            return known;
+    }
 
-    cJSON_ArrayForEach(object, objects) {
-        const cJSON *fault = json_item(object, "fault");
-        broken += fault && !json_is(fault, "cause", "closed");
-        *(json_has(object, "device") ? &gpu_bytes : &host_bytes) += json_number(object, "bytes");
-    }
-    for (uint32_t kind = KIND_SEMAPHORE; kind_name(kind); kind++) {
-        uint64_t count = 0;
-        cJSON_ArrayForEach(object, objects)
-            count += json_is(object, "kind", kind_name(kind));
-        sample_add_by(samples, METRIC_OBJECTS, labels, "kind", kind_name(kind), count);
-    }
-    sample_add(samples, METRIC_BROKEN, labels, broken);
-    sample_add_by(samples, METRIC_BYTES, labels, "memory", "host", host_bytes);
-    sample_add_by(samples, METRIC_BYTES, labels, "memory", "gpu", gpu_bytes);
+    struct kind_count *added = memory_allocate(sizeof(*added) + strlen(kind) + 1);
+    memcpy(added->kind, kind, strlen(kind));
+    list_add(kinds, added);
+    return added;
 }
 
-static void each_object_gather(struct list *samples, const struct labels *space_labels,
-                               const cJSON *objects)
+static void fields_gather(struct list *samples, const cJSON *object)
 {
     static const struct {
         enum metric metric;
         const char *key;
     } fields[] = {
-        {METRIC_HANDLES, "handles"}, {METRIC_VALUE, "value"},   {METRIC_PERMITS, "permits"},
-        {METRIC_HELD, "held"},       {METRIC_ROUNDS, "rounds"}, {METRIC_ATTEMPTS, "attempt"},
-        {METRIC_SIZE, "bytes"},
+        {METRIC_VALUE, "value"},   {METRIC_PERMITS, "permits"},  {METRIC_HELD, "held"},
+        {METRIC_ROUNDS, "rounds"}, {METRIC_ATTEMPTS, "attempt"}, {METRIC_SIZE, "bytes"},
     };
-    const cJSON *object;
+    struct labels labels = labelled(&unlabelled, "object", json_text(object, "name"));
 
-    cJSON_ArrayForEach(object, objects) {
-        if (json_flag(object, "unlinked"))
-            continue; /* its name may be another object's by now */
-
-        struct labels labels = labelled(space_labels, "object", json_text(object, "name"));
-        labels = labelled(&labels, "kind", json_text(object, "kind"));
-        for (size_t i = 0; i < COUNT_OF(fields); i++) {
-            if (json_has(object, fields[i].key))
-                sample_add(samples, fields[i].metric, &labels, json_number(object, fields[i].key));
-        }
-        if (json_has(object, "state"))
-            sample_add(samples, METRIC_READY, &labels, json_is(object, "state", "ready"));
+    labels = labelled(&labels, "kind", json_text(object, "kind"));
+    sample_add(samples, METRIC_HANDLES, &labels, json_number(object, "handles"));
+    if (!kind_is_known(object))
+        return;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        if (json_has(object, fields[i].key))
+            sample_add(samples, fields[i].metric, &labels, json_number(object, fields[i].key));
     }
+    if (json_has(object, "state"))
+        sample_add(samples, METRIC_READY, &labels, json_is(object, "state", "ready"));
 }
 
-static void waits_gather(struct list *samples, const struct labels *labels,
-                         const struct graph *graph)
+static void object_gather(void *context, const cJSON *object)
 {
-    const cJSON *waits = json_item(graph->space, "waits");
+    struct gathering *gathering = context;
+    const cJSON *fault = json_item(object, "fault");
+    uint64_t bytes = kind_is_known(object) ? json_number(object, "bytes") : 0;
+
+    kind_count(&gathering->kinds, json_text(object, "kind"))->count++;
+    gathering->totals.broken += fault && !json_is(fault, "cause", "closed");
+    if (json_has(object, "device"))
+        gathering->totals.gpu_bytes += bytes;
+    else
+        gathering->totals.host_bytes += bytes;
+
+    /* An unlinked object's name may be another's by now. */
+    if (gathering->each_object && !json_flag(object, "unlinked"))
+        fields_gather(&gathering->object_samples, object);
+}
+
+/* Turns what was gathered from a space's objects into its samples, and starts afresh. */
+static void objects_finish(struct gathering *gathering, const struct labels *labels)
+{
+    struct list *samples = &gathering->samples;
+
+    for (uint32_t kind = KIND_NONE + 1; kind < KIND_LIMIT; kind++)
+        kind_count(&gathering->kinds, kind_name(kind));
+    for (size_t i = 0; i < gathering->kinds.count; i++) {
+        const struct kind_count *each = gathering->kinds.items[i];
+        sample_add_by(samples, METRIC_OBJECTS, labels, "kind", each->kind, each->count);
+    }
+    sample_add(samples, METRIC_BROKEN, labels, gathering->totals.broken);
+    sample_add_by(samples, METRIC_BYTES, labels, "memory", "host", gathering->totals.host_bytes);
+    sample_add_by(samples, METRIC_BYTES, labels, "memory", "gpu", gathering->totals.gpu_bytes);
+
+    for (size_t i = 0; i < gathering->object_samples.count; i++) {
+        AUTO_FREE struct sample *sample = gathering->object_samples.items[i];
+        struct labels both = *labels;
+        text_append(both.text, sizeof(both.text), ",%s", sample->labels);
+        sample_add(samples, sample->metric, &both, sample->value);
+    }
+    list_clear(&gathering->object_samples);
+    list_free_items(&gathering->kinds);
+    memset(&gathering->totals, 0, sizeof(gathering->totals));
+}
+
+static void waits_gather(struct list *samples, const struct labels *labels, const cJSON *waits)
+{
     uint64_t idle = 0;
+    uint64_t others = 0;
     uint64_t longest = 0;
-    uint64_t certain = 0;
-    uint64_t likely = 0;
     const cJSON *wait;
 
     cJSON_ArrayForEach(wait, waits) {
-        if (json_flag(wait, "idle"))
+        if (json_flag(wait, "idle")) {
             idle++;
-        else
+        } else {
+            others++;
             longest = MAX(longest, json_number(wait, "waited_ns"));
+        }
     }
+    sample_add_by(samples, METRIC_WAITS, labels, "idle", "true", idle);
+    sample_add_by(samples, METRIC_WAITS, labels, "idle", "false", others);
+    sample_add(samples, METRIC_LONGEST, labels, longest);
+}
+
+static struct labels space_labels(const cJSON *space)
+{
+    struct labels labels = labelled(&unlabelled, "space", json_text(space, "name"));
+    return labelled(&labels, "uid",
+                    json_flag(space, "shared") ? "shared" : json_text(space, "uid"));
+}
+
+static void deadlocks_gather(struct list *samples, const struct graph *graph)
+{
+    struct labels labels = space_labels(graph->space);
+    uint64_t certain = 0;
+    uint64_t likely = 0;
+
     for (size_t i = 0; i < graph->roots.count; i++) {
         const struct root *root = graph->roots.items[i];
         certain += root->knot.count && root->certain;
         likely += root->knot.count && !root->certain;
     }
-
-    sample_add_by(samples, METRIC_WAITS, labels, "idle", "true", idle);
-    sample_add_by(samples, METRIC_WAITS, labels, "idle", "false",
-                  json_length(graph->space, "waits") - idle);
-    sample_add(samples, METRIC_LONGEST, labels, longest);
-    sample_add_by(samples, METRIC_DEADLOCKS, labels, "certain", "true", certain);
-    sample_add_by(samples, METRIC_DEADLOCKS, labels, "certain", "false", likely);
+    sample_add_by(samples, METRIC_DEADLOCKS, &labels, "certain", "true", certain);
+    sample_add_by(samples, METRIC_DEADLOCKS, &labels, "certain", "false", likely);
 }
 
-static void space_gather(struct list *samples, const struct graph *graph, bool each_object)
+static void space_gather(void *context, const cJSON *space)
 {
-    const cJSON *space = graph->space;
-    struct labels labels = labelled(&unlabelled, "space", json_text(space, "name"));
+    struct gathering *gathering = context;
+    struct list *samples = &gathering->samples;
+    struct labels labels = space_labels(space);
 
-    labels =
-        labelled(&labels, "uid", json_flag(space, "shared") ? "shared" : json_text(space, "uid"));
     sample_add(samples, METRIC_ENDED, &labels, json_has(space, "fault"));
     sample_add(samples, METRIC_MEMBERS, &labels, json_length(space, "members"));
     sample_add(samples, METRIC_EXPECTED, &labels, json_length(space, "expected"));
-    objects_gather(samples, &labels, json_item(space, "objects"));
-    waits_gather(samples, &labels, graph);
-    if (each_object)
-        each_object_gather(samples, &labels, json_item(space, "objects"));
+    objects_finish(gathering, &labels);
+    waits_gather(samples, &labels, json_item(space, "waits"));
+
+    /* The survey keeps the other spaces, and their graphs are solved when it has ended. */
+    if (!json_length(space, "waits"))
+        deadlocks_gather(samples, &(struct graph){.space = space});
+}
+
+static void survey_gather(struct list *samples, const struct survey *survey)
+{
+    const cJSON *daemon = json_item(survey->status, "daemon");
+    const cJSON *spaces = json_item(survey->status, "spaces");
+    const cJSON *space;
+
+    daemon_gather(samples, daemon);
+    faults_gather(samples, json_item(survey->status, "faults"));
+    sample_add(samples, METRIC_SPACES, &unlabelled, survey->spaces);
+    cJSON_ArrayForEach(space, spaces) {
+        AUTO_GRAPH struct graph graph;
+        graph_build(&graph, daemon, space);
+        graph_solve(&graph, survey->blur);
+        deadlocks_gather(samples, &graph);
+    }
 }
 
 /* ---- Printing ---- */
@@ -276,27 +355,18 @@ static void samples_print(struct list *samples)
 
 int command_metrics(const struct arguments *arguments)
 {
+    struct gathering gathering = {.each_object = option_given(arguments, OPTION_OBJECTS)};
     AUTO_QUERY struct query query = query_make(arguments);
-    AUTO_JSON cJSON *status = NULL;
-    int result = query_status(&query, arguments, &status);
-    if (result < 0)
-        return exit_for(result, query.failure.message);
+    AUTO_SURVEY struct survey survey = {
+        .see_object = object_gather, .see_space = space_gather, .context = &gathering};
 
-    const cJSON *daemon = json_item(status, "daemon");
-    const cJSON *spaces = json_item(status, "spaces");
-    struct list samples = {0};
-    const cJSON *space;
-
-    daemon_gather(&samples, daemon);
-    faults_gather(&samples, json_item(status, "faults"));
-    sample_add(&samples, METRIC_SPACES, &unlabelled, json_length(status, "spaces"));
-    cJSON_ArrayForEach(space, spaces) {
-        AUTO_GRAPH struct graph graph;
-        graph_build(&graph, daemon, space);
-        graph_solve(&graph, query.took);
-        space_gather(&samples, &graph, option_given(arguments, OPTION_OBJECTS));
+    int result = survey_take(&survey, &query, arguments);
+    if (result == 0) {
+        survey_gather(&gathering.samples, &survey);
+        samples_print(&gathering.samples);
     }
-    samples_print(&samples);
-    list_free_items(&samples);
-    return EXIT_SUCCESS;
+    list_free_items(&gathering.samples);
+    list_free_items(&gathering.object_samples);
+    list_free_items(&gathering.kinds);
+    return result < 0 ? exit_for(result, query.failure.message) : EXIT_SUCCESS;
 }

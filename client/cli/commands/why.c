@@ -1,9 +1,9 @@
 #include "client/cli/commands/commands.h"
-#include "client/cli/query/query.h"
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
+#include "client/cli/why/survey.h"
 
-static bool is_overdue(const cJSON *space, uint64_t limit)
+static bool has_older_wait(const cJSON *space, uint64_t limit)
 {
     const cJSON *waits = json_item(space, "waits");
     const cJSON *wait;
@@ -57,21 +57,21 @@ int command_why(const struct arguments *arguments)
     options_exclude(arguments, OPTION_JSON, OPTION_DOT);
 
     AUTO_QUERY struct query query = query_make(arguments);
-    AUTO_JSON cJSON *status = NULL;
-    int result = query_status(&query, arguments, &status);
+    AUTO_SURVEY struct survey survey = {0};
+    int result = survey_take(&survey, &query, arguments);
     if (result < 0)
         return exit_for(result, query.failure.message);
     /* A probe must not pass for a job that has vanished, or whose name is misspelt. */
-    if (option_given(arguments, OPTION_SPACE) && !json_length(status, "spaces")) {
+    if (option_given(arguments, OPTION_SPACE) && !survey.spaces) {
         complain("there is no space '%s'; see shmsync status", arguments->texts[OPTION_SPACE]);
         return EXIT_NO_SUCH;
     }
-    status_explain(arguments, status, query.took);
+    status_explain(arguments, survey.status, survey.blur);
 
-    const cJSON *spaces = json_item(status, "spaces");
+    const cJSON *spaces = json_item(survey.status, "spaces");
     const cJSON *space;
     cJSON_ArrayForEach(space, spaces) {
-        if (is_overdue(space, option_number(arguments, OPTION_OLDER_THAN, UINT64_MAX)))
+        if (has_older_wait(space, option_number(arguments, OPTION_OLDER_THAN, UINT64_MAX)))
             return EXIT_TOO_LONG;
     }
     return EXIT_SUCCESS;

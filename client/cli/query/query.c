@@ -102,33 +102,14 @@ static int read_fail(struct query *query)
                        duration_phrase((uint64_t)query->answer_timeout).text);
 }
 
-/* A read that has a timeout is never restarted, not even after a mere stop and continue. */
-static int line_read(struct query *query, struct page *line)
-{
-    AUTO_FREE char *part = NULL;
-    size_t capacity = 0;
-
-    do {
-        clearerr(query->stream);
-        ssize_t length = getline(&part, &capacity, query->stream);
-        if (length > 0 && fputs(part, line->file) != EOF && part[length - 1] == '\n')
-            return 0;
-    } while (ferror(query->stream) && errno == EINTR);
-    return read_fail(query);
-}
-
 /* Reads a message, and takes its item `key`. */
-static int message_read(struct query *query, const char *key, cJSON **item)
+static int message_read(struct query *query, const char *key, const struct sieve *sieve,
+                        cJSON **item)
 {
-    struct page page;
+    AUTO_JSON cJSON *message = json_read(query->stream, sieve);
+    if (feof(query->stream) || ferror(query->stream))
+        return read_fail(query);
 
-    page_open(&page);
-    int result = line_read(query, &page);
-    AUTO_FREE char *line = page_take(&page);
-    if (result < 0)
-        return result;
-
-    AUTO_JSON cJSON *message = json_parse(line);
     const cJSON *error = json_item(message, "error");
     if (error)
         return failure_set(&query->failure,
@@ -136,13 +117,14 @@ static int message_read(struct query *query, const char *key, cJSON **item)
                            "%s", json_text(error, "message"));
 
     *item = cJSON_DetachItemFromObjectCaseSensitive(message, key);
-    if (!*item)
-        return failure_set(&query->failure, SHMSYNC_EPROTO, "cannot read the daemon's answer: %s",
-                           line);
-    return 0;
+    if (*item)
+        return 0;
+    query_close(query); /* the rest of the line may be unread */
+    return failure_set(&query->failure, SHMSYNC_EPROTO, "cannot read the daemon's answer");
 }
 
-int query_call(struct query *query, const char *method, const cJSON *params, cJSON **result)
+int query_sift(struct query *query, const char *method, const cJSON *params,
+               const struct sieve *sieve, cJSON **result)
 {
     AUTO_JSON cJSON *unwanted = NULL;
 
@@ -152,9 +134,14 @@ int query_call(struct query *query, const char *method, const cJSON *params, cJS
 
     int64_t start = clock_now();
     request_send(query, method, params);
-    int answered = message_read(query, "result", result ? result : &unwanted);
+    int answered = message_read(query, "result", sieve, result ? result : &unwanted);
     query->took = (uint64_t)(clock_now() - start);
     return answered;
+}
+
+int query_call(struct query *query, const char *method, const cJSON *params, cJSON **result)
+{
+    return query_sift(query, method, params, NULL, result);
 }
 
 cJSON *query_filters(const struct arguments *arguments)
@@ -181,5 +168,5 @@ int query_status(struct query *query, const struct arguments *arguments, cJSON *
 int query_next_event(struct query *query, cJSON **event)
 {
     socket_set_timeout(fileno(query->stream), 0);
-    return message_read(query, "params", event);
+    return message_read(query, "params", NULL, event);
 }

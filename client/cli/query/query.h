@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/base/arguments.h"
-#include "client/cli/base/json.h"
+#include "client/cli/query/read.h"
 #include "shm/defaults.h"
 
 /* A way to one daemon. It connects at its first call, and again after it has been closed. */
@@ -27,6 +27,10 @@ cJSON *query_filters(const struct arguments *arguments);
 
 /* `params` and `result` may be NULL. The caller frees the result. */
 int query_call(struct query *query, const char *method, const cJSON *params, cJSON **result);
+
+/* The same, but the result has only what the sieve keeps. Its paths begin with ".result". */
+int query_sift(struct query *query, const char *method, const cJSON *params,
+               const struct sieve *sieve, cJSON **result);
 
 /* Calls `status` with the filters. */
 int query_status(struct query *query, const struct arguments *arguments, cJSON **status);

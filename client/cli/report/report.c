@@ -1,10 +1,9 @@
 #include "client/cli/report/report.h"
 
 #include "client/cli/base/units.h"
-#include "client/cli/report/table.h"
+#include "client/cli/report/kinds.h"
 
 #define INDENT "  "
-#define MEMBERS_NAMED 4
 #define FAULTS_SHOWN 10
 
 int space_compare(const void *a, const void *b)
@@ -31,11 +30,6 @@ static int wait_compare(const void *a, const void *b)
 {
     int order = COMPARE(json_flag(a, "idle"), json_flag(b, "idle"));
     return order ? order : json_compare(b, a, "waited_ns");
-}
-
-const char *kind_phrase(const cJSON *object)
-{
-    return json_is(object, "kind", "gpu_buffer") ? "GPU buffer" : json_text(object, "kind");
 }
 
 static void wait_describe(struct table *table, const cJSON *wait)
@@ -68,55 +62,11 @@ static void member_describe(struct table *table, const cJSON *member)
     table_cell(table, "%s", dying ? "dying" : "");
 }
 
-/* Appends, for example, " by rank0, rank1 and 6 more". */
-static void members_append(struct table *table, const char *lead, const cJSON *object,
-                           const char *key)
-{
-    AUTO_LIST struct list members = json_sorted(object, key, member_compare);
-
-    for (size_t i = 0; i < MIN(members.count, MEMBERS_NAMED); i++) {
-        const cJSON *member = members.items[i];
-        table_append(table, "%s%s", i ? ", " : lead, json_text(member, "label"));
-        if (json_number(object, "permits") > 1)
-            table_append(table, " (permit %s)", json_text(member, "permit"));
-    }
-    if (members.count > MEMBERS_NAMED)
-        table_append(table, " and %zu more", members.count - MEMBERS_NAMED);
-}
-
-static void barrier_append(struct table *table, const cJSON *barrier)
-{
-    const cJSON *holders = json_item(barrier, "holders");
-    uint64_t rounds = json_number(barrier, "rounds");
-    size_t arrived = 0;
-    const cJSON *holder;
-
-    cJSON_ArrayForEach(holder, holders)
-        arrived += json_flag(holder, "arrived");
-    table_append(table, "%lu round%s done", rounds, plural(rounds));
-    if (!json_has(barrier, "fault"))
-        table_append(table, ", %zu of %s arrived", arrived, json_text(barrier, "parties"));
-}
-
-static void once_append(struct table *table, const cJSON *once)
-{
-    table_append(table, "%s", json_text(once, "state"));
-    if (json_number(once, "attempt") > 1)
-        table_append(table, ", attempt %s", json_text(once, "attempt"));
-    if (json_has(once, "owner"))
-        table_append(table, ", owned by %s", json_text(json_item(once, "owner"), "label"));
-    if (json_number(once, "bytes"))
-        table_append(table, ", %s", size_phrase(json_number(once, "bytes")).text);
-    if (json_has(once, "device"))
-        table_append(table, " on %s", json_text(once, "device"));
-    members_append(table, ", mapped by ", once, "mapped_by");
-}
-
 static void object_describe(struct table *table, const cJSON *object)
 {
     const cJSON *fault = json_item(object, "fault");
     bool closed = json_is(fault, "cause", "closed");
-    bool bad = (fault && !closed) || json_is(object, "state", "failed");
+    bool bad = (fault && !closed) || (kind_is_known(object) && json_is(object, "state", "failed"));
 
     table_row(table, bad ? STYLE_BAD : STYLE_PLAIN);
     table_cell(table, "%s", json_text(object, "name"));
@@ -129,18 +79,7 @@ static void object_describe(struct table *table, const cJSON *object)
                    json_is(object, "lifetime", "space") ? "" : json_text(object, "lifetime"));
 
     table_cell(table, "%s", "");
-    if (json_is(object, "kind", "lock")) {
-        table_append(table, "%s of %s held", json_text(object, "held"),
-                     json_text(object, "permits"));
-        members_append(table, " by ", object, "holders");
-    } else if (json_is(object, "kind", "barrier")) {
-        barrier_append(table, object);
-    } else if (json_has(object, "state")) {
-        once_append(table, object);
-    } else if (json_has(object, "value")) {
-        table_append(table, "value %s", json_text(object, "value"));
-        members_append(table, ", signalled by ", object, "signalers");
-    }
+    kind_view(object)->state(table, object);
     if (fault)
         table_append(table, ", %s: %s", closed ? "closed" : "broken", json_text(fault, "message"));
 }

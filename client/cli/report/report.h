@@ -14,6 +14,3 @@ int member_compare(const void *a, const void *b);
 
 /* "Space job (uid 1000)", and how it ended if it has. */
 void space_print_title(struct page *page, const cJSON *space);
-
-/* "gpu_buffer" is written "GPU buffer". */
-const char *kind_phrase(const cJSON *object);

@@ -1,5 +1,6 @@
 /* Members are boxes and stalls are ellipses. An arrow means "waits for", and red marks a root. */
 #include "client/cli/base/units.h"
+#include "client/cli/report/kinds.h"
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
 

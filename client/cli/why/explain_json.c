@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "client/cli/why/explain.h"
 
 static cJSON *party_append(cJSON *array, const struct party *party)
@@ -50,17 +52,6 @@ static void unopened_add(cJSON *json, const cJSON *barrier)
 
 static void stall_append(cJSON *array, const struct stall *stall)
 {
-    static const char *const causes[] = {
-        [CAUSE_HOLDERS] = "holders",
-        [CAUSE_SIGNALERS] = "signalers",
-        [CAUSE_OWNER] = "owner",
-        [CAUSE_RANKS] = "ranks",
-        [CAUSE_COMMAND] = "command",
-        [CAUSE_NO_SIGNALER] = "no_signaler",
-        [CAUSE_NO_INITIALISER] = "no_initialiser",
-        [CAUSE_NOT_WOKEN] = "not_woken",
-        [CAUSE_UNKNOWN] = "unknown",
-    };
     cJSON *json = json_append_object(array);
     struct page page;
 
@@ -70,7 +61,7 @@ static void stall_append(cJSON *array, const struct stall *stall)
     else
         cJSON_AddNullToObject(json, "object_id");
     json_add_copy(json, stall->object, "kind");
-    json_add_text(json, "cause", causes[stall->cause]);
+    json_add_text(json, "cause", stall->cause);
     cJSON_AddBoolToObject(json, "idle", stall->idle);
     json_add_number(json, "waited_ns", stall->waited);
     waiters_add(json, stall);
@@ -78,7 +69,7 @@ static void stall_append(cJSON *array, const struct stall *stall)
     cJSON *blockers = cJSON_AddArrayToObject(json, "blockers");
     for (size_t i = 0; i < stall->node.needs.count; i++)
         party_append(blockers, stall->node.needs.items[i]);
-    if (stall->cause == CAUSE_RANKS)
+    if (json_is(stall->object, "kind", "barrier") && strcmp(stall->cause, "ranks") == 0)
         unopened_add(json, stall->object);
 
     if (stall->node.root)

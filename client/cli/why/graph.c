@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "client/cli/base/index.h"
+#include "client/cli/report/kinds.h"
 #include "client/cli/report/report.h"
 
 #define ANCESTORS_MAX 64 /* pids that are reused during the walk could make it a loop */
@@ -14,7 +14,8 @@ struct entry {
     const cJSON *object;
     struct party *party;
     uint64_t object_id;
-    enum cause cause;
+    const char *cause;
+    const cJSON *stated; /* the object's stall of that cause, or NULL */
     bool idle;
 };
 
@@ -41,41 +42,28 @@ static struct index parties_add(struct graph *graph, const cJSON *daemon)
 }
 
 /* A long status is not read at one instant, so an id in it may lead nowhere. */
-static struct party *party_find(const struct index *parties, const cJSON *mention)
+static struct party *party_find(const struct index *parties, const cJSON *entry)
 {
-    return mention ? index_find(parties, json_number(mention, "member")) : NULL;
+    return index_find(parties, json_number(entry, "member"));
 }
 
-static void holding_add(const struct index *parties, const cJSON *object, const cJSON *holder)
+static void holdings_add(const struct graph *graph, const struct index *parties)
 {
-    struct party *party = party_find(parties, holder);
-    if (!party)
-        return;
-
-    struct holding *holding = memory_allocate(sizeof(*holding));
-    *holding = (struct holding){object, holder};
-    list_add(&party->holdings, holding);
-}
-
-static struct index objects_add(const struct graph *graph, const struct index *parties)
-{
-    struct index index = index_make(json_length(graph->space, "objects"));
     const cJSON *objects = json_item(graph->space, "objects");
     const cJSON *object;
 
     cJSON_ArrayForEach(object, objects) {
-        const cJSON *holders =
-            json_is(object, "kind", "lock") ? json_item(object, "holders") : NULL;
-        const cJSON *holder;
+        AUTO_LIST struct list holders = object_holders(object);
+        for (size_t i = 0; i < holders.count; i++) {
+            struct party *party = party_find(parties, holders.items[i]);
+            if (!party)
+                continue;
 
-        index_add(&index, json_number(object, "id"), object);
-        cJSON_ArrayForEach(holder, holders)
-            holding_add(parties, object, holder);
-        if (!json_is(object, "state", "ready"))
-            holding_add(parties, object, json_item(object, "owner"));
+            struct holding *holding = memory_allocate(sizeof(*holding));
+            *holding = (struct holding){object, holders.items[i]};
+            list_add(&party->holdings, holding);
+        }
     }
-    index_sort(&index);
-    return index;
 }
 
 const struct stall *party_stall(const struct party *party, bool idle)
@@ -90,48 +78,13 @@ const struct stall *party_stall(const struct party *party, bool idle)
 
 /* ---- Stalls ---- */
 
-static enum cause once_cause(const cJSON *wait, const cJSON *once)
-{
-    bool settled = json_is(once, "state", "ready") || json_is(once, "state", "failed");
-
-    if (json_is(wait, "for", "drop"))
-        return settled && json_number(once, "attempt") == json_number(wait, "target")
-                   ? CAUSE_OWNER
-                   : CAUSE_NOT_WOKEN;
-    if (json_is(once, "state", "empty"))
-        return json_is(wait, "for", "begin") ? CAUSE_NOT_WOKEN : CAUSE_NO_INITIALISER;
-    return settled ? CAUSE_NOT_WOKEN : CAUSE_OWNER;
-}
-
-static enum cause cause_of(const cJSON *space, const cJSON *wait, const cJSON *object)
-{
-    uint64_t target = json_number(wait, "target");
-
-    if (json_has(space, "fault") || json_has(object, "fault"))
-        return CAUSE_NOT_WOKEN;
-    if (json_is(object, "kind", "lock"))
-        return json_number(object, "held") < json_number(object, "permits") ? CAUSE_NOT_WOKEN
-                                                                            : CAUSE_HOLDERS;
-    if (json_is(object, "kind", "barrier"))
-        return json_number(object, "rounds") >= target ? CAUSE_NOT_WOKEN : CAUSE_RANKS;
-    if (json_has(object, "state"))
-        return once_cause(wait, object);
-    if (!json_is(object, "kind", "semaphore"))
-        return CAUSE_UNKNOWN;
-    if (json_number(object, "value") >= target)
-        return CAUSE_NOT_WOKEN;
-
-    const cJSON *signalers = json_item(object, "signalers");
-    return signalers && signalers->child ? CAUSE_SIGNALERS : CAUSE_NO_SIGNALER;
-}
-
 static void edge_add(struct node *from, struct node *to)
 {
     list_add(&from->needs, to);
     list_add(&to->needed_by, from);
 }
 
-static struct stall *stall_add(struct graph *graph, enum cause cause, const cJSON *object)
+static struct stall *stall_add(struct graph *graph, const char *cause, const cJSON *object)
 {
     struct stall *stall = memory_allocate(sizeof(*stall));
 
@@ -151,7 +104,7 @@ int node_compare(const void *a, const void *b)
 static void blocker_add(struct stall *stall, struct party *party)
 {
     if (!party) {
-        stall->open_to_all = true;
+        stall->open = true;
         return;
     }
     const struct list *known = &party->node.needed_by;
@@ -159,48 +112,29 @@ static void blocker_add(struct stall *stall, struct party *party)
         edge_add(&stall->node, &party->node);
 }
 
-static void blockers_add(struct stall *stall, const struct index *parties)
+static void blockers_add(struct stall *stall, const cJSON *stated, const struct index *parties)
 {
-    const cJSON *object = stall->object;
-    const cJSON *blockers =
-        json_item(object, stall->cause == CAUSE_SIGNALERS ? "signalers" : "holders");
-    const cJSON *blocker;
+    const cJSON *blockers = json_item(stated, "blockers");
+    const cJSON *id;
 
-    if (stall->cause == CAUSE_OWNER) {
-        blocker_add(stall, party_find(parties, json_item(object, "owner")));
-        stall->open_to_all |= json_is(object, "state", "ready"); /* anyone may reset it */
-        return;
-    }
-    if (stall->cause != CAUSE_HOLDERS && stall->cause != CAUSE_SIGNALERS &&
-        stall->cause != CAUSE_RANKS) {
-        stall->open_to_all = true;
-        return;
-    }
-
-    cJSON_ArrayForEach(blocker, blockers) {
-        if (!json_flag(blocker, "arrived"))
-            blocker_add(stall, party_find(parties, blocker));
-    }
+    stall->absent = json_number(stated, "absent");
+    stall->all = json_flag(stated, "all");
+    stall->open = !stated || json_flag(stated, "open");
+    cJSON_ArrayForEach(id, blockers)
+        blocker_add(stall, index_find(parties, json_as_number(id)));
     list_sort(&stall->node.needs, node_compare);
-
-    uint64_t wanted = json_number(object, stall->cause == CAUSE_RANKS ? "parties" : "declared");
-    uint64_t there = stall->cause == CAUSE_RANKS ? json_length(object, "holders")
-                                                 : json_number(object, "opened");
-    stall->absent = wanted - MIN(wanted, there);
-    if (stall->cause == CAUSE_SIGNALERS)
-        stall->open_to_all |= stall->absent || !json_has(object, "declared");
 }
 
-size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX])
+static const cJSON *stated_stall_find(const cJSON *object, const char *cause)
 {
-    const cJSON *holders = json_item(barrier, "holders");
-    uint64_t ranks = json_number(barrier, "parties");
-    const cJSON *holder;
+    const cJSON *stalls = json_item(object, "stalls");
+    const cJSON *stall;
 
-    memset(opened, false, SHMSYNC_GROUP_MAX);
-    cJSON_ArrayForEach(holder, holders)
-        opened[json_number(holder, "rank") % SHMSYNC_GROUP_MAX] = true;
-    return MIN(ranks, SHMSYNC_GROUP_MAX);
+    cJSON_ArrayForEach(stall, stalls) {
+        if (json_is(stall, "cause", cause))
+            return stall;
+    }
+    return NULL;
 }
 
 static int entry_compare_groups(const struct entry *a, const struct entry *b)
@@ -210,7 +144,9 @@ static int entry_compare_groups(const struct entry *a, const struct entry *b)
         order = json_compare(a->object, b->object, "name");
     if (!order)
         order = COMPARE(a->object_id, b->object_id);
-    return order ? order : COMPARE(a->cause, b->cause);
+    if (!order)
+        order = COMPARE(!a->stated, !b->stated);
+    return order ? order : strcmp(a->cause, b->cause);
 }
 
 static int entry_compare(const void *left, const void *right)
@@ -224,9 +160,9 @@ static int entry_compare(const void *left, const void *right)
     return order ? order : json_compare(b->wait, a->wait, "waited_ns");
 }
 
-static void stalls_add(struct graph *graph, const struct index *parties,
-                       const struct index *objects)
+static void stalls_add(struct graph *graph, const struct index *parties)
 {
+    AUTO_INDEX struct index objects = json_index(graph->space, "objects", "id");
     const cJSON *waits = json_item(graph->space, "waits");
     struct list entries = {0};
     const cJSON *wait;
@@ -236,10 +172,11 @@ static void stalls_add(struct graph *graph, const struct index *parties,
                               .party = party_find(parties, wait),
                               .object_id = json_number(wait, "object_id"),
                               .idle = json_flag(wait, "idle")};
-        entry.object = index_find(objects, entry.object_id);
+        entry.object = index_find(&objects, entry.object_id);
         if (!entry.party || !entry.object)
             continue;
-        entry.cause = cause_of(graph->space, wait, entry.object);
+        entry.cause = json_text(wait, "cause");
+        entry.stated = stated_stall_find(entry.object, entry.cause);
         list_add(&entries, memcpy(memory_allocate(sizeof(entry)), &entry, sizeof(entry)));
     }
     list_sort(&entries, entry_compare);
@@ -252,7 +189,7 @@ static void stalls_add(struct graph *graph, const struct index *parties,
         if (!stall || entry_compare_groups(previous, entry)) {
             stall = stall_add(graph, entry->cause, entry->object);
             stall->idle = entry->idle;
-            blockers_add(stall, parties);
+            blockers_add(stall, entry->stated, parties);
         } else if (previous->party == entry->party) {
             continue; /* a member's longest wait stands for its others */
         }
@@ -300,11 +237,11 @@ static void commands_add(struct graph *graph)
         if (!wrapper)
             continue;
         if (!wrapper->node.needs.count) {
-            edge_add(&wrapper->node, &stall_add(graph, CAUSE_COMMAND, NULL)->node);
+            edge_add(&wrapper->node, &stall_add(graph, "command", NULL)->node);
             list_add(&waiters, wrapper);
         }
         struct stall *stall = wrapper->node.needs.items[0];
-        if (stall->cause != CAUSE_COMMAND)
+        if (stall->object)
             continue; /* it was still waiting when the status was read */
         stall->waited = MAX(stall->waited, party_stall(inner, false)->waited);
         edge_add(&stall->node, &inner->node);
@@ -336,12 +273,10 @@ static void halted_find(struct party *party)
 void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space)
 {
     *graph = (struct graph){.space = space};
-    if (!json_length(space, "waits"))
-        return;
 
     AUTO_INDEX struct index parties = parties_add(graph, daemon);
-    AUTO_INDEX struct index objects = objects_add(graph, &parties);
-    stalls_add(graph, &parties, &objects);
+    holdings_add(graph, &parties);
+    stalls_add(graph, &parties);
     commands_add(graph);
     for (size_t i = 0; i < graph->parties.count; i++) {
         struct party *party = graph->parties.items[i];

@@ -4,24 +4,11 @@
  * Members alternate with stalls. A stall is the waits on one object that have one cause: its
  * waiters need it, and it needs the members who could end it. With the stall between them, 1,000
  * waiters for 1,000 holders make 2,000 edges and not a million, and every pass here is linear in
- * the edges.
+ * the edges. The status says who could end each stall, so no kind of object is special here.
  */
 #pragma once
 
 #include "client/cli/base/process.h"
-#include "shmsync.h"
-
-enum cause {
-    CAUSE_HOLDERS,        /* any holder of the lock could end it */
-    CAUSE_SIGNALERS,      /* any signaler could */
-    CAUSE_OWNER,          /* the owner of the once could */
-    CAUSE_RANKS,          /* it takes every missing rank */
-    CAUSE_COMMAND,        /* `once` or `lock` waits for its command, in which a member waits */
-    CAUSE_NO_SIGNALER,    /* the semaphore is open to none */
-    CAUSE_NO_INITIALISER, /* the once is empty, and these waiters would not fill it */
-    CAUSE_NOT_WOKEN,      /* the wait is over, but its waiter has not run since */
-    CAUSE_UNKNOWN,        /* a kind of wait that a later daemon added */
-};
 
 /* Members and stalls both begin with a node. */
 struct node {
@@ -56,15 +43,18 @@ struct holding {
     const cJSON *holder;
 };
 
+/* One stall is not the daemon's: that of a `once` or `lock` on its program, in which members wait.
+ */
 struct stall {
     struct node node;
-    enum cause cause;
-    const cJSON *object; /* NULL for CAUSE_COMMAND */
-    struct list waits;   /* one for each of `node.needed_by`, but none for CAUSE_COMMAND */
+    const char *cause;
+    const cJSON *object; /* NULL if it is on a program */
+    struct list waits;   /* one for each of `node.needed_by`, unless it is on a program */
     bool idle;
-    uint64_t waited;  /* the longest of them */
-    uint64_t absent;  /* ranks that nobody has opened, or signalers that have yet to come */
-    bool open_to_all; /* anyone at all might come and end it */
+    uint64_t waited; /* the longest of them */
+    uint64_t absent; /* how many have yet to open the object */
+    bool all;        /* it takes all that it needs to end it, and not any one */
+    bool open;       /* someone else might end it too */
 };
 
 struct root {
@@ -82,7 +72,7 @@ struct graph {
     struct list roots; /* the likeliest first */
 };
 
-/* The graph points into `space`. */
+/* The graph points into `space`, which is a survey's. */
 void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space);
 
 /* Finds the deadlocks and the roots. The status took `blur` nanoseconds to read. */
@@ -105,9 +95,6 @@ static inline bool party_cannot_run(const struct party *party)
 
 /* The first stall that it waits at, idle or not as asked, or NULL. */
 const struct stall *party_stall(const struct party *party, bool idle);
-
-/* Sets `opened[rank]` for each rank of a barrier that somebody has open. Returns how many exist. */
-size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX]);
 
 /* Orders members by label, and stalls by object. */
 int node_compare(const void *a, const void *b);

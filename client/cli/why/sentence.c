@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "client/cli/base/units.h"
-#include "client/cli/report/report.h"
+#include "client/cli/report/kinds.h"
+#include "client/cli/why/wording.h"
 
 #define SERIES_MAX 6
 
@@ -75,15 +76,26 @@ static void object_describe(struct page *page, const cJSON *object)
 static void holding_describe(struct page *page, const void *item)
 {
     const struct holding *holding = item;
+    const char *key = kind_view(holding->object)->holding;
 
     object_describe(page, holding->object);
-    if (json_has(holding->holder, "permit"))
-        page_print(page, " permit %s", json_text(holding->holder, "permit"));
-    else
-        page_print(page, " attempt %s", json_text(holding->object, "attempt"));
+    page_print(page, " %s %s", key,
+               json_text(json_has(holding->holder, key) ? holding->holder : holding->object, key));
 }
 
-/* ---- Stalls ---- */
+/* ---- Blanks ---- */
+
+size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX])
+{
+    const cJSON *holders = json_item(barrier, "holders");
+    uint64_t ranks = json_number(barrier, "parties");
+    const cJSON *holder;
+
+    memset(opened, false, SHMSYNC_GROUP_MAX);
+    cJSON_ArrayForEach(holder, holders)
+        opened[json_number(holder, "rank") % SHMSYNC_GROUP_MAX] = true;
+    return MIN(ranks, SHMSYNC_GROUP_MAX);
+}
 
 /* "ranks 2, 5-7" */
 static void unopened_describe(struct page *page, const struct stall *stall)
@@ -109,8 +121,8 @@ static void unopened_describe(struct page *page, const struct stall *stall)
     }
 }
 
-/* " (count 3, wanted 5)" */
-static void count_describe(struct page *page, const struct stall *stall)
+/* "5", or "5 to 8" */
+static void targets_describe(struct page *page, const struct stall *stall)
 {
     uint64_t least = UINT64_MAX;
     uint64_t most = 0;
@@ -120,11 +132,46 @@ static void count_describe(struct page *page, const struct stall *stall)
         least = MIN(least, target);
         most = MAX(most, target);
     }
-    page_print(page, " (count %s, wanted %lu", json_text(stall->object, "value"), least);
+    page_print(page, "%lu", least);
     if (most > least)
         page_print(page, " to %lu", most);
-    page_print(page, ")");
 }
+
+static void blank_fill(struct page *page, const struct stall *stall, const char *blank)
+{
+    if (strcmp(blank, "object") == 0)
+        object_describe(page, stall->object);
+    else if (strcmp(blank, "waiters") == 0)
+        series_describe(page, &stall->node.needed_by, "and", party_describe);
+    else if (strcmp(blank, "have") == 0)
+        page_print(page, "%s", stall->node.needed_by.count == 1 ? "has" : "have");
+    else if (strcmp(blank, "wanted") == 0)
+        targets_describe(page, stall);
+    else if (strcmp(blank, "absent") == 0)
+        page_print(page, "%lu", stall->absent);
+    else if (strcmp(blank, "s") == 0)
+        page_print(page, "%s", plural(stall->absent));
+    else if (strcmp(blank, "ranks") == 0)
+        unopened_describe(page, stall);
+    else if (strcmp(blank, "cause") == 0)
+        page_print(page, "%s", stall->cause);
+    else
+        page_print(page, "%s", json_text(stall->object, blank));
+}
+
+/* Prints a phrase, which may be NULL, with its blanks filled. */
+static void phrase_fill(struct page *page, const struct stall *stall, const char *phrase)
+{
+    AUTO_FREE char *copy = phrase ? memory_check(strdup(phrase)) : NULL;
+
+    for (char *rest = copy; rest;) {
+        page_print(page, "%s", strsep(&rest, "{"));
+        if (rest)
+            blank_fill(page, stall, strsep(&rest, "}"));
+    }
+}
+
+/* ---- Stalls ---- */
 
 /* Both lists are in the members' order. */
 static bool is_waiter(const struct stall *stall, const struct node *party, size_t *cursor)
@@ -137,11 +184,8 @@ static bool is_waiter(const struct stall *stall, const struct node *party, size_
     return *cursor < waiters->count && waiters->items[*cursor] == party;
 }
 
-/*
- * The blockers worth naming, those that cannot run first. Where all signal one semaphore and then
- * wait for it, the ones that wait have done their part.
- */
-static struct list blockers_choose(const struct stall *stall)
+/* The blockers worth naming, those that cannot run first. */
+static struct list blockers_choose(const struct stall *stall, const struct wording *wording)
 {
     AUTO_LIST struct list able = {0};
     AUTO_LIST struct list waiting = {0};
@@ -152,7 +196,7 @@ static struct list blockers_choose(const struct stall *stall)
         const struct party *party = stall->node.needs.items[i];
         if (party_cannot_run(party))
             list_add(&chosen, party);
-        else if (stall->cause == CAUSE_SIGNALERS && is_waiter(stall, &party->node, &cursor))
+        else if (wording->waiters_are_done && is_waiter(stall, &party->node, &cursor))
             list_add(&waiting, party);
         else
             list_add(&able, party);
@@ -164,10 +208,11 @@ static struct list blockers_choose(const struct stall *stall)
     return chosen;
 }
 
-static void blockers_describe(struct page *page, const struct stall *stall)
+static void blockers_describe(struct page *page, const struct stall *stall,
+                              const struct wording *wording)
 {
-    AUTO_LIST struct list blockers = blockers_choose(stall);
-    const char *conjunction = stall->cause == CAUSE_RANKS ? "and" : "or";
+    AUTO_LIST struct list blockers = blockers_choose(stall, wording);
+    const char *conjunction = stall->all ? "and" : "or";
 
     page_print(page, " for ");
     series_describe(page, &blockers, conjunction, party_describe);
@@ -176,20 +221,15 @@ static void blockers_describe(struct page *page, const struct stall *stall)
     if (only && only->holdings.count) {
         page_print(page, ", which holds ");
         series_describe(page, &only->holdings, "and", holding_describe);
-    } else if (stall->cause == CAUSE_HOLDERS) {
-        page_print(page, ", which hold its %s permits", json_text(stall->object, "permits"));
+    } else {
+        phrase_fill(page, stall, wording->several);
     }
 
     if (!stall->absent)
         return;
     if (blockers.count)
         page_print(page, ", %s for ", conjunction);
-    if (stall->cause == CAUSE_RANKS) {
-        unopened_describe(page, stall);
-        page_print(page, ", which nobody has opened");
-    } else {
-        page_print(page, "%lu signaler%s yet to come", stall->absent, plural(stall->absent));
-    }
+    phrase_fill(page, stall, wording->absent);
 }
 
 void stall_describe(struct page *page, const struct stall *stall)
@@ -197,29 +237,23 @@ void stall_describe(struct page *page, const struct stall *stall)
     const struct list *waiters = &stall->node.needed_by;
 
     series_describe(page, waiters, "and", waiter_describe);
-    if (stall->cause == CAUSE_COMMAND) {
+    if (!stall->object) {
         page_print(page, " runs a command that includes ");
         series_describe(page, &stall->node.needs, "and", party_describe);
         page_print(page, ".");
         return;
     }
 
+    struct wording wording = wording_of(stall);
     page_print(page, " %s %s %s at ", waiters->count == 1 ? "has" : "have",
                stall->idle ? "idled" : "waited", duration_phrase(stall->waited).text);
     object_describe(page, stall->object);
-    if (json_is(stall->object, "kind", "semaphore"))
-        count_describe(page, stall);
-
+    phrase_fill(page, stall, kind_view(stall->object)->progress);
+    phrase_fill(page, stall, wording.aside);
     if (stall->node.needs.count || stall->absent)
-        blockers_describe(page, stall);
-    else if (stall->cause == CAUSE_NO_SIGNALER)
-        page_print(page, ", which has no signaler");
-    else if (stall->cause == CAUSE_NO_INITIALISER)
-        page_print(page, ", which nobody is initialising");
-    else if (stall->cause == CAUSE_NOT_WOKEN)
-        page_print(page, ", and could go on");
-    else if (stall->cause == CAUSE_OWNER)
-        page_print(page, " for its value to be dropped");
+        blockers_describe(page, stall, &wording);
+    else
+        phrase_fill(page, stall, wording.nobody);
     page_print(page, ".");
 }
 
@@ -262,28 +296,8 @@ static void culprit_describe(struct page *page, const struct party *party)
 
 static void absence_describe(struct page *page, const struct stall *stall)
 {
-    if (stall->cause == CAUSE_NOT_WOKEN) {
-        series_describe(page, &stall->node.needed_by, "and", party_describe);
-        page_print(page, " %s not run since the wait ended",
-                   stall->node.needed_by.count == 1 ? "has" : "have");
-        return;
-    }
-
-    if (stall->cause == CAUSE_RANKS && stall->absent) {
-        page_print(page, "nobody has opened ");
-        unopened_describe(page, stall);
-        page_print(page, " of ");
-    } else if (stall->absent) {
-        page_print(page, "only %s of %s signalers opened ", json_text(stall->object, "opened"),
-                   json_text(stall->object, "declared"));
-    } else if (stall->cause == CAUSE_NO_SIGNALER) {
-        page_print(page, "nobody signals ");
-    } else if (stall->cause == CAUSE_NO_INITIALISER) {
-        page_print(page, "nobody initialises ");
-    } else {
-        page_print(page, "no member in particular holds up ");
-    }
-    object_describe(page, stall->object);
+    struct wording wording = wording_of(stall);
+    phrase_fill(page, stall, stall->absent ? wording.root_absent : wording.root);
 }
 
 void root_describe(struct page *page, const struct root *root)

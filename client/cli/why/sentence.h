@@ -16,3 +16,6 @@ void root_describe(struct page *page, const struct root *root);
 /* Lists items as "a, b and c", or as "a, b and 98 more". */
 void series_describe(struct page *page, const struct list *items, const char *conjunction,
                      void (*describe)(struct page *page, const void *item));
+
+/* Sets `opened[rank]` for each rank of a barrier that somebody has open. Returns how many exist. */
+size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX]);

@@ -3,9 +3,9 @@
  *
  * A cycle is not yet a deadlock: a lock's other holder, or another signaler, may be free to end it.
  * So progress is played forward first. A member that does not wait can go on; so can a stall once
- * any member that it needs can (at a barrier, all); and so can a member once any of its stalls can,
- * since it may wait for whichever comes first. What that never reaches is stuck, and the cycles
- * among the stuck are the deadlocks. Every doubt counts as progress.
+ * any member that it needs can (or all, as at a barrier); and so can a member once any of its
+ * stalls can, since it may wait for whichever comes first. What that never reaches is stuck, and
+ * the cycles among the stuck are the deadlocks. Every doubt counts as progress.
  */
 #include "client/cli/why/graph.h"
 
@@ -44,8 +44,8 @@ static void pending_set(const struct graph *graph, uint64_t blur)
     }
     for (size_t i = 0; i < graph->stalls.count; i++) {
         struct stall *stall = graph->stalls.items[i];
-        size_t needs = stall->open_to_all ? 0 : stall->node.needs.count;
-        stall->node.pending = stall->cause == CAUSE_RANKS ? needs : MIN(needs, 1);
+        size_t needs = stall->open ? 0 : stall->node.needs.count;
+        stall->node.pending = stall->all ? needs : MIN(needs, 1);
         recent_waiters_release(stall, blur);
     }
 }
@@ -150,7 +150,7 @@ static void root_claim(struct root *root, struct list *reached)
 static bool is_fully_known(const struct node *node)
 {
     if (node->is_stall)
-        return ((const struct stall *)node)->cause != CAUSE_COMMAND;
+        return ((const struct stall *)node)->object;
     return ((const struct party *)node)->process.threads == LONE_THREADS;
 }
 

@@ -1,0 +1,151 @@
+#include "client/cli/report/kinds.h"
+
+#include <string.h>
+
+#include "client/cli/base/units.h"
+#include "client/cli/report/report.h"
+#include "shm/kinds.h"
+
+#define MEMBERS_NAMED 4
+
+/* Appends, for example, " by rank0, rank1 and 6 more". */
+static void members_append(struct table *table, const char *lead, const cJSON *object,
+                           const char *key)
+{
+    AUTO_LIST struct list members = json_sorted(object, key, member_compare);
+
+    for (size_t i = 0; i < MIN(members.count, MEMBERS_NAMED); i++) {
+        const cJSON *member = members.items[i];
+        table_append(table, "%s%s", i ? ", " : lead, json_text(member, "label"));
+        if (json_number(object, "permits") > 1)
+            table_append(table, " (permit %s)", json_text(member, "permit"));
+    }
+    if (members.count > MEMBERS_NAMED)
+        table_append(table, " and %zu more", members.count - MEMBERS_NAMED);
+}
+
+static void barrier_append(struct table *table, const cJSON *barrier)
+{
+    const cJSON *holders = json_item(barrier, "holders");
+    uint64_t rounds = json_number(barrier, "rounds");
+    size_t arrived = 0;
+    const cJSON *holder;
+
+    cJSON_ArrayForEach(holder, holders)
+        arrived += json_flag(holder, "arrived");
+    table_append(table, "%lu round%s done", rounds, plural(rounds));
+    if (!json_has(barrier, "fault"))
+        table_append(table, ", %zu of %s arrived", arrived, json_text(barrier, "parties"));
+}
+
+static void once_append(struct table *table, const cJSON *once)
+{
+    table_append(table, "%s", json_text(once, "state"));
+    if (json_number(once, "attempt") > 1)
+        table_append(table, ", attempt %s", json_text(once, "attempt"));
+    if (json_has(once, "owner"))
+        table_append(table, ", owned by %s", json_text(json_item(once, "owner"), "label"));
+    if (json_number(once, "bytes"))
+        table_append(table, ", %s", size_phrase(json_number(once, "bytes")).text);
+    if (json_has(once, "device"))
+        table_append(table, " on %s", json_text(once, "device"));
+    members_append(table, ", mapped by ", once, "mapped_by");
+}
+
+static void value_append(struct table *table, const cJSON *object)
+{
+    table_append(table, "value %s", json_text(object, "value"));
+    members_append(table, ", signalled by ", object, "signalers");
+}
+
+static void lock_append(struct table *table, const cJSON *lock)
+{
+    table_append(table, "%s of %s held", json_text(lock, "held"), json_text(lock, "permits"));
+    members_append(table, " by ", lock, "holders");
+}
+
+static bool has_own_column(const char *key)
+{
+    static const char *const keys[] = {"id", "name", "kind", "handles", "lifetime"};
+
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (strcmp(key, keys[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* "unknown kind, depth 3, slots 8" */
+static void unknown_append(struct table *table, const cJSON *object)
+{
+    const cJSON *field;
+
+    table_append(table, "unknown kind");
+    cJSON_ArrayForEach(field, object) {
+        if (field->string && field->valuestring && !has_own_column(field->string))
+            table_append(table, ", %s %s", field->string, field->valuestring);
+    }
+}
+
+static struct list lock_holders(const cJSON *lock)
+{
+    const cJSON *entries = json_item(lock, "holders");
+    struct list holders = {0};
+    const cJSON *entry;
+
+    cJSON_ArrayForEach(entry, entries)
+        list_add(&holders, entry);
+    return holders;
+}
+
+/* The owner of a published value is in nobody's way. */
+static struct list once_holders(const cJSON *once)
+{
+    struct list holders = {0};
+
+    if (json_has(once, "owner") && !json_is(once, "state", "ready"))
+        list_add(&holders, json_item(once, "owner"));
+    return holders;
+}
+
+#define LIKE_A_ONCE .state = once_append, .holders = once_holders, .holding = "attempt"
+
+static const struct kind_view views[] = {
+    [KIND_NONE] = {.state = unknown_append},
+    [KIND_SEMAPHORE] = {.state = value_append, .progress = " (count {value}, wanted {wanted})"},
+    [KIND_ONCE] = {LIKE_A_ONCE},
+    [KIND_ATOMIC] = {.state = value_append},
+    [KIND_LOCK] = {.state = lock_append, .holders = lock_holders, .holding = "permit"},
+    [KIND_BARRIER] = {.state = barrier_append},
+    [KIND_BUFFER] = {LIKE_A_ONCE},
+    [KIND_GPU_BUFFER] = {LIKE_A_ONCE, .phrase = "GPU buffer"},
+};
+_Static_assert(COUNT_OF(views) == KIND_LIMIT, "each kind needs a view");
+
+const struct kind_view *kind_view(const cJSON *object)
+{
+    const char *name = json_text(object, "kind");
+
+    for (uint32_t kind = KIND_NONE + 1; kind < KIND_LIMIT; kind++) {
+        if (strcmp(name, kind_name(kind)) == 0)
+            return &views[kind];
+    }
+    return &views[KIND_NONE];
+}
+
+bool kind_is_known(const cJSON *object)
+{
+    return kind_view(object) != &views[KIND_NONE];
+}
+
+const char *kind_phrase(const cJSON *object)
+{
+    const char *phrase = kind_view(object)->phrase;
+    return phrase ? phrase : json_text(object, "kind");
+}
+
+struct list object_holders(const cJSON *object)
+{
+    const struct kind_view *view = kind_view(object);
+    return view->holders ? view->holders(object) : (struct list){0};
+}
