@@ -13,7 +13,7 @@
 
 #define ANSWER_TIMEOUT (2 * SECOND) /* one that is stopped should not hold up the list for long */
 
-struct find {
+struct sighting {
     char dir[PATH_MAX];
     struct stat identity;
     pid_t pid;                  /* 0 if only the directory was found */
@@ -21,36 +21,37 @@ struct find {
 };
 
 /* Returns the entry for a directory that has a control socket, however it is spelled. */
-static struct find *find_add(struct list *finds, const char *dir)
+static struct sighting *sighting_add(struct list *sightings, const char *dir)
 {
     AUTO_CLOSE int fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct stat identity;
 
     if (fd < 0 || fstat(fd, &identity) < 0 || faccessat(fd, CONTROL_SOCKET, F_OK, 0) < 0)
         return NULL;
-    for (size_t i = 0; i < finds->count; i++) {
-        struct find *find = finds->items[i];
-        if (find->identity.st_dev == identity.st_dev && find->identity.st_ino == identity.st_ino)
-            return find;
+    for (size_t i = 0; i < sightings->count; i++) {
+        struct sighting *sighting = sightings->items[i];
+        if (sighting->identity.st_dev == identity.st_dev &&
+            sighting->identity.st_ino == identity.st_ino)
+            return sighting;
     }
 
-    struct find *find = memory_allocate(sizeof(*find));
-    snprintf(find->dir, sizeof(find->dir), "%s", dir);
-    find->identity = identity;
-    list_add(finds, find);
-    return find;
+    struct sighting *sighting = memory_allocate(sizeof(*sighting));
+    snprintf(sighting->dir, sizeof(sighting->dir), "%s", dir);
+    sighting->identity = identity;
+    list_add(sightings, sighting);
+    return sighting;
 }
 
-static void defaults_search(struct list *finds, const char *given)
+static void defaults_search(struct list *sightings, const char *given)
 {
     const char *runtime = environment_get("XDG_RUNTIME_DIR");
     struct failure failure;
     char dir[PATH_MAX];
 
     if (paths_choose_dir(given, DIR_TO_FIND, dir, &failure) == 0)
-        find_add(finds, dir);
+        sighting_add(sightings, dir);
     for (size_t rank = 0; default_dir_at(rank, runtime, dir); rank++)
-        find_add(finds, dir);
+        sighting_add(sightings, dir);
 }
 
 /*
@@ -102,7 +103,7 @@ static void job_read(pid_t pid, char command[MESSAGE_SIZE])
     }
 }
 
-static void processes_search(struct list *finds)
+static void processes_search(struct list *sightings)
 {
     DIR *processes = opendir("/proc");
 
@@ -118,10 +119,10 @@ static void processes_search(struct list *finds)
             !process_tells_dir((pid_t)pid, dir))
             continue;
 
-        struct find *find = find_add(finds, dir);
-        if (find && !find->pid) {
-            find->pid = (pid_t)pid;
-            job_read(process.parent, find->command);
+        struct sighting *sighting = sighting_add(sightings, dir);
+        if (sighting && !sighting->pid) {
+            sighting->pid = (pid_t)pid;
+            job_read(process.parent, sighting->command);
         }
     }
     closedir(processes);
@@ -138,25 +139,25 @@ static bool keeps_spaces_alone(void *context, const char *path, cJSON *item)
     return strcmp(path, ".result.spaces") == 0;
 }
 
-static void find_ask(cJSON *daemons, const struct find *find, int64_t timeout)
+static void sighting_ask(cJSON *daemons, const struct sighting *sighting, int64_t timeout)
 {
-    AUTO_QUERY struct query query = {.dir = find->dir, .answer_timeout = timeout};
+    AUTO_QUERY struct query query = {.dir = sighting->dir, .answer_timeout = timeout};
     AUTO_JSON cJSON *status = NULL;
     int result =
         query_sift(&query, "status", NULL, &(struct sieve){.keeps = keeps_spaces_alone}, &status);
     const cJSON *daemon = json_item(status, "daemon");
     cJSON *json = json_append_object(daemons);
 
-    json_add_text(json, "dir", find->dir);
-    if (find->pid)
-        json_add_number(json, "pid", (uint64_t)find->pid);
+    json_add_text(json, "dir", sighting->dir);
+    if (sighting->pid)
+        json_add_number(json, "pid", (uint64_t)sighting->pid);
     else
         json_add_copy(json, daemon, "pid");
     json_add_copy(json, daemon, "uid");
     json_add_copy(json, daemon, "mode");
     json_add_copy(json, daemon, "version");
     json_add_copy(json, daemon, "started_ns");
-    json_add_text(json, "command", find->command[0] ? find->command : NULL);
+    json_add_text(json, "command", sighting->command[0] ? sighting->command : NULL);
     json_add_text(json, "error", result < 0 ? query.failure.message : NULL);
 
     cJSON *names = cJSON_AddArrayToObject(json, "spaces");
@@ -194,13 +195,13 @@ int command_daemons(const struct arguments *arguments)
 {
     AUTO_JSON cJSON *json = cJSON_CreateObject();
     cJSON *daemons = cJSON_AddArrayToObject(json, "daemons");
-    struct list finds = {0};
+    struct list sightings = {0};
 
-    defaults_search(&finds, arguments->texts[OPTION_DIR]);
-    processes_search(&finds);
-    for (size_t i = 0; i < finds.count; i++)
-        find_ask(daemons, finds.items[i], daemon_patience(arguments, ANSWER_TIMEOUT));
-    list_free_items(&finds);
+    defaults_search(&sightings, arguments->texts[OPTION_DIR]);
+    processes_search(&sightings);
+    for (size_t i = 0; i < sightings.count; i++)
+        sighting_ask(daemons, sightings.items[i], daemon_patience(arguments, ANSWER_TIMEOUT));
+    list_free_items(&sightings);
 
     if (option_given(arguments, OPTION_JSON))
         json_print(json);

@@ -27,7 +27,7 @@ enum verdict {
     VERDICT_FAILURE,
 };
 
-struct patient {
+struct machine {
     const struct arguments *arguments;
     char dir[DIR_SIZE]; /* empty unless it exists */
     cJSON *daemon;      /* NULL unless it answers */
@@ -67,7 +67,7 @@ static enum verdict found_error(struct finding *finding, enum verdict verdict, c
                  aside);
 }
 
-static enum verdict directory_check(struct patient *patient, struct finding *finding)
+static enum verdict directory_check(struct machine *machine, struct finding *finding)
 {
     static const char remedy[] = "start shmsyncd, which creates it, or give the right one with "
                                  "--dir or $SHMSYNC_DIR; shmsync daemons lists those in use";
@@ -75,7 +75,7 @@ static enum verdict directory_check(struct patient *patient, struct finding *fin
     struct stat status;
     char dir[DIR_SIZE];
 
-    if (paths_choose_dir(patient->arguments->texts[OPTION_DIR], DIR_TO_FIND, dir, &failure) < 0)
+    if (paths_choose_dir(machine->arguments->texts[OPTION_DIR], DIR_TO_FIND, dir, &failure) < 0)
         return found_error(
             finding, VERDICT_FAILURE, failure.message,
             access("/tmp", W_OK) < 0 ? ", and this user cannot create one in /tmp" : "", remedy);
@@ -86,19 +86,19 @@ static enum verdict directory_check(struct patient *patient, struct finding *fin
     if (!S_ISDIR(status.st_mode))
         return found(finding, VERDICT_FAILURE, remedy, "%s is not a directory", dir);
 
-    memcpy(patient->dir, dir, DIR_SIZE);
+    memcpy(machine->dir, dir, DIR_SIZE);
     return found(finding, VERDICT_OK, NULL, "%s", dir);
 }
 
-static enum verdict permissions_check(struct patient *patient, struct finding *finding)
+static enum verdict permissions_check(struct machine *machine, struct finding *finding)
 {
     static const char *const sockets[] = {ATTACH_SOCKET, CONTROL_SOCKET};
     struct stat status;
 
-    if (stat(patient->dir, &status) < 0)
+    if (stat(machine->dir, &status) < 0)
         return found(finding, VERDICT_NOTE, NULL, "not checked, for want of a directory");
     for (size_t i = 0; i < COUNT_OF(sockets); i++) {
-        struct path socket = path_in(patient->dir, sockets[i]);
+        struct path socket = path_in(machine->dir, sockets[i]);
         if (access(socket.text, W_OK) < 0 && errno == EACCES)
             return found(finding, VERDICT_FAILURE,
                          "let this user search the directory (chmod a+x) and write to its sockets "
@@ -107,37 +107,37 @@ static enum verdict permissions_check(struct patient *patient, struct finding *f
     }
     if ((status.st_mode & S_IWOTH) && !(status.st_mode & S_ISVTX))
         return found(finding, VERDICT_WARNING, "chmod o-w the directory",
-                     "any user could replace the sockets in %s", patient->dir);
+                     "any user could replace the sockets in %s", machine->dir);
     return found(finding, VERDICT_OK, NULL, "nothing keeps uid %u from connecting", geteuid());
 }
 
-static enum verdict daemon_check(struct patient *patient, struct finding *finding)
+static enum verdict daemon_check(struct machine *machine, struct finding *finding)
 {
-    AUTO_QUERY struct query query = query_make(patient->arguments);
+    AUTO_QUERY struct query query = query_make(machine->arguments);
 
-    if (!patient->dir[0])
+    if (!machine->dir[0])
         return found(finding, VERDICT_NOTE, NULL, "not checked, for want of a directory");
-    if (query_call(&query, "daemon", NULL, &patient->daemon) < 0)
+    if (query_call(&query, "daemon", NULL, &machine->daemon) < 0)
         return found(finding, VERDICT_FAILURE,
                      "start shmsyncd on this directory, or if it is running, see its log", "%s",
                      query.failure.message);
 
-    patient->pid = process_of_daemon(patient->daemon);
-    if (!json_is(patient->daemon, "version", SHMSYNC_VERSION))
+    machine->pid = process_of_daemon(machine->daemon);
+    if (!json_is(machine->daemon, "version", SHMSYNC_VERSION))
         return found(finding, VERDICT_NOTE,
                      "after an upgrade, restart the daemon; its members keep running",
                      "shmsyncd is version %s, and this command " SHMSYNC_VERSION,
-                     json_text(patient->daemon, "version"));
+                     json_text(machine->daemon, "version"));
     return found(finding, VERDICT_OK, NULL, "shmsyncd " SHMSYNC_VERSION " answers (pid %s)",
-                 json_text(patient->daemon, "pid"));
+                 json_text(machine->daemon, "pid"));
 }
 
-static enum verdict attach_try(const char *dir, const struct patient *patient,
+static enum verdict attach_try(const char *dir, const struct machine *machine,
                                struct finding *finding)
 {
     shmsync_options options = {.dir = dir,
                                .label = "shmsync-doctor",
-                               .connect_timeout_ns = daemon_patience(patient->arguments, 0)};
+                               .connect_timeout_ns = daemon_patience(machine->arguments, 0)};
     shmsync_space *space = NULL;
     shmsync_lock *lock = NULL;
     char name[NAME_SIZE] = "";
@@ -152,42 +152,42 @@ static enum verdict attach_try(const char *dir, const struct patient *patient,
         return found_error(finding, VERDICT_FAILURE, shmsync_last_error(), "",
                            "see shmsyncd's log");
     return found(finding, VERDICT_OK, NULL, "a trial member attached%s, and opened a lock",
-                 patient->daemon ? "" : " to a private daemon");
+                 machine->daemon ? "" : " to a private daemon");
 }
 
 /* Without a daemon, this shows whether one could work here. */
-static enum verdict attach_check(struct patient *patient, struct finding *finding)
+static enum verdict attach_check(struct machine *machine, struct finding *finding)
 {
     struct private_daemon daemon;
     struct failure failure;
 
-    if (patient->daemon)
-        return attach_try(patient->dir, patient, finding);
+    if (machine->daemon)
+        return attach_try(machine->dir, machine, finding);
     if (private_daemon_prepare(&daemon, &failure) < 0)
         return found_error(finding, VERDICT_FAILURE, failure.message, "", "set $TMPDIR");
 
     enum verdict verdict =
         private_daemon_start(&daemon, &failure) < 0
             ? found_error(finding, VERDICT_FAILURE, failure.message, "", "see what it wrote above")
-            : attach_try(daemon.dir, patient, finding);
+            : attach_try(daemon.dir, machine, finding);
     private_daemon_finish(&daemon);
     return verdict;
 }
 
 /* The /dev/shm that matters is the daemon's. */
-static enum verdict shm_check(struct patient *patient, struct finding *finding)
+static enum verdict shm_check(struct machine *machine, struct finding *finding)
 {
     static const char remedy[] =
         "free some, or enlarge it: mount -o remount,size=1G /dev/shm, or docker run --shm-size";
     struct statvfs room;
-    bool daemons = statvfs(process_path(patient->pid, "root/dev/shm").text, &room) == 0;
+    bool daemons = statvfs(process_path(machine->pid, "root/dev/shm").text, &room) == 0;
     const char *whose = daemons ? "the daemon's" : "this process's";
 
     if (!daemons && statvfs("/dev/shm", &room) < 0)
-        return found(finding, patient->daemon ? VERDICT_NOTE : VERDICT_FAILURE,
+        return found(finding, machine->daemon ? VERDICT_NOTE : VERDICT_FAILURE,
                      "mount a tmpfs there for the daemon; clients need none", "/dev/shm: %s",
                      strerror(errno));
-    if ((room.f_flag & ST_RDONLY) && (daemons || !patient->daemon))
+    if ((room.f_flag & ST_RDONLY) && (daemons || !machine->daemon))
         return found(finding, VERDICT_FAILURE,
                      "mount a writable tmpfs there for the daemon; clients need none",
                      "%s /dev/shm is read-only", whose);
@@ -195,7 +195,7 @@ static enum verdict shm_check(struct patient *patient, struct finding *finding)
         return found(finding, VERDICT_OK, NULL, "%s /dev/shm has no limit", whose);
 
     uint64_t left = room.f_bavail * room.f_frsize;
-    bool matters = daemons || !patient->daemon;
+    bool matters = daemons || !machine->daemon;
     enum verdict verdict = left < SHM_NEEDED && matters ? VERDICT_FAILURE : VERDICT_WARNING;
     return found(finding, left < SHM_AMPLE ? verdict : VERDICT_OK, left < SHM_AMPLE ? remedy : NULL,
                  "%s /dev/shm has %s free of %s", whose, size_phrase(left).text,
@@ -220,10 +220,10 @@ static uint64_t descriptor_limit_read(pid_t pid)
     return limit;
 }
 
-static enum verdict descriptors_check(struct patient *patient, struct finding *finding)
+static enum verdict descriptors_check(struct machine *machine, struct finding *finding)
 {
     struct rlimit own = {0};
-    uint64_t daemons = descriptor_limit_read(patient->pid);
+    uint64_t daemons = descriptor_limit_read(machine->pid);
 
     getrlimit(RLIMIT_NOFILE, &own);
     if (own.rlim_cur < OWN_DESCRIPTORS_AMPLE)
@@ -242,9 +242,9 @@ static enum verdict descriptors_check(struct patient *patient, struct finding *f
                  limit / DESCRIPTORS_PER_MEMBER);
 }
 
-static enum verdict remove_ipc_check(struct patient *patient, struct finding *finding)
+static enum verdict remove_ipc_check(struct machine *machine, struct finding *finding)
 {
-    uid_t uid = patient->daemon ? (uid_t)json_number(patient->daemon, "uid") : geteuid();
+    uid_t uid = machine->daemon ? (uid_t)json_number(machine->daemon, "uid") : geteuid();
 
     switch (logind_policy_for(uid)) {
     case LOGIND_ABSENT:
@@ -281,9 +281,9 @@ static bool has_nvidia_gpu(void)
     return has;
 }
 
-static enum verdict cuda_check(struct patient *patient, struct finding *finding)
+static enum verdict cuda_check(struct machine *machine, struct finding *finding)
 {
-    (void)patient;
+    (void)machine;
     if (shmsync_gpu_probe() == 0)
         return found(finding, VERDICT_OK, NULL, "the driver starts, and finds a GPU");
     if (!has_nvidia_gpu())
@@ -298,7 +298,7 @@ int command_doctor(const struct arguments *arguments)
     /* In this order: each may use what those before it have found. */
     static const struct {
         const char *name;
-        enum verdict (*check)(struct patient *patient, struct finding *finding);
+        enum verdict (*check)(struct machine *machine, struct finding *finding);
     } checks[] = {
         {"directory", directory_check},
         {"permissions", permissions_check},
@@ -311,7 +311,7 @@ int command_doctor(const struct arguments *arguments)
     };
     static const char *const verdicts[] = {"ok", "note", "warning", "failure"};
     static const enum style styles[] = {STYLE_GOOD, STYLE_FAINT, STYLE_WARNING, STYLE_BAD};
-    struct patient patient = {.arguments = arguments};
+    struct machine machine = {.arguments = arguments};
     AUTO_JSON cJSON *json = cJSON_CreateObject();
     cJSON *results = cJSON_AddArrayToObject(json, "checks");
     struct page *page = page_standard();
@@ -319,7 +319,7 @@ int command_doctor(const struct arguments *arguments)
 
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         struct finding finding = {0};
-        enum verdict verdict = checks[i].check(&patient, &finding);
+        enum verdict verdict = checks[i].check(&machine, &finding);
         failed |= verdict == VERDICT_FAILURE;
 
         if (option_given(arguments, OPTION_JSON)) {
@@ -337,6 +337,6 @@ int command_doctor(const struct arguments *arguments)
     }
     if (option_given(arguments, OPTION_JSON))
         json_print(json);
-    cJSON_Delete(patient.daemon);
+    cJSON_Delete(machine.daemon);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -56,8 +56,8 @@ static bool event_print(const struct arguments *arguments, const cJSON *event)
     return fflush(stdout) == 0;
 }
 
-/* These mark where the stream is complete, and where it has a gap. */
-static bool mark_print(const struct arguments *arguments, const char *name)
+/* These show where the stream is complete, and where it has a gap. */
+static bool own_event_print(const struct arguments *arguments, const char *name)
 {
     AUTO_JSON cJSON *event = cJSON_CreateObject();
 
@@ -69,10 +69,10 @@ static bool mark_print(const struct arguments *arguments, const char *name)
 /* Returns once the daemon has gone, or false once the output has. */
 static bool events_follow(const struct arguments *arguments, struct query *query)
 {
-    for (bool written = mark_print(arguments, "subscribed"); written;) {
+    for (bool written = own_event_print(arguments, "subscribed"); written;) {
         AUTO_JSON cJSON *event = NULL;
         if (query_next_event(query, &event) < 0)
-            return mark_print(arguments, "disconnected");
+            return own_event_print(arguments, "disconnected");
         written = event_print(arguments, event);
     }
     return false;

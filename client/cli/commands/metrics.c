@@ -278,8 +278,8 @@ static void deadlocks_gather(struct list *samples, const struct graph *graph)
 
     for (size_t i = 0; i < graph->roots.count; i++) {
         const struct root *root = graph->roots.items[i];
-        certain += root->knot.count && root->certain;
-        likely += root->knot.count && !root->certain;
+        certain += root->cycle.count && root->certain;
+        likely += root->cycle.count && !root->certain;
     }
     sample_add_by(samples, METRIC_DEADLOCKS, &labels, "certain", "true", certain);
     sample_add_by(samples, METRIC_DEADLOCKS, &labels, "certain", "false", likely);

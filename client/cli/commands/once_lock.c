@@ -7,7 +7,7 @@
 #include "client/cli/wrap/warden.h"
 #include "client/internal.h"
 
-static int guard_fail(int result)
+static int wrapper_fail(int result)
 {
     complain("%s", shmsync_last_error());
     return result == SHMSYNC_ETIMEDOUT ? EXIT_OWN_TIMEOUT : EXIT_OWN_FAILURE;
@@ -23,7 +23,7 @@ static void environment_set(const char *name, uint64_t number)
 }
 
 /* A program that was killed had no chance to tidy up, so to the next owner it is a death. */
-static int guard_leave(struct script *script, int status)
+static int wrapper_leave(struct script *script, int status)
 {
     if (WIFSIGNALED(status)) {
         char reason[NAME_SIZE] = "";
@@ -52,7 +52,7 @@ int command_once(const struct arguments *arguments)
     if (result == 0)
         result = shmsync_once_begin(script.once, script_timeout(&script));
     if (result <= 0)
-        return result < 0 ? guard_fail(result) : EXIT_SUCCESS;
+        return result < 0 ? wrapper_fail(result) : EXIT_SUCCESS;
 
     uint64_t attempt = 0;
     shmsync_once_attempt(script.once, &attempt);
@@ -64,8 +64,8 @@ int command_once(const struct arguments *arguments)
     if (is_unrepaired(result, status))
         binding_return_attempt((shmsync_once *)script.handle);
     if (status == 0 && (result = shmsync_once_publish(script.once, NULL, 0)) < 0)
-        return guard_fail(result);
-    return guard_leave(&script, status);
+        return wrapper_fail(result);
+    return wrapper_leave(&script, status);
 }
 
 int command_lock(const struct arguments *arguments)
@@ -81,7 +81,7 @@ int command_lock(const struct arguments *arguments)
     if (result == 0)
         result = shmsync_lock_acquire(script.lock, script_timeout(&script), &permit);
     if (result < 0)
-        return guard_fail(result);
+        return wrapper_fail(result);
 
     environment_set("SHMSYNC_PERMIT", permit);
     environment_set("SHMSYNC_OWNER_DIED", result == SHMSYNC_OWNER_DIED);
@@ -89,5 +89,5 @@ int command_lock(const struct arguments *arguments)
     int status = warden_run(arguments->program);
     if (is_unrepaired(result, status))
         binding_return_permit(script.lock, permit);
-    return guard_leave(&script, status);
+    return wrapper_leave(&script, status);
 }

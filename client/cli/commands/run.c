@@ -8,7 +8,7 @@
 
 #define RESTART_PAUSE (200 * MILLISECOND)
 
-static int command_spawn(char **argv, const sigset_t *mask, pid_t *pid)
+static int program_spawn(char **argv, const sigset_t *mask, pid_t *pid)
 {
     posix_spawnattr_t attributes;
 
@@ -20,8 +20,8 @@ static int command_spawn(char **argv, const sigset_t *mask, pid_t *pid)
     return error;
 }
 
-/* Returns true once the command has ended. As a container's init it also reaps strangers. */
-static bool children_reap(struct private_daemon *daemon, pid_t command, int *ending)
+/* Returns true once the program has ended. As a container's init it also reaps strangers. */
+static bool children_reap(struct private_daemon *daemon, pid_t program, int *ending)
 {
     bool ended = false;
     int status;
@@ -29,7 +29,7 @@ static bool children_reap(struct private_daemon *daemon, pid_t command, int *end
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         if (pid == daemon->pid)
             daemon->pid = 0;
-        if (pid == command) {
+        if (pid == program) {
             *ending = status;
             ended = true;
         }
@@ -37,14 +37,14 @@ static bool children_reap(struct private_daemon *daemon, pid_t command, int *end
     return ended;
 }
 
-/* Keeps a daemon running until the command ends, and returns its wait status. */
-static int supervise(struct private_daemon *daemon, pid_t command, const sigset_t *signals)
+/* Keeps a daemon running until the program ends, and returns its wait status. */
+static int supervise(struct private_daemon *daemon, pid_t program, const sigset_t *signals)
 {
     struct timespec pause = timespec_of(RESTART_PAUSE);
     int64_t next_start = 0;
     int status = 0;
 
-    while (!children_reap(daemon, command, &status)) {
+    while (!children_reap(daemon, program, &status)) {
         if (!daemon->pid && clock_now() >= next_start) {
             struct failure failure;
             complain("the daemon has ended; restarting it");
@@ -57,7 +57,7 @@ static int supervise(struct private_daemon *daemon, pid_t command, const sigset_
         siginfo_t info;
         if (sigtimedwait(signals, &info, daemon->pid ? NULL : &pause) > 0 &&
             child_needs_signal(&info))
-            kill(command, info.si_signo);
+            kill(program, info.si_signo);
     }
     return status;
 }
@@ -74,16 +74,16 @@ int command_run(const struct arguments *arguments)
     }
 
     int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
-    pid_t command;
+    pid_t program;
     int error;
     if (private_daemon_start(&daemon, &failure) < 0) {
         complain("%s", failure.message);
     } else if (setenv("SHMSYNC_DIR", daemon.dir, true) < 0) {
         complain("cannot set $SHMSYNC_DIR: %s", strerror(errno));
-    } else if ((error = command_spawn(arguments->program, &before, &command))) {
+    } else if ((error = program_spawn(arguments->program, &before, &program))) {
         status = child_fail_start(arguments->program[0], error);
     } else {
-        status = supervise(&daemon, command, &signals);
+        status = supervise(&daemon, program, &signals);
     }
 
     private_daemon_finish(&daemon);

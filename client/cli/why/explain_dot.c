@@ -24,9 +24,9 @@ static void label_print(FILE *file, struct page *page)
 }
 
 /* No name of a client's is ever part of an identifier. */
-static void id_print(FILE *file, size_t space, const struct node *node)
+static void id_print(FILE *file, size_t space, const struct vertex *vertex)
 {
-    fprintf(file, "%s_%zu_%zu", node->is_stall ? "stall" : "member", space, node->number);
+    fprintf(file, "%s_%zu_%zu", vertex->is_stall ? "stall" : "member", space, vertex->number);
 }
 
 static void stall_label(struct page *page, const struct stall *stall)
@@ -38,38 +38,39 @@ static void stall_label(struct page *page, const struct stall *stall)
     page_line(page, STYLE_PLAIN, "%s %s", kind_phrase(stall->object),
               json_text(stall->object, "name"));
     page_print(page, "%s", duration_phrase(stall->waited).text);
-    if (stall->node.root && stall->node.root->node == &stall->node) {
+    if (stall->vertex.root && stall->vertex.root->vertex == &stall->vertex) {
         page_break(page);
-        root_describe(page, stall->node.root);
+        root_describe(page, stall->vertex.root);
     }
 }
 
-static void node_print(FILE *file, size_t space, const struct node *node)
+static void vertex_print(FILE *file, size_t space, const struct vertex *vertex)
 {
-    bool idle = node_is_idle(node);
-    bool is_root = !idle && (node->knot || (node->root && node->root->node == node));
+    bool idle = vertex_is_idle(vertex);
+    bool is_root = !idle && (vertex->deadlock || (vertex->root && vertex->root->vertex == vertex));
     struct page page;
 
     page_open(&page);
-    if (node->is_stall)
-        stall_label(&page, (const struct stall *)node);
+    if (vertex->is_stall)
+        stall_label(&page, (const struct stall *)vertex);
     else
-        party_describe(&page, (const struct party *)node);
+        member_describe(&page, (const struct member *)vertex);
 
     fputs("    ", file);
-    id_print(file, space, node);
+    id_print(file, space, vertex);
     fputs(" [", file);
     label_print(file, &page);
-    fprintf(file, "%s%s%s];\n", node->is_stall ? "" : ", shape=box", idle ? ", style=dashed" : "",
+    fprintf(file, "%s%s%s];\n", vertex->is_stall ? "" : ", shape=box", idle ? ", style=dashed" : "",
             is_root ? ", color=red" : "");
 
-    for (size_t i = 0; i < node->needs.count; i++) {
-        const struct node *needed = node->needs.items[i];
+    for (size_t i = 0; i < vertex->needs.count; i++) {
+        const struct vertex *needed = vertex->needs.items[i];
         fputs("    ", file);
-        id_print(file, space, node);
+        id_print(file, space, vertex);
         fputs(" -> ", file);
         id_print(file, space, needed);
-        fputs(node->knot && node->knot == needed->knot ? " [color=red];\n" : ";\n", file);
+        fputs(vertex->deadlock && vertex->deadlock == needed->deadlock ? " [color=red];\n" : ";\n",
+              file);
     }
 }
 
@@ -83,12 +84,12 @@ void explain_in_dot(FILE *file, const struct graph *graph, size_t number)
     label_print(file, &title);
     fputs(";\n", file);
 
-    for (size_t i = 0; i < graph->parties.count; i++) {
-        const struct node *party = graph->parties.items[i];
-        if (party->needs.count || party->needed_by.count)
-            node_print(file, number, party);
+    for (size_t i = 0; i < graph->members.count; i++) {
+        const struct vertex *member = graph->members.items[i];
+        if (member->needs.count || member->needed_by.count)
+            vertex_print(file, number, member);
     }
     for (size_t i = 0; i < graph->stalls.count; i++)
-        node_print(file, number, graph->stalls.items[i]);
+        vertex_print(file, number, graph->stalls.items[i]);
     fputs("  }\n", file);
 }

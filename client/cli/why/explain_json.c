@@ -2,19 +2,19 @@
 
 #include "client/cli/why/explain.h"
 
-static cJSON *party_append(cJSON *array, const struct party *party)
+static cJSON *member_append(cJSON *array, const struct member *member)
 {
     cJSON *json = json_append_object(array);
 
-    json_add_number(json, "member", json_number(party->member, "id"));
-    json_add_copy(json, party->member, "label");
-    json_add_copy(json, party->member, "pid");
-    json_add_text(json, "state", condition_name(party->process.condition));
-    if (party->halted_pid) {
-        cJSON *command = cJSON_AddObjectToObject(json, "command");
-        json_add_text(command, "name", party->halted.name);
-        json_add_number(command, "pid", (uint64_t)party->halted_pid);
-        json_add_text(command, "state", condition_name(party->halted.condition));
+    json_add_number(json, "member", json_number(member->entry, "id"));
+    json_add_copy(json, member->entry, "label");
+    json_add_copy(json, member->entry, "pid");
+    json_add_text(json, "state", condition_name(member->process.condition));
+    if (member->halted_pid) {
+        cJSON *program = cJSON_AddObjectToObject(json, "command");
+        json_add_text(program, "name", member->halted.name);
+        json_add_number(program, "pid", (uint64_t)member->halted_pid);
+        json_add_text(program, "state", condition_name(member->halted.condition));
     }
     return json;
 }
@@ -29,9 +29,9 @@ static void waiters_add(cJSON *json, const struct stall *stall)
 {
     cJSON *waiters = cJSON_AddArrayToObject(json, "waiters");
 
-    for (size_t i = 0; i < stall->node.needed_by.count; i++) {
+    for (size_t i = 0; i < stall->vertex.needed_by.count; i++) {
         const cJSON *wait = i < stall->waits.count ? stall->waits.items[i] : NULL;
-        cJSON *waiter = party_append(waiters, stall->node.needed_by.items[i]);
+        cJSON *waiter = member_append(waiters, stall->vertex.needed_by.items[i]);
         json_add_copy(waiter, wait, "for");
         json_add_copy(waiter, wait, "target");
         json_add_copy(waiter, wait, "waited_ns");
@@ -67,13 +67,13 @@ static void stall_append(cJSON *array, const struct stall *stall)
     waiters_add(json, stall);
 
     cJSON *blockers = cJSON_AddArrayToObject(json, "blockers");
-    for (size_t i = 0; i < stall->node.needs.count; i++)
-        party_append(blockers, stall->node.needs.items[i]);
+    for (size_t i = 0; i < stall->vertex.needs.count; i++)
+        member_append(blockers, stall->vertex.needs.items[i]);
     if (json_is(stall->object, "kind", "barrier") && strcmp(stall->cause, "ranks") == 0)
         unopened_add(json, stall->object);
 
-    if (stall->node.root)
-        json_add_number(json, "root", stall->node.root->number);
+    if (stall->vertex.root)
+        json_add_number(json, "root", stall->vertex.root->number);
     else
         cJSON_AddNullToObject(json, "root");
     page_open(&page);
@@ -86,19 +86,19 @@ static void root_append(cJSON *array, const struct root *root)
     cJSON *json = json_append_object(array);
     struct page page;
 
-    if (!root->node) {
-        AUTO_LIST struct list parties = knot_parties(root);
+    if (!root->vertex) {
+        AUTO_LIST struct list members = deadlock_members(root);
         json_add_text(json, "kind", "deadlock");
         cJSON_AddBoolToObject(json, "certain", root->certain);
-        cJSON *members = cJSON_AddArrayToObject(json, "members");
-        for (size_t i = 0; i < parties.count; i++)
-            party_append(members, parties.items[i]);
-    } else if (root->node->is_stall) {
+        cJSON *entries = cJSON_AddArrayToObject(json, "members");
+        for (size_t i = 0; i < members.count; i++)
+            member_append(entries, members.items[i]);
+    } else if (root->vertex->is_stall) {
         json_add_text(json, "kind", "stall");
-        json_add_number(json, "stall", root->node->number);
+        json_add_number(json, "stall", root->vertex->number);
     } else {
         json_add_text(json, "kind", "member");
-        party_append(cJSON_AddArrayToObject(json, "members"), (const struct party *)root->node);
+        member_append(cJSON_AddArrayToObject(json, "members"), (const struct member *)root->vertex);
     }
     page_open(&page);
     root_describe(&page, root);

@@ -38,7 +38,7 @@ static void others_print(struct page *page, const struct graph *graph, bool idle
 
     for (size_t i = 0; i < graph->stalls.count; i++) {
         const struct stall *stall = graph->stalls.items[i];
-        if (stall->idle == idle && (idle || !stall->node.root))
+        if (stall->idle == idle && (idle || !stall->vertex.root))
             stall_print(page, stall, &opened);
     }
 }
@@ -65,13 +65,14 @@ static void hints_print(struct page *page, const struct graph *graph)
     AUTO_LIST struct list expected = json_sorted(graph->space, "expected", member_compare);
     AUTO_LIST struct list bystanders = {0};
 
-    for (size_t i = 0; i < graph->parties.count; i++) {
-        const struct party *party = graph->parties.items[i];
-        if (party_cannot_run(party) && !party->node.needs.count && !party->node.needed_by.count)
-            list_add(&bystanders, party);
+    for (size_t i = 0; i < graph->members.count; i++) {
+        const struct member *member = graph->members.items[i];
+        if (member_cannot_run(member) && !member->vertex.needs.count &&
+            !member->vertex.needed_by.count)
+            list_add(&bystanders, member);
     }
     hint_print(page, "Expected, but not attached", &expected, expected_describe);
-    hint_print(page, "Also unable to run", &bystanders, party_describe);
+    hint_print(page, "Also unable to run", &bystanders, member_describe);
 }
 
 void explain_in_words(struct page *page, const struct graph *graph)

@@ -9,10 +9,10 @@
 #define DESCENDANTS_MAX 256
 
 /* A wait, with all that it is grouped by. */
-struct entry {
-    const cJSON *wait;
+struct wait {
+    const cJSON *entry;
     const cJSON *object;
-    struct party *party;
+    struct member *member;
     uint64_t object_id;
     const char *cause;
     const cJSON *stated; /* the object's stall of that cause, or NULL */
@@ -21,33 +21,33 @@ struct entry {
 
 /* ---- Members ---- */
 
-static struct index parties_add(struct graph *graph, const cJSON *daemon)
+static struct index members_add(struct graph *graph, const cJSON *daemon)
 {
-    AUTO_LIST struct list members = json_sorted(graph->space, "members", member_compare);
-    struct index parties = index_make(members.count);
+    AUTO_LIST struct list entries = json_sorted(graph->space, "members", member_compare);
+    struct index members = index_make(entries.count);
 
-    for (size_t i = 0; i < members.count; i++) {
-        struct party *party = memory_allocate(sizeof(*party));
-        party->node.number = i;
-        party->member = members.items[i];
-        party->local_pid = process_of_member(daemon, party->member);
-        process_read(party->local_pid, &party->process);
-        if (json_flag(party->member, "dying"))
-            party->process.condition = CONDITION_DYING;
-        list_add(&graph->parties, party);
-        index_add(&parties, json_number(party->member, "id"), party);
+    for (size_t i = 0; i < entries.count; i++) {
+        struct member *member = memory_allocate(sizeof(*member));
+        member->vertex.number = i;
+        member->entry = entries.items[i];
+        member->local_pid = process_of_member(daemon, member->entry);
+        process_read(member->local_pid, &member->process);
+        if (json_flag(member->entry, "dying"))
+            member->process.condition = CONDITION_DYING;
+        list_add(&graph->members, member);
+        index_add(&members, json_number(member->entry, "id"), member);
     }
-    index_sort(&parties);
-    return parties;
+    index_sort(&members);
+    return members;
 }
 
 /* A long status is not read at one instant, so an id in it may lead nowhere. */
-static struct party *party_find(const struct index *parties, const cJSON *entry)
+static struct member *member_find(const struct index *members, const cJSON *entry)
 {
-    return index_find(parties, json_number(entry, "member"));
+    return index_find(members, json_number(entry, "member"));
 }
 
-static void holdings_add(const struct graph *graph, const struct index *parties)
+static void holdings_add(const struct graph *graph, const struct index *members)
 {
     const cJSON *objects = json_item(graph->space, "objects");
     const cJSON *object;
@@ -55,21 +55,21 @@ static void holdings_add(const struct graph *graph, const struct index *parties)
     cJSON_ArrayForEach(object, objects) {
         AUTO_LIST struct list holders = object_holders(object);
         for (size_t i = 0; i < holders.count; i++) {
-            struct party *party = party_find(parties, holders.items[i]);
-            if (!party)
+            struct member *member = member_find(members, holders.items[i]);
+            if (!member)
                 continue;
 
             struct holding *holding = memory_allocate(sizeof(*holding));
             *holding = (struct holding){object, holders.items[i]};
-            list_add(&party->holdings, holding);
+            list_add(&member->holdings, holding);
         }
     }
 }
 
-const struct stall *party_stall(const struct party *party, bool idle)
+const struct stall *member_stall(const struct member *member, bool idle)
 {
-    for (size_t i = 0; i < party->node.needs.count; i++) {
-        const struct stall *stall = party->node.needs.items[i];
+    for (size_t i = 0; i < member->vertex.needs.count; i++) {
+        const struct stall *stall = member->vertex.needs.items[i];
         if (stall->idle == idle)
             return stall;
     }
@@ -78,7 +78,7 @@ const struct stall *party_stall(const struct party *party, bool idle)
 
 /* ---- Stalls ---- */
 
-static void edge_add(struct node *from, struct node *to)
+static void edge_add(struct vertex *from, struct vertex *to)
 {
     list_add(&from->needs, to);
     list_add(&to->needed_by, from);
@@ -88,31 +88,31 @@ static struct stall *stall_add(struct graph *graph, const char *cause, const cJS
 {
     struct stall *stall = memory_allocate(sizeof(*stall));
 
-    *stall = (struct stall){.node = {.is_stall = true, .number = graph->stalls.count},
+    *stall = (struct stall){.vertex = {.is_stall = true, .number = graph->stalls.count},
                             .cause = cause,
                             .object = object};
     list_add(&graph->stalls, stall);
     return stall;
 }
 
-int node_compare(const void *a, const void *b)
+int vertex_compare(const void *a, const void *b)
 {
-    return COMPARE(((const struct node *)a)->number, ((const struct node *)b)->number);
+    return COMPARE(((const struct vertex *)a)->number, ((const struct vertex *)b)->number);
 }
 
 /* Stalls are linked one at a time, so a member that this one needs already has it last. */
-static void blocker_add(struct stall *stall, struct party *party)
+static void blocker_add(struct stall *stall, struct member *member)
 {
-    if (!party) {
+    if (!member) {
         stall->open = true;
         return;
     }
-    const struct list *known = &party->node.needed_by;
+    const struct list *known = &member->vertex.needed_by;
     if (!known->count || known->items[known->count - 1] != stall)
-        edge_add(&stall->node, &party->node);
+        edge_add(&stall->vertex, &member->vertex);
 }
 
-static void blockers_add(struct stall *stall, const cJSON *stated, const struct index *parties)
+static void blockers_add(struct stall *stall, const cJSON *stated, const struct index *members)
 {
     const cJSON *blockers = json_item(stated, "blockers");
     const cJSON *id;
@@ -121,8 +121,8 @@ static void blockers_add(struct stall *stall, const cJSON *stated, const struct 
     stall->all = json_flag(stated, "all");
     stall->open = !stated || json_flag(stated, "open");
     cJSON_ArrayForEach(id, blockers)
-        blocker_add(stall, index_find(parties, json_as_number(id)));
-    list_sort(&stall->node.needs, node_compare);
+        blocker_add(stall, index_find(members, json_as_number(id)));
+    list_sort(&stall->vertex.needs, vertex_compare);
 }
 
 static const cJSON *stated_stall_find(const cJSON *object, const char *cause)
@@ -137,7 +137,7 @@ static const cJSON *stated_stall_find(const cJSON *object, const char *cause)
     return NULL;
 }
 
-static int entry_compare_groups(const struct entry *a, const struct entry *b)
+static int wait_compare_groups(const struct wait *a, const struct wait *b)
 {
     int order = COMPARE(a->idle, b->idle);
     if (!order)
@@ -149,67 +149,67 @@ static int entry_compare_groups(const struct entry *a, const struct entry *b)
     return order ? order : strcmp(a->cause, b->cause);
 }
 
-static int entry_compare(const void *left, const void *right)
+static int wait_compare(const void *left, const void *right)
 {
-    const struct entry *a = left;
-    const struct entry *b = right;
+    const struct wait *a = left;
+    const struct wait *b = right;
 
-    int order = entry_compare_groups(a, b);
+    int order = wait_compare_groups(a, b);
     if (!order)
-        order = node_compare(a->party, b->party);
-    return order ? order : json_compare(b->wait, a->wait, "waited_ns");
+        order = vertex_compare(a->member, b->member);
+    return order ? order : json_compare(b->entry, a->entry, "waited_ns");
 }
 
-static void stalls_add(struct graph *graph, const struct index *parties)
+static void stalls_add(struct graph *graph, const struct index *members)
 {
     AUTO_INDEX struct index objects = json_index(graph->space, "objects", "id");
     const cJSON *waits = json_item(graph->space, "waits");
-    struct list entries = {0};
-    const cJSON *wait;
+    struct list sorted = {0};
+    const cJSON *entry;
 
-    cJSON_ArrayForEach(wait, waits) {
-        struct entry entry = {.wait = wait,
-                              .party = party_find(parties, wait),
-                              .object_id = json_number(wait, "object_id"),
-                              .idle = json_flag(wait, "idle")};
-        entry.object = index_find(&objects, entry.object_id);
-        if (!entry.party || !entry.object)
+    cJSON_ArrayForEach(entry, waits) {
+        struct wait wait = {.entry = entry,
+                            .member = member_find(members, entry),
+                            .object_id = json_number(entry, "object_id"),
+                            .idle = json_flag(entry, "idle")};
+        wait.object = index_find(&objects, wait.object_id);
+        if (!wait.member || !wait.object)
             continue;
-        entry.cause = json_text(wait, "cause");
-        entry.stated = stated_stall_find(entry.object, entry.cause);
-        list_add(&entries, memcpy(memory_allocate(sizeof(entry)), &entry, sizeof(entry)));
+        wait.cause = json_text(entry, "cause");
+        wait.stated = stated_stall_find(wait.object, wait.cause);
+        list_add(&sorted, memcpy(memory_allocate(sizeof(wait)), &wait, sizeof(wait)));
     }
-    list_sort(&entries, entry_compare);
+    list_sort(&sorted, wait_compare);
 
     struct stall *stall = NULL;
-    for (size_t i = 0; i < entries.count; i++) {
-        const struct entry *entry = entries.items[i];
-        const struct entry *previous = entries.items[i ? i - 1 : 0];
+    for (size_t i = 0; i < sorted.count; i++) {
+        const struct wait *wait = sorted.items[i];
+        const struct wait *previous = sorted.items[i ? i - 1 : 0];
 
-        if (!stall || entry_compare_groups(previous, entry)) {
-            stall = stall_add(graph, entry->cause, entry->object);
-            stall->idle = entry->idle;
-            blockers_add(stall, entry->stated, parties);
-        } else if (previous->party == entry->party) {
+        if (!stall || wait_compare_groups(previous, wait)) {
+            stall = stall_add(graph, wait->cause, wait->object);
+            stall->idle = wait->idle;
+            blockers_add(stall, wait->stated, members);
+        } else if (previous->member == wait->member) {
             continue; /* a member's longest wait stands for its others */
         }
-        edge_add(&entry->party->node, &stall->node);
-        list_add(&stall->waits, entry->wait);
-        stall->waited = MAX(stall->waited, json_number(entry->wait, "waited_ns"));
+        edge_add(&wait->member->vertex, &stall->vertex);
+        list_add(&stall->waits, wait->entry);
+        stall->waited = MAX(stall->waited, json_number(wait->entry, "waited_ns"));
     }
-    list_free_items(&entries);
+    list_free_items(&sorted);
 }
 
 /* ---- Scripts ---- */
 
-/* The member that runs, through a warden, the command that `party` is part of. */
-static struct party *wrapper_find(const struct index *by_pid, const struct party *party)
+/* The member that runs, through a warden, the program that `member` is part of. */
+static struct member *wrapper_find(const struct index *by_pid, const struct member *member)
 {
-    struct process ancestor = party->process;
+    struct process ancestor = member->process;
 
     for (int depth = 0; depth < ANCESTORS_MAX && process_read(ancestor.parent, &ancestor);
          depth++) {
-        struct party *wrapper = index_find(by_pid, (uint64_t)ancestor.parent);
+        struct member *wrapper = index_find(by_pid, (uint64_t)ancestor.parent);
         if (wrapper && strcmp(ancestor.name, WARDEN_NAME) == 0)
             return wrapper;
     }
@@ -217,42 +217,42 @@ static struct party *wrapper_find(const struct index *by_pid, const struct party
 }
 
 /* `shmsync lock a -- shmsync lock b` holds as one member and waits as another. */
-static void commands_add(struct graph *graph)
+static void programs_add(struct graph *graph)
 {
-    AUTO_INDEX struct index by_pid = index_make(graph->parties.count);
+    AUTO_INDEX struct index by_pid = index_make(graph->members.count);
     AUTO_LIST struct list waiters = {0};
 
-    for (size_t i = 0; i < graph->parties.count; i++) {
-        struct party *party = graph->parties.items[i];
-        if (party->local_pid)
-            index_add(&by_pid, (uint64_t)party->local_pid, party);
-        if (party_stall(party, false))
-            list_add(&waiters, party);
+    for (size_t i = 0; i < graph->members.count; i++) {
+        struct member *member = graph->members.items[i];
+        if (member->local_pid)
+            index_add(&by_pid, (uint64_t)member->local_pid, member);
+        if (member_stall(member, false))
+            list_add(&waiters, member);
     }
     index_sort(&by_pid);
 
     for (size_t i = 0; i < waiters.count; i++) {
-        struct party *inner = waiters.items[i];
-        struct party *wrapper = wrapper_find(&by_pid, inner);
+        struct member *inner = waiters.items[i];
+        struct member *wrapper = wrapper_find(&by_pid, inner);
         if (!wrapper)
             continue;
-        if (!wrapper->node.needs.count) {
-            edge_add(&wrapper->node, &stall_add(graph, "command", NULL)->node);
+        if (!wrapper->vertex.needs.count) {
+            edge_add(&wrapper->vertex, &stall_add(graph, "command", NULL)->vertex);
             list_add(&waiters, wrapper);
         }
-        struct stall *stall = wrapper->node.needs.items[0];
+        struct stall *stall = wrapper->vertex.needs.items[0];
         if (stall->object)
             continue; /* it was still waiting when the status was read */
-        stall->waited = MAX(stall->waited, party_stall(inner, false)->waited);
-        edge_add(&stall->node, &inner->node);
+        stall->waited = MAX(stall->waited, member_stall(inner, false)->waited);
+        edge_add(&stall->vertex, &inner->vertex);
     }
 }
 
-/* A wrapper sleeps whatever becomes of its command, so its own state explains nothing. */
-static void halted_find(struct party *party)
+/* A wrapper sleeps whatever becomes of its program, so its own state explains nothing. */
+static void halted_find(struct member *member)
 {
     pid_t pids[DESCENDANTS_MAX];
-    size_t children = process_children(party->local_pid, pids, DESCENDANTS_MAX);
+    size_t children = process_children(member->local_pid, pids, DESCENDANTS_MAX);
     size_t count = 0;
     struct process process;
 
@@ -262,8 +262,8 @@ static void halted_find(struct party *party)
     }
     for (size_t i = 0; i < count; i++) {
         if (process_read(pids[i], &process) && process_cannot_run(&process)) {
-            party->halted_pid = pids[i];
-            party->halted = process;
+            member->halted_pid = pids[i];
+            member->halted = process;
             return;
         }
         count += process_children(pids[i], pids + count, DESCENDANTS_MAX - count);
@@ -274,41 +274,41 @@ void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space)
 {
     *graph = (struct graph){.space = space};
 
-    AUTO_INDEX struct index parties = parties_add(graph, daemon);
-    holdings_add(graph, &parties);
-    stalls_add(graph, &parties);
-    commands_add(graph);
-    for (size_t i = 0; i < graph->parties.count; i++) {
-        struct party *party = graph->parties.items[i];
-        if (party->holdings.count && party->node.needed_by.count && !party->node.needs.count)
-            halted_find(party);
+    AUTO_INDEX struct index members = members_add(graph, daemon);
+    holdings_add(graph, &members);
+    stalls_add(graph, &members);
+    programs_add(graph);
+    for (size_t i = 0; i < graph->members.count; i++) {
+        struct member *member = graph->members.items[i];
+        if (member->holdings.count && member->vertex.needed_by.count && !member->vertex.needs.count)
+            halted_find(member);
     }
 }
 
-static void node_free(struct node *node)
+static void vertex_free(struct vertex *vertex)
 {
-    list_clear(&node->needs);
-    list_clear(&node->needed_by);
+    list_clear(&vertex->needs);
+    list_clear(&vertex->needed_by);
 }
 
 void graph_free(struct graph *graph)
 {
-    for (size_t i = 0; i < graph->parties.count; i++) {
-        struct party *party = graph->parties.items[i];
-        node_free(&party->node);
-        list_free_items(&party->holdings);
+    for (size_t i = 0; i < graph->members.count; i++) {
+        struct member *member = graph->members.items[i];
+        vertex_free(&member->vertex);
+        list_free_items(&member->holdings);
     }
     for (size_t i = 0; i < graph->stalls.count; i++) {
         struct stall *stall = graph->stalls.items[i];
-        node_free(&stall->node);
+        vertex_free(&stall->vertex);
         list_clear(&stall->waits);
     }
     for (size_t i = 0; i < graph->roots.count; i++) {
         struct root *root = graph->roots.items[i];
-        list_clear(&root->knot);
+        list_clear(&root->cycle);
         list_clear(&root->stalls);
     }
-    list_free_items(&graph->parties);
+    list_free_items(&graph->members);
     list_free_items(&graph->stalls);
     list_free_items(&graph->roots);
 }

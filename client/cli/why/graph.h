@@ -10,30 +10,30 @@
 
 #include "client/cli/base/process.h"
 
-/* Members and stalls both begin with a node. */
-struct node {
+/* Members and stalls both begin with a vertex. */
+struct vertex {
     struct list needs;
     struct list needed_by;
     bool is_stall;
     size_t number; /* its place in the graph's members or stalls */
 
     /* Set by graph_solve(). */
-    bool stuck;        /* nothing that waits here can ever go on */
-    struct root *knot; /* the deadlock that it is part of, if any */
-    struct root *root; /* the likeliest reason why it waits, or itself; NULL if there is none */
+    bool stuck;            /* nothing that waits here can ever go on */
+    struct root *deadlock; /* the deadlock that it is part of, if any */
+    struct root *root;     /* the likeliest reason why it waits, or itself; NULL if there is none */
 
     /* Its scratch space. */
     size_t pending;
     bool seen;
 };
 
-struct party {
-    struct node node;
-    const cJSON *member;
-    pid_t local_pid; /* 0 if the process cannot be seen from here */
+struct member {
+    struct vertex vertex;
+    const cJSON *entry; /* in the status */
+    pid_t local_pid;    /* 0 if the process cannot be seen from here */
     struct process process;
     struct list holdings;
-    pid_t halted_pid; /* of `once` or `lock`: a process in its command that cannot run, or 0 */
+    pid_t halted_pid; /* of `once` or `lock`: a process in its program that cannot run, or 0 */
     struct process halted;
 };
 
@@ -43,13 +43,12 @@ struct holding {
     const cJSON *holder;
 };
 
-/* One stall is not the daemon's: that of a `once` or `lock` on its program, in which members wait.
- */
+/* A `once` or `lock` also stalls, on its program, if a member in that program waits. */
 struct stall {
-    struct node node;
+    struct vertex vertex;
     const char *cause;
     const cJSON *object; /* NULL if it is on a program */
-    struct list waits;   /* one for each of `node.needed_by`, unless it is on a program */
+    struct list waits;   /* one for each of `vertex.needed_by`, unless it is on a program */
     bool idle;
     uint64_t waited; /* the longest of them */
     uint64_t absent; /* how many have yet to open the object */
@@ -59,15 +58,15 @@ struct stall {
 
 struct root {
     size_t number;
-    struct node *node;  /* a member, or a stall that waits for nobody who is there */
-    struct list knot;   /* without that, the members and stalls of a deadlock */
-    bool certain;       /* of a deadlock: none of its members has another thread to end it */
-    struct list stalls; /* those that lead here, the nearest first */
+    struct vertex *vertex; /* a member, or a stall that waits for nobody who is there */
+    struct list cycle;     /* without that, the members and stalls of a deadlock */
+    bool certain;          /* of a deadlock: none of its members has another thread to end it */
+    struct list stalls;    /* those that lead here, the nearest first */
 };
 
 struct graph {
     const cJSON *space;
-    struct list parties;
+    struct list members;
     struct list stalls;
     struct list roots; /* the likeliest first */
 };
@@ -83,21 +82,21 @@ void graph_free(struct graph *graph);
 #define AUTO_GRAPH __attribute__((cleanup(graph_free)))
 
 /* An idle wait is no sign that its member is held up. */
-static inline bool node_is_idle(const struct node *node)
+static inline bool vertex_is_idle(const struct vertex *vertex)
 {
-    return node->is_stall && ((const struct stall *)node)->idle;
+    return vertex->is_stall && ((const struct stall *)vertex)->idle;
 }
 
-static inline bool party_cannot_run(const struct party *party)
+static inline bool member_cannot_run(const struct member *member)
 {
-    return process_cannot_run(&party->process);
+    return process_cannot_run(&member->process);
 }
 
 /* The first stall that it waits at, idle or not as asked, or NULL. */
-const struct stall *party_stall(const struct party *party, bool idle);
+const struct stall *member_stall(const struct member *member, bool idle);
 
 /* Orders members by label, and stalls by object. */
-int node_compare(const void *a, const void *b);
+int vertex_compare(const void *a, const void *b);
 
 /* The members of a deadlock, in order. */
-struct list knot_parties(const struct root *root);
+struct list deadlock_members(const struct root *root);

@@ -34,22 +34,22 @@ static const char *trouble_phrase(const struct process *process)
 }
 
 /* It leaves the bracket open. */
-static void identity_describe(struct page *page, const struct party *party)
+static void identity_describe(struct page *page, const struct member *member)
 {
-    page_styled(page, STYLE_STRONG, "%s", json_text(party->member, "label"));
-    page_print(page, " (pid %s", json_text(party->member, "pid"));
-    if (party->local_pid && (uint64_t)party->local_pid != json_number(party->member, "pid"))
-        page_print(page, ", here %d", party->local_pid);
+    page_styled(page, STYLE_STRONG, "%s", json_text(member->entry, "label"));
+    page_print(page, " (pid %s", json_text(member->entry, "pid"));
+    if (member->local_pid && (uint64_t)member->local_pid != json_number(member->entry, "pid"))
+        page_print(page, ", here %d", member->local_pid);
 }
 
-void party_describe(struct page *page, const void *item)
+void member_describe(struct page *page, const void *item)
 {
-    const struct party *party = item;
+    const struct member *member = item;
 
-    identity_describe(page, party);
-    if (party_cannot_run(party)) {
+    identity_describe(page, member);
+    if (member_cannot_run(member)) {
         page_print(page, ", ");
-        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->process));
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&member->process));
     }
     page_print(page, ")");
 }
@@ -57,11 +57,11 @@ void party_describe(struct page *page, const void *item)
 /* The label is enough for a waiter, unless it is a script's, which says nothing. */
 static void waiter_describe(struct page *page, const void *item)
 {
-    const struct party *party = item;
-    const char *label = json_text(party->member, "label");
+    const struct member *member = item;
+    const char *label = json_text(member->entry, "label");
 
-    if (party_cannot_run(party) || strncmp(label, "shmsync-", strlen("shmsync-")) == 0)
-        party_describe(page, party);
+    if (member_cannot_run(member) || strncmp(label, "shmsync-", strlen("shmsync-")) == 0)
+        member_describe(page, member);
     else
         page_print(page, "%s", label);
 }
@@ -142,9 +142,9 @@ static void blank_fill(struct page *page, const struct stall *stall, const char 
     if (strcmp(blank, "object") == 0)
         object_describe(page, stall->object);
     else if (strcmp(blank, "waiters") == 0)
-        series_describe(page, &stall->node.needed_by, "and", party_describe);
+        series_describe(page, &stall->vertex.needed_by, "and", member_describe);
     else if (strcmp(blank, "have") == 0)
-        page_print(page, "%s", stall->node.needed_by.count == 1 ? "has" : "have");
+        page_print(page, "%s", stall->vertex.needed_by.count == 1 ? "has" : "have");
     else if (strcmp(blank, "wanted") == 0)
         targets_describe(page, stall);
     else if (strcmp(blank, "absent") == 0)
@@ -174,14 +174,14 @@ static void phrase_fill(struct page *page, const struct stall *stall, const char
 /* ---- Stalls ---- */
 
 /* Both lists are in the members' order. */
-static bool is_waiter(const struct stall *stall, const struct node *party, size_t *cursor)
+static bool is_waiter(const struct stall *stall, const struct vertex *member, size_t *cursor)
 {
-    const struct list *waiters = &stall->node.needed_by;
+    const struct list *waiters = &stall->vertex.needed_by;
 
     while (*cursor < waiters->count &&
-           ((const struct node *)waiters->items[*cursor])->number < party->number)
+           ((const struct vertex *)waiters->items[*cursor])->number < member->number)
         ++*cursor;
-    return *cursor < waiters->count && waiters->items[*cursor] == party;
+    return *cursor < waiters->count && waiters->items[*cursor] == member;
 }
 
 /* The blockers worth naming, those that cannot run first. */
@@ -192,14 +192,14 @@ static struct list blockers_choose(const struct stall *stall, const struct wordi
     struct list chosen = {0};
     size_t cursor = 0;
 
-    for (size_t i = 0; i < stall->node.needs.count; i++) {
-        const struct party *party = stall->node.needs.items[i];
-        if (party_cannot_run(party))
-            list_add(&chosen, party);
-        else if (wording->waiters_are_done && is_waiter(stall, &party->node, &cursor))
-            list_add(&waiting, party);
+    for (size_t i = 0; i < stall->vertex.needs.count; i++) {
+        const struct member *member = stall->vertex.needs.items[i];
+        if (member_cannot_run(member))
+            list_add(&chosen, member);
+        else if (wording->waiters_are_done && is_waiter(stall, &member->vertex, &cursor))
+            list_add(&waiting, member);
         else
-            list_add(&able, party);
+            list_add(&able, member);
     }
 
     const struct list *rest = chosen.count || able.count || stall->absent ? &able : &waiting;
@@ -215,9 +215,9 @@ static void blockers_describe(struct page *page, const struct stall *stall,
     const char *conjunction = stall->all ? "and" : "or";
 
     page_print(page, " for ");
-    series_describe(page, &blockers, conjunction, party_describe);
+    series_describe(page, &blockers, conjunction, member_describe);
 
-    const struct party *only = blockers.count == 1 ? blockers.items[0] : NULL;
+    const struct member *only = blockers.count == 1 ? blockers.items[0] : NULL;
     if (only && only->holdings.count) {
         page_print(page, ", which holds ");
         series_describe(page, &only->holdings, "and", holding_describe);
@@ -234,12 +234,12 @@ static void blockers_describe(struct page *page, const struct stall *stall,
 
 void stall_describe(struct page *page, const struct stall *stall)
 {
-    const struct list *waiters = &stall->node.needed_by;
+    const struct list *waiters = &stall->vertex.needed_by;
 
     series_describe(page, waiters, "and", waiter_describe);
     if (!stall->object) {
         page_print(page, " runs a command that includes ");
-        series_describe(page, &stall->node.needs, "and", party_describe);
+        series_describe(page, &stall->vertex.needs, "and", member_describe);
         page_print(page, ".");
         return;
     }
@@ -250,7 +250,7 @@ void stall_describe(struct page *page, const struct stall *stall)
     object_describe(page, stall->object);
     phrase_fill(page, stall, kind_view(stall->object)->progress);
     phrase_fill(page, stall, wording.aside);
-    if (stall->node.needs.count || stall->absent)
+    if (stall->vertex.needs.count || stall->absent)
         blockers_describe(page, stall, &wording);
     else
         phrase_fill(page, stall, wording.nobody);
@@ -259,35 +259,35 @@ void stall_describe(struct page *page, const struct stall *stall)
 
 /* ---- Roots ---- */
 
-static void knot_describe(struct page *page, const struct root *root)
+static void deadlock_describe(struct page *page, const struct root *root)
 {
-    AUTO_LIST struct list parties = knot_parties(root);
+    AUTO_LIST struct list members = deadlock_members(root);
 
     page_styled(page, STYLE_BAD, "%s", root->certain ? "deadlock" : "likely deadlock");
     page_print(page, ": ");
-    series_describe(page, &parties, "and", party_describe);
-    page_print(page, parties.count == 1 ? " waits for itself" : " wait for each other");
+    series_describe(page, &members, "and", member_describe);
+    page_print(page, members.count == 1 ? " waits for itself" : " wait for each other");
     if (!root->certain)
         page_print(page, ", unless another thread or process steps in");
 }
 
-static void culprit_describe(struct page *page, const struct party *party)
+static void culprit_describe(struct page *page, const struct member *member)
 {
-    const struct stall *idle = party_stall(party, true);
+    const struct stall *idle = member_stall(member, true);
 
-    identity_describe(page, party);
+    identity_describe(page, member);
     page_print(page, ") is ");
-    if (party_cannot_run(party)) {
-        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->process));
-    } else if (party->halted_pid) {
+    if (member_cannot_run(member)) {
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&member->process));
+    } else if (member->halted_pid) {
         page_print(page, "held up by its command: ");
-        page_styled(page, STYLE_STRONG, "%s", party->halted.name);
-        page_print(page, " (pid %d) is ", party->halted_pid);
-        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&party->halted));
+        page_styled(page, STYLE_STRONG, "%s", member->halted.name);
+        page_print(page, " (pid %d) is ", member->halted_pid);
+        page_styled(page, STYLE_BAD, "%s", trouble_phrase(&member->halted));
     } else if (idle) {
         page_print(page, "idle at ");
         object_describe(page, idle->object);
-    } else if (party->process.condition == CONDITION_RUNNING) {
+    } else if (member->process.condition == CONDITION_RUNNING) {
         page_print(page, "running");
     } else {
         page_print(page, "busy, or waits for something other than this space");
@@ -302,11 +302,11 @@ static void absence_describe(struct page *page, const struct stall *stall)
 
 void root_describe(struct page *page, const struct root *root)
 {
-    if (!root->node)
-        knot_describe(page, root);
-    else if (root->node->is_stall)
-        absence_describe(page, (const struct stall *)root->node);
+    if (!root->vertex)
+        deadlock_describe(page, root);
+    else if (root->vertex->is_stall)
+        absence_describe(page, (const struct stall *)root->vertex);
     else
-        culprit_describe(page, (const struct party *)root->node);
+        culprit_describe(page, (const struct member *)root->vertex);
     page_print(page, ".");
 }

@@ -5,7 +5,7 @@
 #include "client/cli/why/graph.h"
 
 /* "rank2 (pid 4711, stopped)" */
-void party_describe(struct page *page, const void *item);
+void member_describe(struct page *page, const void *item);
 
 /* "rank0 and rank1 have waited 42 s at barrier step for rank2 (pid 4711, stopped), which ..." */
 void stall_describe(struct page *page, const struct stall *stall);

@@ -11,7 +11,7 @@
 
 #define LONE_THREADS 2 /* the main thread, and the one that the library keeps */
 
-/* The order in which roots claim the stalls that lead to several. */
+/* The order in which roots take the stalls that lead to several. */
 enum suspicion {
     SUSPECT_CANNOT_RUN,
     SUSPECT_NOBODY_THERE,
@@ -28,42 +28,42 @@ enum suspicion {
 static void recent_waiters_release(const struct stall *stall, uint64_t blur)
 {
     for (size_t i = 0; i < stall->waits.count && !stall->idle; i++) {
-        struct node *waiter = stall->node.needed_by.items[i];
+        struct vertex *waiter = stall->vertex.needed_by.items[i];
         if (json_number(stall->waits.items[i], "waited_ns") <= blur)
             waiter->pending = 0;
     }
 }
 
-/* `pending` is how many of its needs must go on before a node does. */
+/* `pending` is how many of its needs must go on before a vertex does. */
 static void pending_set(const struct graph *graph, uint64_t blur)
 {
-    for (size_t i = 0; i < graph->parties.count; i++) {
-        struct party *party = graph->parties.items[i];
-        party->node.pending =
-            party_stall(party, false) && party->process.condition != CONDITION_DYING;
+    for (size_t i = 0; i < graph->members.count; i++) {
+        struct member *member = graph->members.items[i];
+        member->vertex.pending =
+            member_stall(member, false) && member->process.condition != CONDITION_DYING;
     }
     for (size_t i = 0; i < graph->stalls.count; i++) {
         struct stall *stall = graph->stalls.items[i];
-        size_t needs = stall->open ? 0 : stall->node.needs.count;
-        stall->node.pending = stall->all ? needs : MIN(needs, 1);
+        size_t needs = stall->open ? 0 : stall->vertex.needs.count;
+        stall->vertex.pending = stall->all ? needs : MIN(needs, 1);
         recent_waiters_release(stall, blur);
     }
 }
 
-static void stuck_mark(const struct list *nodes)
+static void stuck_find(const struct list *vertices)
 {
     AUTO_LIST struct list moving = {0};
 
-    for (size_t i = 0; i < nodes->count; i++) {
-        struct node *node = nodes->items[i];
-        node->stuck = node->pending;
-        if (!node->stuck)
-            list_add(&moving, node);
+    for (size_t i = 0; i < vertices->count; i++) {
+        struct vertex *vertex = vertices->items[i];
+        vertex->stuck = vertex->pending;
+        if (!vertex->stuck)
+            list_add(&moving, vertex);
     }
     for (size_t i = 0; i < moving.count; i++) {
-        const struct node *node = moving.items[i];
-        for (size_t j = 0; j < node->needed_by.count && !node_is_idle(node); j++) {
-            struct node *waiter = node->needed_by.items[j];
+        const struct vertex *vertex = moving.items[i];
+        for (size_t j = 0; j < vertex->needed_by.count && !vertex_is_idle(vertex); j++) {
+            struct vertex *waiter = vertex->needed_by.items[j];
             if (waiter->stuck && --waiter->pending == 0) {
                 waiter->stuck = false;
                 list_add(&moving, waiter);
@@ -72,47 +72,46 @@ static void stuck_mark(const struct list *nodes)
     }
 }
 
-/* ---- Deadlocks: the strongly connected components of the stuck nodes, by Kosaraju's method ----
- */
+/* ---- Deadlocks: the strongly connected components of what is stuck, by Kosaraju's method ---- */
 
-static bool may_be_in_cycle(const struct node *node)
+static bool may_be_in_cycle(const struct vertex *vertex)
 {
-    return node->stuck && !node_is_idle(node);
+    return vertex->stuck && !vertex_is_idle(vertex);
 }
 
 /* Depth first, with its own stack because a chain can be as long as the space is large. */
-static void finish_order_extend(struct list *finished, struct node *start)
+static void finish_order_extend(struct list *finished, struct vertex *start)
 {
     AUTO_LIST struct list path = {0};
 
     for (list_add(&path, start); path.count;) {
-        struct node *node = path.items[path.count - 1];
-        if (!node->seen) {
-            node->seen = true;
-            node->pending = node->needs.count;
+        struct vertex *vertex = path.items[path.count - 1];
+        if (!vertex->seen) {
+            vertex->seen = true;
+            vertex->pending = vertex->needs.count;
         }
-        if (!node->pending) {
-            list_add(finished, node);
+        if (!vertex->pending) {
+            list_add(finished, vertex);
             path.count--;
             continue;
         }
-        struct node *next = node->needs.items[--node->pending];
+        struct vertex *next = vertex->needs.items[--vertex->pending];
         if (may_be_in_cycle(next) && !next->seen)
             list_add(&path, next);
     }
 }
 
 /* Takes, by clearing `seen`, all that leads to `start` and has not been taken. */
-static struct list component_take(struct node *start)
+static struct list component_take(struct vertex *start)
 {
     struct list component = {0};
 
     start->seen = false;
     list_add(&component, start);
     for (size_t i = 0; i < component.count; i++) {
-        const struct node *node = component.items[i];
-        for (size_t j = 0; j < node->needed_by.count; j++) {
-            struct node *waiter = node->needed_by.items[j];
+        const struct vertex *vertex = component.items[i];
+        for (size_t j = 0; j < vertex->needed_by.count; j++) {
+            struct vertex *waiter = vertex->needed_by.items[j];
             if (waiter->seen)
                 list_add(&component, waiter);
             waiter->seen = false;
@@ -129,15 +128,15 @@ static struct root *root_add(struct graph *graph)
     return root;
 }
 
-/* Gives the root the nodes in `reached`, and all that waits for them and has no root yet. */
-static void root_claim(struct root *root, struct list *reached)
+/* Gives the root the vertices in `reached`, and all that waits for them and has no root yet. */
+static void root_spread(struct root *root, struct list *reached)
 {
     for (size_t i = 0; i < reached->count; i++) {
-        struct node *node = reached->items[i];
-        if (node->is_stall)
-            list_add(&root->stalls, node);
-        for (size_t j = 0; j < node->needed_by.count && !node_is_idle(node); j++) {
-            struct node *waiter = node->needed_by.items[j];
+        struct vertex *vertex = reached->items[i];
+        if (vertex->is_stall)
+            list_add(&root->stalls, vertex);
+        for (size_t j = 0; j < vertex->needed_by.count && !vertex_is_idle(vertex); j++) {
+            struct vertex *waiter = vertex->needed_by.items[j];
             if (!waiter->root) {
                 waiter->root = root;
                 list_add(reached, waiter);
@@ -147,40 +146,40 @@ static void root_claim(struct root *root, struct list *reached)
 }
 
 /* Whether nothing but the waits that are known can be going on here. */
-static bool is_fully_known(const struct node *node)
+static bool is_fully_known(const struct vertex *vertex)
 {
-    if (node->is_stall)
-        return ((const struct stall *)node)->object;
-    return ((const struct party *)node)->process.threads == LONE_THREADS;
+    if (vertex->is_stall)
+        return ((const struct stall *)vertex)->object;
+    return ((const struct member *)vertex)->process.threads == LONE_THREADS;
 }
 
-static void knot_add(struct graph *graph, struct list knot)
+static void deadlock_add(struct graph *graph, struct list cycle)
 {
     struct root *root = root_add(graph);
 
-    root->knot = knot;
+    root->cycle = cycle;
     root->certain = true;
-    for (size_t i = 0; i < knot.count; i++) {
-        struct node *node = knot.items[i];
-        node->knot = node->root = root;
-        root->certain &= is_fully_known(node);
+    for (size_t i = 0; i < cycle.count; i++) {
+        struct vertex *vertex = cycle.items[i];
+        vertex->deadlock = vertex->root = root;
+        root->certain &= is_fully_known(vertex);
     }
 }
 
-static void knots_find(struct graph *graph, const struct list *nodes)
+static void deadlocks_find(struct graph *graph, const struct list *vertices)
 {
     AUTO_LIST struct list finished = {0};
 
-    for (size_t i = 0; i < nodes->count; i++) {
-        struct node *node = nodes->items[i];
-        if (may_be_in_cycle(node) && !node->seen)
-            finish_order_extend(&finished, node);
+    for (size_t i = 0; i < vertices->count; i++) {
+        struct vertex *vertex = vertices->items[i];
+        if (may_be_in_cycle(vertex) && !vertex->seen)
+            finish_order_extend(&finished, vertex);
     }
     while (finished.count) {
-        struct node *node = finished.items[--finished.count];
-        struct list component = node->seen ? component_take(node) : (struct list){0};
+        struct vertex *vertex = finished.items[--finished.count];
+        struct list component = vertex->seen ? component_take(vertex) : (struct list){0};
         if (component.count > 1)
-            knot_add(graph, component);
+            deadlock_add(graph, component);
         else
             list_clear(&component);
     }
@@ -188,78 +187,78 @@ static void knots_find(struct graph *graph, const struct list *nodes)
     for (size_t i = 0; i < graph->roots.count; i++) {
         struct root *root = graph->roots.items[i];
         AUTO_LIST struct list reached = {0};
-        for (size_t j = 0; j < root->knot.count; j++)
-            list_add(&reached, root->knot.items[j]);
-        root_claim(root, &reached);
+        for (size_t j = 0; j < root->cycle.count; j++)
+            list_add(&reached, root->cycle.items[j]);
+        root_spread(root, &reached);
     }
 }
 
-struct list knot_parties(const struct root *root)
+struct list deadlock_members(const struct root *root)
 {
-    struct list parties = {0};
+    struct list members = {0};
 
-    for (size_t i = 0; i < root->knot.count; i++) {
-        const struct node *node = root->knot.items[i];
-        if (!node->is_stall)
-            list_add(&parties, node);
+    for (size_t i = 0; i < root->cycle.count; i++) {
+        const struct vertex *vertex = root->cycle.items[i];
+        if (!vertex->is_stall)
+            list_add(&members, vertex);
     }
-    list_sort(&parties, node_compare);
-    return parties;
+    list_sort(&members, vertex_compare);
+    return members;
 }
 
 /* ---- Other roots ---- */
 
-static enum suspicion suspicion_of(const struct node *node)
+static enum suspicion suspicion_of(const struct vertex *vertex)
 {
-    if (node->is_stall) {
-        const struct stall *stall = (const struct stall *)node;
-        return !node->needs.count || stall->absent ? SUSPECT_NOBODY_THERE : SUSPECT_NONE;
+    if (vertex->is_stall) {
+        const struct stall *stall = (const struct stall *)vertex;
+        return !vertex->needs.count || stall->absent ? SUSPECT_NOBODY_THERE : SUSPECT_NONE;
     }
 
-    const struct party *party = (const struct party *)node;
-    if (party_cannot_run(party) || party->halted_pid)
+    const struct member *member = (const struct member *)vertex;
+    if (member_cannot_run(member) || member->halted_pid)
         return SUSPECT_CANNOT_RUN;
-    return party_stall(party, false) ? SUSPECT_NONE : SUSPECT_NOT_WAITING;
+    return member_stall(member, false) ? SUSPECT_NONE : SUSPECT_NOT_WAITING;
 }
 
 /* A member is a root only if it explains a stall that nothing likelier has. */
-static bool explains_anything(const struct node *node)
+static bool explains_anything(const struct vertex *vertex)
 {
-    for (size_t i = 0; i < node->needed_by.count && !node->is_stall; i++) {
-        const struct node *stall = node->needed_by.items[i];
+    for (size_t i = 0; i < vertex->needed_by.count && !vertex->is_stall; i++) {
+        const struct vertex *stall = vertex->needed_by.items[i];
         if (!stall->root)
             return true;
     }
-    return node->is_stall;
+    return vertex->is_stall;
 }
 
-static void roots_find(struct graph *graph, const struct list *nodes, enum suspicion suspicion)
+static void roots_find(struct graph *graph, const struct list *vertices, enum suspicion suspicion)
 {
-    for (size_t i = 0; i < nodes->count; i++) {
-        struct node *node = nodes->items[i];
-        if (node->root || suspicion_of(node) != suspicion || !explains_anything(node))
+    for (size_t i = 0; i < vertices->count; i++) {
+        struct vertex *vertex = vertices->items[i];
+        if (vertex->root || suspicion_of(vertex) != suspicion || !explains_anything(vertex))
             continue;
 
         AUTO_LIST struct list reached = {0};
-        node->root = root_add(graph);
-        node->root->node = node;
-        list_add(&reached, node);
-        root_claim(node->root, &reached);
+        vertex->root = root_add(graph);
+        vertex->root->vertex = vertex;
+        list_add(&reached, vertex);
+        root_spread(vertex->root, &reached);
     }
 }
 
 void graph_solve(struct graph *graph, uint64_t blur)
 {
-    AUTO_LIST struct list nodes = {0};
+    AUTO_LIST struct list vertices = {0};
 
-    for (size_t i = 0; i < graph->parties.count; i++)
-        list_add(&nodes, graph->parties.items[i]);
+    for (size_t i = 0; i < graph->members.count; i++)
+        list_add(&vertices, graph->members.items[i]);
     for (size_t i = 0; i < graph->stalls.count; i++)
-        list_add(&nodes, graph->stalls.items[i]);
+        list_add(&vertices, graph->stalls.items[i]);
 
     pending_set(graph, blur);
-    stuck_mark(&nodes);
-    knots_find(graph, &nodes);
+    stuck_find(&vertices);
+    deadlocks_find(graph, &vertices);
     for (enum suspicion suspicion = 0; suspicion < SUSPECT_NONE; suspicion++)
-        roots_find(graph, &nodes, suspicion);
+        roots_find(graph, &vertices, suspicion);
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#define PROGRAM "shmsyncd"
+#define DAEMON "shmsyncd"
 #define CLEAN_UP_TRIES 3
 #define START_CHECK_MILLISECONDS 20
 
@@ -20,9 +20,9 @@ static bool dir_create(const char *parent, char dir[DIR_SIZE])
 }
 
 /* A descriptor that is passed on must not land on a standard one that the caller had closed. */
-static int fd_move_up(int fd, int command)
+static int fd_move_up(int fd, int operation)
 {
-    int moved = fcntl(fd, command, STDERR_FILENO + 1);
+    int moved = fcntl(fd, operation, STDERR_FILENO + 1);
     close(fd);
     return moved;
 }
@@ -46,21 +46,21 @@ int private_daemon_prepare(struct private_daemon *daemon, struct failure *failur
 }
 
 /* The daemon that was installed with this command comes before any other. */
-static const char *program_find(char path[PATH_MAX])
+static const char *daemon_find(char path[PATH_MAX])
 {
     char self[PATH_MAX] = "";
     if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0 &&
-        snprintf(path, PATH_MAX, "%s/" PROGRAM, dirname(self)) < PATH_MAX && !access(path, X_OK))
+        snprintf(path, PATH_MAX, "%s/" DAEMON, dirname(self)) < PATH_MAX && !access(path, X_OK))
         return path;
-    return PROGRAM;
+    return DAEMON;
 }
 
-/* It gets a session of its own, so that the terminal's signals reach only the command. */
+/* It gets a session of its own, so that the terminal's signals reach only the program. */
 static int daemon_spawn(struct private_daemon *daemon)
 {
     char path[PATH_MAX];
     char lifeline[16];
-    char *argv[] = {PROGRAM, "--dir", daemon->dir, "--lifeline", lifeline, NULL};
+    char *argv[] = {DAEMON, "--dir", daemon->dir, "--lifeline", lifeline, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t none;
@@ -75,8 +75,7 @@ static int daemon_spawn(struct private_daemon *daemon)
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
-    int error =
-        posix_spawnp(&daemon->pid, program_find(path), &actions, &attributes, argv, environ);
+    int error = posix_spawnp(&daemon->pid, daemon_find(path), &actions, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;
@@ -94,7 +93,7 @@ int private_daemon_start(struct private_daemon *daemon, struct failure *failure)
     if (error) {
         daemon->pid = 0;
         return failure_set(failure, SHMSYNC_ESYSTEM,
-                           "cannot start " PROGRAM ": %s; put it beside shmsync, or on $PATH",
+                           "cannot start " DAEMON ": %s; put it beside shmsync, or on $PATH",
                            strerror(error));
     }
 
@@ -107,12 +106,12 @@ int private_daemon_start(struct private_daemon *daemon, struct failure *failure)
     } while (waitpid(daemon->pid, NULL, WNOHANG) == 0);
 
     daemon->pid = 0;
-    return failure_set(failure, SHMSYNC_ENODAEMON, PROGRAM " ended as it started");
+    return failure_set(failure, SHMSYNC_ENODAEMON, DAEMON " ended as it started");
 }
 
 void private_daemon_finish(struct private_daemon *daemon)
 {
-    /* Unlike a close, this ends the lifeline even if the command's children still hold it. */
+    /* Unlike a close, this ends the lifeline even if the program's children still hold it. */
     shutdown(daemon->lifeline, SHUT_WR);
 
     for (int tries = 0; tries < CLEAN_UP_TRIES && rmdir(daemon->dir) < 0 && errno != ENOENT;

@@ -1,9 +1,9 @@
 /*
- * A daemon that belongs to one command.
+ * A daemon that belongs to one program.
  *
  * It watches one end of a socket pair, its lifeline, and cleans up when that reaches end of file.
- * The command inherits the other end. So even if `shmsync run` is killed, the daemon serves for as
- * long as the command lives, and leaves nothing behind afterwards.
+ * The program inherits the other end. So even if `shmsync run` is killed, the daemon serves for as
+ * long as the program lives, and leaves nothing behind afterwards.
  */
 #pragma once
 
