@@ -42,7 +42,7 @@ static PyObject *buffer_begin(Object *self, PyObject *seconds)
         return NULL;
 
     int result = CALL_BLOCKING(self, shmsync_buffer_begin(pointer, timeout));
-    return claim_if_chosen(self, result);
+    return tenure_if_chosen(self, result);
 }
 
 static PyObject *buffer_wait(Object *self, PyObject *seconds)

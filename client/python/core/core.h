@@ -209,10 +209,10 @@ bool values_init(void);
     }
 
 extern PyType_Spec object_spec, handle_spec, space_spec, poller_spec, semaphore_spec, lock_spec,
-    barrier_spec, atomic_spec, once_spec, buffer_spec, memory_spec, claim_spec, rlock_spec,
+    barrier_spec, atomic_spec, once_spec, buffer_spec, memory_spec, tenure_spec, rlock_spec,
     hold_spec;
 extern PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type,
-    *claim_type, *lock_type;
+    *tenure_type, *lock_type;
 
 PyObject *object_close(Object *self, PyObject *unused);
 
@@ -222,13 +222,13 @@ PyObject *object_close(Object *self, PyObject *unused);
 int handle_renew_exclusively(Object *self, int (*renew)(void *pointer));
 
 /* For the owner of an attempt. */
-PyObject *claim_new(Object *target, PyObject *unused);
+PyObject *tenure_new(Object *target, PyObject *unused);
 
-/* Whether the object owns an attempt, with a claim or before it has one. */
-PyObject *claim_is_due(Object *target, PyObject *unused);
+/* Whether the object owns an attempt, with a tenure or before it has one. */
+PyObject *attempt_is_owned(Object *target, PyObject *unused);
 
-/* The result of a begin: None if there is a value, and otherwise a claim and who died before. */
-PyObject *claim_if_chosen(Object *target, int result);
+/* The result of a begin: None if there is a value, and otherwise a tenure and who died before. */
+PyObject *tenure_if_chosen(Object *target, int result);
 
 PyObject *semaphores_wait(PyObject *module, PyObject *args);
 

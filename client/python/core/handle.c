@@ -133,13 +133,13 @@ static PyObject *handle_fault(Object *self, PyObject *Py_UNUSED(unused))
 }
 
 static PyMethodDef methods[] = {
-    METHOD("_claim", claim_new, METH_NOARGS, NULL),
+    METHOD("_tenure", tenure_new, METH_NOARGS, NULL),
     METHOD("_identify", handle_identify, METH_NOARGS, NULL),
     METHOD("_share", handle_share, METH_NOARGS, NULL),
     METHOD("_open", handle_open_method, METH_VARARGS, NULL),
     METHOD("_close", handle_close_method, METH_NOARGS, NULL),
     METHOD("_spare", handle_spare_method, METH_O, NULL),
-    METHOD("_is_initialising", claim_is_due, METH_NOARGS, NULL),
+    METHOD("_is_initialising", attempt_is_owned, METH_NOARGS, NULL),
     METHOD("_abort", handle_abort_method, METH_VARARGS, NULL),
     METHOD("_fault", handle_fault, METH_NOARGS, NULL),
     {0},

@@ -1,6 +1,6 @@
 #include "client/python/core/core.h"
 
-PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *claim_type,
+PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *tenure_type,
     *lock_type;
 
 static bool types_add(PyObject *module)
@@ -20,7 +20,7 @@ static bool types_add(PyObject *module)
         {&lock_spec, &handle_type, &lock_type},
         {&rlock_spec, &lock_type, NULL},
         {&hold_spec, NULL, NULL},
-        {&claim_spec, NULL, &claim_type},
+        {&tenure_spec, NULL, &tenure_type},
         {&barrier_spec, &handle_type, NULL},
         {&atomic_spec, &handle_type, NULL},
         {&once_spec, &handle_type, NULL},

@@ -7,7 +7,7 @@ static PyObject *once_begin(Object *self, PyObject *seconds)
         return NULL;
 
     int result = CALL(self, shmsync_once_begin(pointer, timeout));
-    return claim_if_chosen(self, result);
+    return tenure_if_chosen(self, result);
 }
 
 static PyObject *once_wait(Object *self, PyObject *seconds)

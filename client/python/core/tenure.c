@@ -1,6 +1,6 @@
 /*
  * An exception from a signal handler can strike between any two steps of Python code. So being
- * chosen to initialise comes with a claim, whose end fails the attempt if it is still under way.
+ * chosen to initialise comes with a tenure, whose end fails the attempt if it is still under way.
  */
 #include "client/python/core/core.h"
 
@@ -11,7 +11,7 @@ typedef struct {
     Object *target;
     uint64_t state; /* of the once or buffer while the attempt runs */
     unsigned lineage;
-} Claim;
+} Tenure;
 
 static uint64_t state_of(const struct handle *handle)
 {
@@ -37,24 +37,24 @@ static void attempt_drop(Object *target, uint64_t state)
     resource_drop(resource);
 }
 
-PyObject *claim_new(Object *target, PyObject *Py_UNUSED(unused))
+PyObject *tenure_new(Object *target, PyObject *Py_UNUSED(unused))
 {
     if (!object_reopen(target))
         return NULL;
 
     uint64_t state = state_of(target->resource->pointer);
-    Claim *claim = (Claim *)PyType_GenericAlloc(claim_type, 0);
-    if (!claim) {
+    Tenure *tenure = (Tenure *)PyType_GenericAlloc(tenure_type, 0);
+    if (!tenure) {
         attempt_drop(target, state);
         return NULL;
     }
-    claim->target = (Object *)Py_NewRef((PyObject *)target);
-    claim->state = state;
-    claim->lineage = lineage;
-    return (PyObject *)claim;
+    tenure->target = (Object *)Py_NewRef((PyObject *)target);
+    tenure->state = state;
+    tenure->lineage = lineage;
+    return (PyObject *)tenure;
 }
 
-PyObject *claim_is_due(Object *target, PyObject *Py_UNUSED(unused))
+PyObject *attempt_is_owned(Object *target, PyObject *Py_UNUSED(unused))
 {
     const struct handle *handle = object_is_open(target) ? target->resource->pointer : NULL;
     uint64_t state = handle ? state_of(handle) : 0;
@@ -62,16 +62,16 @@ PyObject *claim_is_due(Object *target, PyObject *Py_UNUSED(unused))
                            once_phase(state) != ONCE_READY);
 }
 
-PyObject *claim_if_chosen(Object *target, int result)
+PyObject *tenure_if_chosen(Object *target, int result)
 {
     if (result <= 0)
         return none_unless_failed(result);
 
-    PyObject *claim = claim_new(target, NULL);
-    return claim ? Py_BuildValue("NN", claim, fault_if_owner_died(result)) : NULL;
+    PyObject *tenure = tenure_new(target, NULL);
+    return tenure ? Py_BuildValue("NN", tenure, fault_if_owner_died(result)) : NULL;
 }
 
-static void claim_dealloc(Claim *self)
+static void tenure_dealloc(Tenure *self)
 {
     if (self->target && self->lineage == lineage && object_is_open(self->target))
         attempt_drop(self->target, self->state);
@@ -79,13 +79,13 @@ static void claim_dealloc(Claim *self)
     instance_free((PyObject *)self);
 }
 
-static PyObject *claim_get_number(Claim *self, void *Py_UNUSED(closure))
+static PyObject *tenure_get_number(Tenure *self, void *Py_UNUSED(closure))
 {
     return PyLong_FromUnsignedLongLong(once_attempt(self->state));
 }
 
-static PyGetSetDef properties[] = {{"number", (getter)claim_get_number, NULL, NULL, NULL}, {0}};
+static PyGetSetDef properties[] = {{"number", (getter)tenure_get_number, NULL, NULL, NULL}, {0}};
 
-static PyType_Slot slots[] = {{Py_tp_getset, properties}, {Py_tp_dealloc, claim_dealloc}, {0}};
+static PyType_Slot slots[] = {{Py_tp_getset, properties}, {Py_tp_dealloc, tenure_dealloc}, {0}};
 
-PyType_Spec claim_spec = TYPE_SPEC("Claim", Claim, slots);
+PyType_Spec tenure_spec = TYPE_SPEC("Tenure", Tenure, slots);

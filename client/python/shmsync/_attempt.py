@@ -14,7 +14,7 @@ from ._events import current_caller
 from ._object import Closing
 
 A = TypeVar("A", bound="BaseAttempt")
-Chosen = tuple[_core.Claim, Fault | None]
+Chosen = tuple[_core.Tenure, Fault | None]
 
 
 async def resolve(result: Any) -> Any:
@@ -68,7 +68,7 @@ class Initialised(Closing):
         outcome = await self._space._dispatcher(self._gpu).wait(self, _core.GOAL_BEGIN, 0, timeout)
         if outcome is None:
             return self._begin_now(0)
-        return (self._claim(), outcome.fault) if outcome.result else None
+        return (self._tenure(), outcome.fault) if outcome.result else None
 
     async def _await_value_async(self, timeout: float | None) -> None:
         self._refuse_reentry(awaiting=True)
@@ -81,7 +81,7 @@ class BaseAttempt:
 
     def __init__(self, target: Initialised, chosen: Chosen, sticky: bool) -> None:
         self._target = target
-        self._claim, self._owner_died = chosen
+        self._tenure, self._owner_died = chosen
         self._sticky = sticky
         self._pid: int | None = os.getpid()  # None once it has ended
         self._caller = current_caller()
@@ -90,7 +90,7 @@ class BaseAttempt:
     @property
     def number(self) -> int:
         """Counts the attempts from 1. It becomes the generation of this one's value."""
-        return self._claim.number
+        return self._tenure.number
 
     @property
     def owner_died(self) -> Fault | None:
@@ -142,6 +142,4 @@ class BaseAttempt:
 
     def __repr__(self) -> str:
         state = "running" if self._is_running() else "ended"
-        return (
-            f"<shmsync.{type(self).__name__} {self._claim.number} at {self._target.name!r} {state}>"
-        )
+        return f"<shmsync.{type(self).__name__} {self._tenure.number} at {self._target.name!r} {state}>"

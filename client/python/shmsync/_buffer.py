@@ -60,7 +60,7 @@ class Buffer(Initialised, _core.Buffer):
     """Host or GPU memory that one process fills and all map. See `Space.buffer`.
 
     Once it is mapped it supports `len`, DLPack and, on the host, the buffer protocol. Views keep
-    the memory, and this process's claim on the buffer, also after `close`.
+    the memory mapped and the buffer open, also after `close`.
     """
 
     _NOUN = "buffer"
