@@ -103,6 +103,37 @@ def test_a_copy_does_not_start_afresh_after_its_parent_has_failed():
         pickle.loads(copy).wait()
 
 
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        ("Semaphore", (1, 0)),
+        ("Once", ()),
+        ("Lock", (2,)),
+        ("RLock", (None,)),
+        ("FileLock", (None,)),
+        ("Barrier", (2,)),
+        ("Atomic", ()),
+        ("Buffer", (None,)),
+    ],
+)
+def test_a_pickle_of_the_first_release_loads(space, kind, arguments):
+    """It is put together in the text protocol, which spells out the names that must stay."""
+
+    def call(module, *values):
+        return b"c%s\n_rebuild\n(%stR" % (module, b"".join(values))
+
+    def plain(*values):
+        return b"".join(pickle.dumps(value, 0)[:-1] for value in values)
+
+    terms = (space.name, os.fsencode(space.dir), "old", False, None, 5, None)
+    old_space = call(b"shmsync._space", plain(terms, os.urandom(16)))
+    head = b"cshmsync\n%s\n%s" % (kind.encode(), plain(os.urandom(16), (0, 0)))
+    tail = b"(%s%st" % (old_space, plain("x", 0, *arguments))
+    copy = pickle.loads(call(b"shmsync._object", head, tail) + b".")
+    with copy.space, copy:
+        assert (type(copy).__name__, copy.name, copy.space.label) == (kind, "x", "old/child")
+
+
 def in_another_process(pickled, code):
     prelude = f"import pickle; copies = pickle.loads({pickled!r})\n"
     child = Child(prelude + textwrap.dedent(code), attach=None)

@@ -70,7 +70,7 @@ enum binding_answer greenlet_sleep(shmsync_space *space, int64_t until)
     double seconds = (double)MAX(until - clock_now(), 0) / (double)SECOND;
     struct call *call = call_suspend();
 
-    PyObject *module = PyImport_ImportModule("shmsync._greenlets");
+    PyObject *module = PyImport_ImportModule("shmsync._session");
     PyObject *result =
         module ? PyObject_CallMethod(module, "sleep", "Nd", PyLong_FromVoidPtr(space), seconds)
                : NULL;

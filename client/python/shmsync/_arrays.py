@@ -1,4 +1,4 @@
-"""Where the elements of a PyTorch or CuPy array lie on a GPU, and making such an array again."""
+"""Where the elements of a PyTorch or CuPy array lie on a GPU."""
 
 from __future__ import annotations
 
@@ -6,12 +6,9 @@ import importlib
 import json
 import math
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._gpu import gpu_of
-
-if TYPE_CHECKING:
-    from ._memory import Memory
 
 
 @dataclass
@@ -39,14 +36,6 @@ class Layout:
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self)).encode()
-
-    def array_on(self, memory: Memory) -> Any:
-        if self.framework == "torch":
-            steps = [step // self.item_size for step in self.strides]
-            return memory.torch(self.dtype).as_strided(self.shape, steps)
-        cupy = importlib.import_module("cupy")
-        first = cupy.from_dlpack(memory).data - self.bounds()[0]
-        return cupy.ndarray(tuple(self.shape), self.dtype, first, tuple(self.strides))
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import weakref
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -12,9 +13,14 @@ from . import _core
 from ._errors import DeadlockError, Error, Fault, UsageError, describe, encode_reason
 from ._events import current_caller
 from ._object import Closing
+from ._session import Session
 
 A = TypeVar("A", bound="BaseAttempt")
 Chosen = tuple[_core.Tenure, Fault | None]
+
+# The latest attempt that each member of this process has made at each name.
+_initialisers: weakref.WeakValueDictionary[tuple[Session, str], BaseAttempt]
+_initialisers = weakref.WeakValueDictionary()
 
 
 async def resolve(result: Any) -> Any:
@@ -29,7 +35,7 @@ class Initialised(Closing):
     _gpu: int | None = None
 
     def _keep_for(self, threads: set[int]) -> bool:
-        owner = self._space._initialisers.get(self._name)
+        owner = _initialisers.get((self._space, self._name))
         known = owner is not None and owner._target is self and owner._is_running()
         return self._is_initialising() and (
             not owner or not known or owner._caller.thread in threads
@@ -45,7 +51,7 @@ class Initialised(Closing):
         raise NotImplementedError
 
     def _refuse_reentry(self, awaiting: bool) -> None:
-        owner = self._space._initialisers.get(self._name)
+        owner = _initialisers.get((self._space, self._name))
         if owner is None or owner._target.closed or not owner._is_running():
             return
         if current_caller().holds_up(owner._caller, awaiting):
@@ -85,7 +91,7 @@ class BaseAttempt:
         self._sticky = sticky
         self._pid: int | None = os.getpid()  # None once it has ended
         self._caller = current_caller()
-        target.space._initialisers[target.name] = self
+        _initialisers[target._space, target.name] = self
 
     @property
     def number(self) -> int:
@@ -137,9 +143,9 @@ class BaseAttempt:
                 self.fail_for_good(describe(exception))
             else:
                 self.fail()
-        if self._target.space.closed:
+        if self._target._space.closed:
             self._target._leave_space()
 
     def __repr__(self) -> str:
         state = "running" if self._is_running() else "ended"
-        return f"<shmsync.{type(self).__name__} {self._tenure.number} at {self._target.name!r} {state}>"
+        return f"<shmsync.{type(self).__name__} {self.number} at {self._target.name!r} {state}>"

@@ -6,16 +6,14 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _core, _process
 from ._errors import BusyError, ClosedError, Fault, encode_reason
 from ._greenlets import pause
 from ._object import BY_NAME, Closing
+from ._session import Session
 from ._time import deadline_of, time_left
-
-if TYPE_CHECKING:
-    from ._space import Space
 
 _POLL = 0.005
 _PATIENCE = 10  # seconds for a child that may know nothing of the barrier
@@ -33,7 +31,7 @@ class Barrier(Closing, _core.Barrier):
 
     _NOUN = "barrier"
 
-    def __init__(self, space: Space, name: str, flags: int, parties: int) -> None:
+    def __init__(self, space: Session, name: str, flags: int, parties: int) -> None:
         super().__init__(space, name, flags | _core.HANDLE_NEXT_SET)
         self._parties = parties
         self._rank = 0

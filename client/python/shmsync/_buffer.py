@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _core, _process, _tensors, _views
 from ._attempt import BaseAttempt, Chosen, Initialised, resolve
-from ._errors import Error, UsageError
+from ._errors import ClosedError, Error, UsageError
 from ._gpu import collect, on_device
 from ._memory import Memory, Shape
+from ._session import Session, Terms, sessions
 from ._tensors import Framework, Tensors
-
-if TYPE_CHECKING:
-    from ._space import Space
 
 _ON_HOST = -1
 
@@ -34,7 +33,7 @@ class Draft(BaseAttempt):
         buffer._collect()
         with on_device(buffer._gpu):
             buffer._allocate(memory, buffer._place(), size)
-        _views.track(buffer, memory)
+        _views.track(memory, buffer.name)
         self._memory = memory
         buffer._draft = weakref.ref(memory)
         return memory
@@ -46,7 +45,7 @@ class Draft(BaseAttempt):
         with on_device(buffer._gpu):
             buffer._publish(memory, metadata)
         assert memory is not None
-        _views.mark_published(buffer, memory, self.number)
+        buffer._mark_published(memory, self.number)
         if buffer._gpu is not None:  # it stays at its address, which must have one Memory
             buffer._mapped = (memory, metadata, self.number)
         self._finish()
@@ -65,7 +64,7 @@ class Buffer(Initialised, _core.Buffer):
 
     _NOUN = "buffer"
 
-    def __init__(self, space: Space, name: str, flags: int, gpu: int | None) -> None:
+    def __init__(self, space: Session, name: str, flags: int, gpu: int | None) -> None:
         super().__init__(space, name, flags)
         self._gpu = gpu
         self._draft: weakref.ref[Memory] | None = None
@@ -117,6 +116,12 @@ class Buffer(Initialised, _core.Buffer):
         super().close()
         self._collect()
 
+    def _mark_published(self, whole: Memory, generation: int) -> None:
+        space = self._space
+        where = (space.dir, space.name, self._name, self._identity)
+        reference = _views.Reference(*where, generation, self._gpu, not whole.readonly)
+        _views.mark_published(whole, reference, _map, space.label, space._terms.connect_timeout)
+
     def _view(self) -> tuple[Memory, bytes, int]:
         mapped = self._mapped
         if mapped is None:
@@ -126,8 +131,8 @@ class Buffer(Initialised, _core.Buffer):
                 if (mapped := self._mapped) is None:
                     memory = Memory()
                     metadata, generation = self._map(memory, self._place())
-                    _views.track(self, memory)
-                    _views.mark_published(self, memory, generation)
+                    _views.track(memory, self._name)
+                    self._mark_published(memory, generation)
                     mapped = self._mapped = (memory, metadata, generation)
         return mapped
 
@@ -265,8 +270,8 @@ class Buffer(Initialised, _core.Buffer):
             self.wait(timeout)
         elif draft := self._draft_for(timeout, sticky):
             with draft:
-                _tensors.store(draft, load())
-        return _tensors.views(self, framework)
+                draft.publish(_tensors.store(load(), draft.allocate))
+        return _tensors.views(self._name, self.memory, self.metadata, framework)
 
     async def tensors_async(
         self,
@@ -282,5 +287,32 @@ class Buffer(Initialised, _core.Buffer):
             await self.wait_async(timeout)
         elif draft := await self._draft_for_async(timeout, sticky):
             with draft:
-                _tensors.store(draft, await resolve(load()))
-        return _tensors.views(self, framework)
+                draft.publish(_tensors.store(await resolve(load()), draft.allocate))
+        return _tensors.views(self._name, self.memory, self.metadata, framework)
+
+
+def _map(reference: _views.Reference, sender: str, timeout: float) -> Memory:
+    """A process that is no member only visits: as one it would keep the space until it ends."""
+    with contextlib.ExitStack() as visit:
+        for space in list(sessions):
+            same = (space.dir, space.name) == (reference.dir, reference.space)
+            if same and space._is_open and not space._terms.observer:
+                break
+        else:
+            label = _process.as_label(f"{sender}/view")
+            terms = Terms(
+                "", b"", label, observer=True, spin=None, connect_timeout=timeout, linger=None
+            )
+            space = Session(terms)
+            space._join(reference.space, os.fsencode(reference.dir), label, 0)
+            visit.callback(space.detach)
+        flags = _core.WRITABLE if reference.writable else 0
+        buffer = Buffer(space, reference.name, flags, reference.gpu)
+        buffer._identity = reference.identity
+        with buffer:
+            buffer._wait_now(timeout)
+            if buffer.generation != reference.generation:
+                raise ClosedError(f"buffer {buffer.name!r} was lost, and has been made anew")
+            if reference.gpu is not None:  # reading and writing it take an attachment
+                weakref.finalize(buffer.memory, visit.pop_all().close)
+            return buffer.memory

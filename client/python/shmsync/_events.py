@@ -6,16 +6,12 @@ import asyncio
 import itertools
 import math
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from . import _core
 from ._errors import ClosedError, Error, Fault
 from ._gpu import on_device
 from ._time import deadline_of, time_left
-
-if TYPE_CHECKING:
-    from ._object import Named
-    from ._space import Space
 
 
 class Outcome(NamedTuple):
@@ -25,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 class Poller(_core.Poller):
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: _core.Space) -> None:
         self._fd = self._open(space)
 
     def _reopen(self) -> None:
@@ -73,7 +69,7 @@ class _Pending:
         self.future: asyncio.Future[None] | None = None
         self.outcome: Outcome | Error | None = None
 
-    def settle(self, outcome: Outcome | Error) -> None:
+    def report(self, outcome: Outcome | Error) -> None:
         self.outcome = outcome
         if self.future is not None:
             wake(self.future)
@@ -87,7 +83,9 @@ def _outcome_of(event: _core.Event) -> Outcome | Error:
 class Dispatcher(Poller):
     """Runs on its loop's thread. A GPU buffer is mapped there, so each GPU has its own."""
 
-    def __init__(self, space: Space, loop: asyncio.AbstractEventLoop, device: int | None) -> None:
+    def __init__(
+        self, space: _core.Space, loop: asyncio.AbstractEventLoop, device: int | None
+    ) -> None:
         super().__init__(space)
         self.loop = loop
         self._device = device
@@ -104,7 +102,7 @@ class Dispatcher(Poller):
 
     def _deliver(self) -> None:
         while (event := self._next()) is not None:
-            self._pending[event[0]].settle(_outcome_of(event))
+            self._pending[event[0]].report(_outcome_of(event))
 
     def _collect(self, tag: int) -> Outcome | None:
         """Takes what the task was offered, if that is still to be had."""
@@ -120,7 +118,7 @@ class Dispatcher(Poller):
         return outcome
 
     async def wait(
-        self, handle: Named, goal: int, target: int, timeout: float | None
+        self, handle: _core.Handle, goal: int, target: int, timeout: float | None
     ) -> Outcome | None:
         """Returns None if time ran out. Nothing is taken before the task itself runs again."""
         deadline = deadline_of(timeout)
@@ -154,4 +152,4 @@ class Dispatcher(Poller):
         self.loop.remove_reader(self._fd)
         self._close()
         for pending in self._pending.values():
-            pending.settle(self._closed_error())
+            pending.report(self._closed_error())

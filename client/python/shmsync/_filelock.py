@@ -11,7 +11,7 @@ import re
 import stat
 import weakref
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from . import _core
 from ._errors import ClosedError, Fault
@@ -19,9 +19,7 @@ from ._events import Caller
 from ._lock import BaseLock
 from ._object import BY_NAME
 from ._rlock import Aliases, Reentrant
-
-if TYPE_CHECKING:
-    from ._space import Space
+from ._session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -78,7 +76,7 @@ class _Disposable(BaseLock):
 class _Alias(_Disposable):
     def __init__(self, lock: FileLock, name: str) -> None:
         flags = _core.HANDLE_DISPOSABLE | (lock._flags & _core.IDLE)
-        super().__init__(lock.space, name, flags, 1)
+        super().__init__(lock._space, name, flags, 1)
         self._lock = weakref.ref(lock)
 
     def _is_held_up_by(self, caller: Caller, awaiting: bool) -> bool:
@@ -105,7 +103,7 @@ class FileLock(_Disposable, Reentrant):
 
     def __init__(
         self,
-        space: Space,
+        space: Session,
         name: str,
         flags: int,
         timeout: float | None,

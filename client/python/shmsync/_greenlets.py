@@ -8,13 +8,10 @@ import os
 import select
 import time
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from . import _core, _process
+from . import _core
 from ._events import Poller
-
-if TYPE_CHECKING:
-    from ._space import Space
 
 _LONGEST_SLEEP = 86400  # the hubs' timers do not take the library's "for ever"
 
@@ -89,19 +86,3 @@ class Dormitory(Poller):
         finally:
             self._woken = None
             woken.set()
-
-
-def _dormitory_of(space: Space) -> Dormitory | None:
-    """A new one has missed what has happened so far, so its caller must look again first."""
-    dormitory = space._dormitories.get(_core.thread_id())
-    if dormitory is None:
-        space._dormitories[_core.thread_id()] = Dormitory(space)
-    return dormitory
-
-
-def sleep(address: int, seconds: float) -> None:
-    """The library calls this in place of a sleep in the kernel. It may return early."""
-    library = _core.greenlet_library()
-    for space in list(_process.spaces):
-        if library and space._address == address and (dormitory := _dormitory_of(space)):
-            dormitory.sleep(library, min(seconds, _LONGEST_SLEEP))

@@ -7,16 +7,14 @@ import weakref
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _core
 from ._errors import DeadlockError, Fault
 from ._events import Caller, current_caller, current_task
 from ._greenlets import await_turn
 from ._object import Named
-
-if TYPE_CHECKING:
-    from ._space import Space
+from ._session import Session
 
 # This process's locks, by their space's id and their handle's reference, which a permit holds.
 _by_handle: weakref.WeakValueDictionary[tuple[int, int], BaseLock] = weakref.WeakValueDictionary()
@@ -35,7 +33,7 @@ class BaseLock(Named, _core.Lock):
     _NOUN = "lock"
     _CAN_OWN = True
 
-    def __init__(self, space: Space, name: str, flags: int, permits: int) -> None:
+    def __init__(self, space: Session, name: str, flags: int, permits: int) -> None:
         super().__init__(space, name, flags)
         self._permits = permits
 
@@ -102,7 +100,7 @@ class Lock(BaseLock):
     ``with lock as number`` and ``async with lock as number`` hold a permit. It is not re-entrant.
     """
 
-    def __init__(self, space: Space, name: str, flags: int, permits: int) -> None:
+    def __init__(self, space: Session, name: str, flags: int, permits: int) -> None:
         super().__init__(space, name, flags, permits)
         self._entered: dict[object, list[int]] = {}
 

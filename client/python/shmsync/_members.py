@@ -5,16 +5,14 @@ from __future__ import annotations
 import asyncio
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from . import _core
 from ._errors import ClosedError, Error, Fault, TimeoutError
 from ._events import Poller, wake
 from ._greenlets import wait_readable
+from ._session import Session
 from ._time import deadline_of, time_left
-
-if TYPE_CHECKING:
-    from ._space import Space
 
 Change = Literal["joined", "left", "died", "gone"]
 _CHANGES: dict[int, Change] = {1: "joined", 2: "left", 3: "died", 4: "gone"}
@@ -59,7 +57,7 @@ class MemberEvent:
 class MemberWatch:
     """The changes of membership since `Space.watch`, for `for` and `async for`."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Session) -> None:
         self._name = space.name
         self._poller = Poller(space)
         self._poller._watch_members()

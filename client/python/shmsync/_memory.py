@@ -6,14 +6,11 @@ import importlib
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from . import _core
-from ._arrays import span_of
+from ._arrays import Layout, span_of
 from ._gpu import await_current_streams, on_device
-
-if TYPE_CHECKING:
-    from ._views import Origin
 
 Shape = int | Sequence[int] | None
 
@@ -58,6 +55,12 @@ def _mark_shared(storage: Any) -> None:
     """Otherwise `share_memory_` moves a tensor out of its buffer, into memory of PyTorch's."""
     storage.share_memory_ = weakref.ref(storage)  # a call returns the storage, as the method's does
     storage.is_shared = lambda: True
+
+
+class Origin(Protocol):
+    """What a Memory and its slices lie in, if another process can map that."""
+
+    def reduce(self, part: Memory) -> tuple[Callable[..., Any], tuple[Any, ...]]: ...
 
 
 class Memory(_core.Memory):
@@ -160,6 +163,14 @@ class Memory(_core.Memory):
         if not self.readonly:  # else it is a copy that `share_memory_` is asked for, to write to
             _mark_shared(tensor.untyped_storage())
         return tensor.view(resolved).view(dimensions)
+
+    def _array(self, layout: Layout) -> Any:
+        if layout.framework == "torch":
+            steps = [step // layout.item_size for step in layout.strides]
+            return self.torch(layout.dtype).as_strided(layout.shape, steps)
+        cupy = importlib.import_module("cupy")
+        first = cupy.from_dlpack(self).data - layout.bounds()[0]
+        return cupy.ndarray(tuple(layout.shape), layout.dtype, first, tuple(layout.strides))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_DLPACK_CPU, 0) if self.device is None else (_DLPACK_CUDA, self.device)

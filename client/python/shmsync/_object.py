@@ -5,13 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from . import _core, _process
 from ._errors import ClosedError, Error, UsageError, encode_reason, failure_of
-
-if TYPE_CHECKING:
-    from ._space import Space
+from ._session import Dependant, Session
 
 T = TypeVar("T", bound="Named")
 C = TypeVar("C", bound="Closing")
@@ -36,13 +34,12 @@ def check_range(what: str, number: int, least: int, most: int) -> int:
     return number
 
 
-class Named(_core.Handle):
+class Named(Dependant):
     """A name in a space, and this process's handle on it, which a copy opens at its first use."""
 
     _NOUN: ClassVar[str]
-    _CAN_OWN: ClassVar[bool] = False
 
-    def __init__(self, space: Space, name: str, flags: int) -> None:
+    def __init__(self, space: Session, name: str, flags: int) -> None:
         self._space = space
         self._name = name
         self._flags = flags
@@ -51,8 +48,8 @@ class Named(_core.Handle):
         space._adopt(self)
 
     @property
-    def space(self) -> Space:
-        """The space that it is in."""
+    def space(self) -> Any:
+        """The `Space` that it is in."""
         return self._space
 
     @property
@@ -63,10 +60,6 @@ class Named(_core.Handle):
     def close(self) -> None:
         """Let go of it. Waits of other threads and tasks on this object end with ClosedError."""
         self._close()
-
-    def _keep_for(self, threads: set[int]) -> bool:
-        """After a detach: whether one of these threads is still at work on what it owns."""
-        return False
 
     def _leave_space(self) -> None:
         self._spare(False)
@@ -92,9 +85,6 @@ class Named(_core.Handle):
         with _process.mutex:
             if not self._is_open and not self.closed:
                 self._open_copy()
-
-    def _forget_parent(self) -> None:
-        """Called in a forked child."""
 
     def _closed_error(self) -> Error:
         return ClosedError(f"{self._NOUN} {self._name!r} has been closed in this process")
@@ -126,6 +116,7 @@ class Named(_core.Handle):
 def _rebuild(
     kind: type[Named], token: bytes, identity: tuple[int, int], arguments: tuple[Any, ...]
 ) -> Named:
+    """Pickles name this function, so it keeps its name and its module."""
     with _process.mutex:
         known: Named | None = _process.by_token.get(token)
         if known is not None and not known.closed:

@@ -267,4 +267,4 @@ class Once(Initialised, _core.Once):
         memory, metadata = self._import(device)
         if not metadata:
             raise UsageError(f"once {self._name!r} shares bytes without a shape; use map_gpu()")
-        return Layout(**json.loads(metadata)).array_on(memory)
+        return memory._array(Layout(**json.loads(metadata)))

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from . import _core
 from ._errors import UsageError
 from ._events import Caller, current_caller
 from ._lock import BaseLock
+from ._session import Session
 from ._time import deadline_of, time_left
-
-if TYPE_CHECKING:
-    from ._space import Space
 
 Aliases = tuple[BaseLock, ...]
 R = TypeVar("R", bound="Reentrant")
 
 
 class Reentrant(BaseLock, _core.RLock):
-    def __init__(self, space: Space, name: str, flags: int, timeout: float | None) -> None:
+    def __init__(self, space: Session, name: str, flags: int, timeout: float | None) -> None:
         super().__init__(space, name, flags, 1)
         self._timeout = timeout
 

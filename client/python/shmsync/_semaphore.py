@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from . import _core, _process
+from ._buffer import Buffer
 from ._errors import ClosedError, Fault, UsageError, encode_reason
 from ._gpu import Device, Stream, gpu_of, on_device, on_stream
 from ._object import BY_NAME, Closing
+from ._session import Session
 from ._time import deadline_of, time_left
-
-if TYPE_CHECKING:
-    from ._buffer import Buffer
-    from ._space import Space
 
 T = TypeVar("T")
 
@@ -29,7 +27,7 @@ class Semaphore(Closing, _core.Semaphore):
     _NOUN = "semaphore"
 
     def __init__(
-        self, space: Space, name: str, flags: int, signalers: int, cursor: int = 0
+        self, space: Session, name: str, flags: int, signalers: int, cursor: int = 0
     ) -> None:
         super().__init__(space, name, flags)
         self._signalers = signalers

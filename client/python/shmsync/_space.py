@@ -1,33 +1,29 @@
-"""Spaces: attaching, leaving, and opening objects."""
+"""Spaces: attaching, and opening objects."""
 
 from __future__ import annotations
 
-import asyncio
 import collections
 import contextlib
 import os
 import subprocess
-import weakref
 from collections.abc import Callable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from . import _core, _process, _programs
+from . import _core, _process
 from ._atomic import Atomic
-from ._attempt import BaseAttempt
 from ._barrier import Barrier
 from ._buffer import Buffer
-from ._errors import ClosedError, Error, NotFoundError, UsageError, encode_reason, failure_of
-from ._events import Dispatcher
+from ._errors import NotFoundError, UsageError, encode_reason, failure_of
 from ._filelock import FileLock, names_of
-from ._gpu import Device, collect, ordinal_of
-from ._greenlets import Dormitory
+from ._gpu import Device, ordinal_of
 from ._lock import Lock
 from ._members import Member, MemberWatch, make_member
-from ._object import Named, check_range, open_flags
+from ._object import check_range, open_flags
 from ._once import Once
 from ._rlock import RLock
 from ._semaphore import Semaphore
+from ._session import Session, Terms
 from ._tensors import Framework, Tensors
 
 if TYPE_CHECKING:
@@ -35,36 +31,6 @@ if TYPE_CHECKING:
 
 _LEAST_LINGER = 0.1
 _FILE_NAMES_KEPT = 1024
-
-
-class _Origin(NamedTuple):
-    """Which of the spaces of one name a member is in, and as whom."""
-
-    daemon: str
-    owner: int
-    uid: int
-
-
-def _daemon_of(lock_fd: int) -> str:
-    """Its id, from the name of the member's file."""
-    try:
-        return os.readlink(f"/proc/self/fd/{lock_fd}").split(".")[-3]
-    except OSError:
-        return ""
-
-
-class _Terms(NamedTuple):
-    """How a member attached, and so how its children do."""
-
-    name: str
-    dir: bytes
-    label: str
-    observer: bool
-    spin: float | None
-    connect_timeout: float
-    linger: float | None  # None unless it spawns
-    dir_is_default: bool = False
-    origin: _Origin | None = None
 
 
 def attach(
@@ -101,14 +67,14 @@ def attach(
     if label is None:
         label = _process.as_label(_process.default_label())
 
-    terms = _Terms("", b"", label, observer, spin, connect_timeout, linger if spawn else None)
+    terms = Terms("", b"", label, observer, spin, connect_timeout, linger if spawn else None)
     space = Space(terms, _process.new_token())
     flags = (_core.VITAL if vital else 0) | (_core.JOIN if join else 0)
     space._join(name, None if dir is None else os.fsencode(dir), label, flags)
     return space
 
 
-class Space(_core.Space):
+class Space(Session):
     """This process's membership of a space. `attach` makes it.
 
     Its `with` block detaches, or abandons the space if an exception leaves it.
@@ -120,96 +86,10 @@ class Space(_core.Space):
     - `idle`: long waits on it are normal, and no sign of a hang.
     """
 
-    def __init__(self, terms: _Terms, token: bytes) -> None:
-        self._terms = terms
+    def __init__(self, terms: Terms, token: bytes) -> None:
+        super().__init__(terms)
         self._token = token
-        self._objects: weakref.WeakSet[Named] = weakref.WeakSet()
         self._file_names: collections.deque[str] = collections.deque(maxlen=_FILE_NAMES_KEPT)
-        self._forget_parent()
-        _process.spaces.add(self)
-
-    def _forget_parent(self) -> None:
-        self._dispatchers: dict[tuple[asyncio.AbstractEventLoop, int | None], Dispatcher] = {}
-        self._dormitories: dict[int, Dormitory] = {}
-        self._initialisers: weakref.WeakValueDictionary[str, BaseAttempt]
-        self._initialisers = weakref.WeakValueDictionary()
-        for named in list(self._objects):
-            named._forget_parent()
-
-    def _join(self, name: str | None, dir: bytes | None, label: str, flags: int) -> None:
-        terms = self._terms
-        _process.watch_exit()
-        uid = os.geteuid()
-        spawns = terms.linger is not None and (terms.origin is None or terms.origin.uid == uid)
-        name, dir, default, owner, lock_fd = self._attach(
-            name,
-            dir,
-            label,
-            flags | (_core.OBSERVER if terms.observer else 0),
-            terms.spin,
-            terms.connect_timeout,
-            os.fsencode(_programs.path_of("shmsyncd")) if spawns else b"",
-            terms.linger or 0,
-        )
-        origin = _Origin(_daemon_of(lock_fd), owner, uid)
-        default = default or terms.dir_is_default
-        self._terms = terms._replace(
-            name=name, dir=dir, label=label, dir_is_default=default, origin=origin
-        )
-
-    def _reopen(self) -> None:
-        with _process.mutex:
-            if self._is_open or self.closed:
-                return
-            terms = self._terms
-            try:
-                self._join_as_child()
-            except Error as error:
-                self._terms = terms
-                if terms.origin and terms.origin.uid != os.geteuid() and not error.fault:
-                    raise UsageError(
-                        f"this process runs as uid {os.geteuid()}, and was handed space "
-                        f"{self.name!r} by uid {terms.origin.uid}. A space is private to a user: "
-                        "attach after changing user, or list both in shmsyncd's shared_spaces"
-                    ) from error
-                raise
-
-    def _join_as_child(self) -> None:
-        """A child must not run on in a fresh space when the one that it was given has failed."""
-        terms = self._terms
-        label = _process.as_label(f"{terms.label}/{_process.child_name() or 'child'}")
-        cleared = terms.dir_is_default and not os.path.exists(terms.dir + b"/attach.sock")
-        dir = None if cleared and not os.environ.get("SHMSYNC_DIR") else terms.dir
-        try:
-            self._join(terms.name, dir, label, 0 if terms.observer else _core.JOIN)
-        except NotFoundError:
-            self._join(terms.name, dir, label, 0)
-
-        was, now = terms.origin, self._terms.origin
-        if was and now and (now.owner != was.owner or "" != now.daemon != was.daemon != ""):
-            self._leave_for_now()
-            raise NotFoundError(
-                f"space {self.name!r} in {self.dir} is not the one that this process was handed: "
-                "another daemon serves that path here, or the space is no longer shared. Give this "
-                "process the same directory as its parent, or attach anew"
-            )
-
-    def _closed_error(self) -> Error:
-        return ClosedError(f"this member has detached from space {self.name!r}")
-
-    def _adopt(self, named: Named) -> None:
-        with _process.mutex:
-            self._objects.add(named)
-
-    def _dispatcher(self, gpu: int | None = None) -> Dispatcher:
-        loop = asyncio.get_running_loop()
-        dispatcher = self._dispatchers.get((loop, gpu))
-        if dispatcher is None:
-            with _process.mutex:
-                for key in [key for key in self._dispatchers if key[0].is_closed()]:
-                    self._dispatchers.pop(key).retire()
-                dispatcher = self._dispatchers[loop, gpu] = Dispatcher(self, loop, gpu)
-        return dispatcher
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         if self.closed:
@@ -221,58 +101,9 @@ class Space(_core.Space):
         state = " detached" if self.closed else "" if self._is_open else " not attached yet"
         return f"<shmsync.Space {self.name!r} as {self.label!r}{state}>"
 
-    @property
-    def name(self) -> str:
-        """The space's name."""
-        return self._terms.name
-
-    @property
-    def label(self) -> str:
-        """This member's label. A child's is its parent's, a slash, and its own name."""
-        return self._terms.label
-
-    @property
-    def dir(self) -> str:
-        """The daemon's directory."""
-        return os.fsdecode(self._terms.dir)
-
-    # ---- Leaving ----
-
-    def _spare_owners(self) -> None:
-        with _process.mutex:
-            owners = [named for named in self._objects if named._CAN_OWN]
-        for named in owners:
-            named._spare(True)
-
-    def _end(self, reason: bytes | None) -> None:
-        """What another thread has taken stays its own, until it gives that back."""
-        if threads := _process.other_threads():
-            self._spare_owners()
-        self._leave(reason)
-        with _process.mutex:
-            objects = list(self._objects)
-            dispatchers, self._dispatchers, self._dormitories = self._dispatchers, {}, {}
-        for named in objects:
-            if not (threads and named._keep_for(threads)):
-                named._leave_space()
-        for dispatcher in dispatchers.values():
-            dispatcher.retire()
-        collect()
-
-    def detach(self) -> None:
-        """Leave cleanly, and close every object. Views of buffers stay valid.
-
-        A permit or an attempt that another thread has taken passes on when that thread is done.
-        """
-        self._end(None)
-
     def close(self) -> None:
         """The same as `detach`."""
         self.detach()
-
-    def abandon(self, reason: str = "") -> None:
-        """Leave as a failure. To the peers it is a death, with `reason` in its fault."""
-        self._end(encode_reason(reason))
 
     def __enter__(self) -> Space:
         self._ensure_open()
@@ -527,8 +358,9 @@ class Space(_core.Space):
 
 
 def _rebuild(terms: tuple[Any, ...], token: bytes) -> Space:
+    """Pickles name this function, so it keeps its name and its module."""
     with _process.mutex:
         known: Space | None = _process.by_token.get(token)
         if known is None or known.closed:
-            known = _process.by_token[token] = Space(_Terms(*terms), token)
+            known = _process.by_token[token] = Space(Terms(*terms), token)
         return known

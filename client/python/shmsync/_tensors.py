@@ -13,14 +13,11 @@ import json
 import sys
 import zlib
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, get_args
 
 from ._errors import UsageError
-from ._memory import torch_span
-
-if TYPE_CHECKING:
-    from ._buffer import Buffer, Draft
+from ._memory import Memory, torch_span
 
 Tensors = Mapping[str, Any]
 Framework = Literal["torch", "numpy", "bytes"]
@@ -140,7 +137,8 @@ def _copy_on_gpu(tensor: Any, entry: dict[str, Any], gpu: int | None) -> Any:
     return tensor.detach().resolve_conj().resolve_neg().to(gpu).contiguous()
 
 
-def store(draft: Draft, tensors: Tensors) -> None:
+def store(tensors: Tensors, allocate: Callable[[int], Memory]) -> bytes:
+    """Returns the metadata."""
     if not isinstance(tensors, Mapping):
         raise TypeError(f"the loader must return a dict of tensors, not a {type(tensors).__name__}")
 
@@ -162,7 +160,7 @@ def store(draft: Draft, tensors: Tensors) -> None:
         index[name] = index.get(first, entry)
 
     text = json.dumps(index).encode()
-    memory = draft.allocate(end + len(text))
+    memory = allocate(end + len(text))
     for name, tensor, checksum in distinct.values():
         with _naming(name, "cannot be stored"):
             data = None if lazy else _copy_on_gpu(tensor, index[name], memory.device)
@@ -173,27 +171,26 @@ def store(draft: Draft, tensors: Tensors) -> None:
         memory.write(data, index[name]["offset"])
         del data  # it may be a copy, which the next should not need room beside
     memory.write(text, end)
-    draft.publish(json.dumps({"tensors": _FORMAT, "index": end}).encode())
+    return json.dumps({"tensors": _FORMAT, "index": end}).encode()
 
 
-def _index_of(buffer: Buffer) -> dict[str, dict[str, Any]]:
+def _index_of(buffer: str, memory: Memory, metadata: bytes) -> dict[str, dict[str, Any]]:
     try:
-        head = json.loads(buffer.metadata)
+        head = json.loads(metadata)
         version = head["tensors"]
     except (ValueError, TypeError, KeyError):
-        raise UsageError(
-            f"buffer {buffer.name!r} does not hold tensors; use another name"
-        ) from None
+        raise UsageError(f"buffer {buffer!r} does not hold tensors; use another name") from None
     if version != _FORMAT:
-        raise UsageError(f"buffer {buffer.name!r} has tensors in format {version}; upgrade shmsync")
-    index: dict[str, dict[str, Any]] = json.loads(buffer.memory.slice(head["index"])._read_now())
+        raise UsageError(f"buffer {buffer!r} has tensors in format {version}; upgrade shmsync")
+    index: dict[str, dict[str, Any]] = json.loads(memory.slice(head["index"])._read_now())
     return index
 
 
-def views(buffer: Buffer, framework: Framework | None) -> dict[str, Any]:
-    memory = buffer.memory
+def views(
+    buffer: str, memory: Memory, metadata: bytes, framework: Framework | None
+) -> dict[str, Any]:
     tensors = {}
-    for name, entry in _index_of(buffer).items():
+    for name, entry in _index_of(buffer, memory, metadata).items():
         part = memory.slice(entry["offset"], entry["size"])
         kind = framework or (entry["framework"] if memory.device is None else "torch")
         if kind == "bytes":

@@ -7,7 +7,6 @@ other pickles may go to disk. It is known by its address, whatever it was derive
 from __future__ import annotations
 
 import bisect
-import contextlib
 import importlib
 import mmap
 import os
@@ -16,19 +15,16 @@ import weakref
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from . import _core, _process
-from ._errors import ClosedError, Error, UsageError
+from . import _process
+from ._errors import Error, UsageError
 from ._memory import Memory, torch_span
-
-if TYPE_CHECKING:
-    from ._buffer import Buffer
 
 # Whole buffers and drafts by address. `_starts` is only ever replaced, so readers take no lock.
 _wholes: dict[int, weakref.ref[Memory]] = {}
 _starts: list[int] = []
-_published: weakref.WeakValueDictionary[_Reference, Memory] = weakref.WeakValueDictionary()
+_published: weakref.WeakValueDictionary[Reference, Memory] = weakref.WeakValueDictionary()
 
 # The top bytes of entries of /proc/self/pagemap whose page is absent, or is the file's own.
 _UNWRITTEN = bytes(top for top in range(256) if top & 0x20 or not top & 0xC0)
@@ -39,7 +35,7 @@ _POOLS = ("multiprocessing.pool", "concurrent.futures.process")
 _hooked = False
 
 
-class _Reference(NamedTuple):
+class Reference(NamedTuple):
     dir: str
     space: str
     name: str
@@ -49,32 +45,31 @@ class _Reference(NamedTuple):
     writable: bool
 
 
-class Origin:
+class _Origin:
     """The buffer that a Memory and its slices lie in. It unpickles as the whole Memory."""
 
-    def __init__(self, buffer: Buffer, whole: Memory) -> None:
+    def __init__(self, whole: Memory, name: str) -> None:
         self._start = whole.address
-        self._name = buffer.name
-        self._sender = buffer.space._terms
-        self._reference: _Reference | None = None
+        self._name = name
+        self.directions: tuple[Any, ...] | None = None  # for `_arrive`
 
     def reduce(self, part: Memory) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return _build, (Memory.slice, self, part.address - self._start, len(part))
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        if self._reference is None:
+        if self.directions is None:
             raise UsageError(
                 f"this is a view of a draft of buffer {self._name!r}, which no other process can "
                 "map; publish it first"
             )
-        return _arrive, (self._reference, self._sender.label, self._sender.connect_timeout)
+        return _arrive, self.directions
 
 
-def track(buffer: Buffer, whole: Memory) -> None:
+def track(whole: Memory, name: str) -> None:
     """Call it for each new mapping."""
     global _starts
     start = whole.address
-    whole._origin = Origin(buffer, whole)
+    whole._origin = _Origin(whole, name)
     with _process.mutex:
         _hook_pickler()
         wholes = _wholes  # the callback may run when the module's names are gone
@@ -82,11 +77,12 @@ def track(buffer: Buffer, whole: Memory) -> None:
         _starts = sorted(wholes)
 
 
-def mark_published(buffer: Buffer, whole: Memory, generation: int) -> None:
-    assert whole._origin is not None
-    where = (buffer.space.dir, buffer.space.name, buffer.name, buffer._identity)
-    reference = _Reference(*where, generation, buffer._gpu, not whole.readonly)
-    whole._origin._reference = reference
+def mark_published(
+    whole: Memory, reference: Reference, mapper: Callable[..., Memory], *arguments: Any
+) -> None:
+    """A process that has not mapped it yet will call ``mapper(reference, *arguments)``."""
+    assert isinstance(whole._origin, _Origin)
+    whole._origin.directions = (reference, mapper, *arguments)
     _published[reference] = whole
 
 
@@ -252,44 +248,15 @@ class LostView:
         return f"<shmsync.LostView: {self._error}>"
 
 
-def _map(reference: _Reference, sender: str, timeout: float) -> Memory:
-    """A process that is no member only visits: as one it would keep the space until it ends."""
-    from ._buffer import Buffer
-    from ._space import attach
-
-    with contextlib.ExitStack() as visit:
-        for space in list(_process.spaces):
-            same = (space.dir, space.name) == (reference.dir, reference.space)
-            if same and space._is_open and not space._terms.observer:
-                break
-        else:
-            space = attach(
-                reference.space,
-                dir=reference.dir,
-                label=_process.as_label(f"{sender}/view"),
-                observer=True,
-                connect_timeout=timeout,
-            )
-            visit.callback(space.detach)
-        flags = _core.WRITABLE if reference.writable else 0
-        buffer = Buffer(space, reference.name, flags, reference.gpu)
-        buffer._identity = reference.identity
-        with buffer:
-            buffer._wait_now(timeout)
-            if buffer.generation != reference.generation:
-                raise ClosedError(f"buffer {buffer.name!r} was lost, and has been made anew")
-            if reference.gpu is not None:  # reading and writing it take an attachment
-                weakref.finalize(buffer.memory, visit.pop_all().close)
-            return buffer.memory
-
-
-def _arrive(reference: _Reference, sender: str, timeout: float) -> Memory | LostView:
+def _arrive(
+    reference: Reference, mapper: Callable[..., Memory], *arguments: Any
+) -> Memory | LostView:
     try:
         with _process.mutex:
             whole = _published.get(reference)
             if whole is not None and _is_mapped(whole):
                 return whole
-            return _map(reference, sender, timeout)
+            return mapper(reference, *arguments)
     except Error as error:
         reader = sys._getframe().f_back  # a queue's or a connection's, if there is any
         if reader and reader.f_back and reader.f_back.f_globals.get("__name__") in _POOLS:
