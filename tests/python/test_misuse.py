@@ -63,7 +63,17 @@ def test_a_close_ends_another_threads_wait_and_every_later_call(space, daemon, k
         (lambda s: s.barrier("b", 2, 2), ValueError, "rank must be 0 to 1"),
         (lambda s: (s.barrier("b", 2), s.barrier("b", 3)), ValueError, "2 ranks, not 3"),
         (lambda s: s.atomic("a").store(2**64), ValueError, "not between 0"),
-        (lambda s: s.once("o", persist=True, transient=True), ValueError, "both"),
+        (lambda s: s.once("o", persist=True, transient=True), ValueError, "both persist=True and"),
+        (
+            lambda s: (s.once("o", persist=True), s.once("o", transient=True)),
+            ValueError,
+            "is persist=True, not transient=True",
+        ),
+        (
+            lambda s: shmsync.attach(vital=True, observer=True),
+            ValueError,
+            "vital=True and observer",
+        ),
         (lambda s: s.buffer("b", 0), ValueError, "at least 1 byte"),
         (lambda s: s.buffer("b", 2**60), shmsync.Error, "more than this machine has"),
         (lambda s: s.buffer("b", device="tpu"), ValueError, "'cuda:N'"),
@@ -79,6 +89,17 @@ def test_a_close_ends_another_threads_wait_and_every_later_call(space, daemon, k
 def test_bad_input_is_named(space, call, error, text):
     with pytest.raises(error, match=text):
         call(space)
+
+
+@pytest.mark.parametrize("words", ["SHMSYNC_RENEW", "it's SHMSYNC_RENEW here"])
+def test_the_users_own_words_are_not_respelt(space, words):
+    space.signaler(words).abort(words)
+    with pytest.raises(shmsync.AbortedError, match=f"'{words}' needs renew=True, .*: {words}"):
+        space.signaler(words)
+
+    space.once("o").begin().fail_for_good(words)
+    with pytest.raises(shmsync.InitFailedError, match=words):
+        space.once("o").wait()
 
 
 def test_threads_may_close_renew_and_abort_under_each_other(space):

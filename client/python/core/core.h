@@ -194,7 +194,8 @@ PyObject *fault_new(const shmsync_fault *fault);
 PyObject *error_new(int code);
 PyObject *member_new(const shmsync_member *member);
 
-bool values_init(void);
+/* Is given the functions of _results.py when the package is imported, before any other call. */
+PyObject *makers_set(PyObject *module, PyObject *args);
 
 /* ---- Types ---- */
 
@@ -215,8 +216,6 @@ extern PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *m
     *tenure_type, *lock_type;
 
 PyObject *object_close(Object *self, PyObject *unused);
-
-#define NO_RANK SHMSYNC_GROUP_MAX /* opens a barrier as an onlooker */
 
 /* For a semaphore or a barrier. Returns as CALL does, and 1 if the handle moved. */
 int handle_renew_exclusively(Object *self, int (*renew)(void *pointer));

@@ -26,14 +26,8 @@ static PyObject *handle_open_method(Object *self, PyObject *args)
                           &open.object))
         return NULL;
 
-    open.role = open.flags & HANDLE_HINTS;
-    open.flags &= ~HANDLE_HINTS;
-    if (open.kind == KIND_SEMAPHORE && open.size)
-        open.role |= HANDLE_SIGNALER;
-    if (open.rank == NO_RANK) {
-        open.role |= HANDLE_ONLOOKER;
-        open.rank = 0;
-    }
+    open.role = open.flags & HANDLE_ROLES;
+    open.flags &= ~HANDLE_ROLES;
     if (CALL_BLOCKING(space, open_in(pointer, home, &open, &handle)) < 0 ||
         !object_adopt(self, handle, kind_close))
         return NULL;

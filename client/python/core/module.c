@@ -1,4 +1,6 @@
-#include "client/python/core/core.h"
+#include "client/python/core/memory.h"
+
+#include "shm/paths.h"
 
 PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *tenure_type,
     *lock_type;
@@ -40,45 +42,46 @@ static bool types_add(PyObject *module)
 
 static bool constants_add(PyObject *module)
 {
-#define PUBLIC(name)          \
-    {                         \
-#name, SHMSYNC_##name \
-    }
-#define INTERNAL(name) \
-    {                  \
-#name, name    \
-    }
-#define GOAL(NAME, name) {"GOAL_" #NAME, GOAL_##NAME},
-#define KIND(NAME, name) {"KIND_" #NAME, KIND_##NAME},
+    /* clang-format off */
+#define PUBLIC(name) {#name, SHMSYNC_##name},
+#define INTERNAL(name) {#name, name},
+#define GOAL(NAME, name) INTERNAL(GOAL_##NAME)
+#define KIND(NAME, name) INTERNAL(KIND_##NAME)
     static const struct {
         const char *name;
         long value;
-    } constants[] = {PUBLIC(VITAL),
-                     PUBLIC(OBSERVER),
-                     PUBLIC(JOIN),
-                     PUBLIC(PERSIST),
-                     PUBLIC(TRANSIENT),
-                     PUBLIC(IDLE),
-                     PUBLIC(RENEW),
-                     PUBLIC(BOUND),
-                     PUBLIC(WRITABLE),
-                     PUBLIC(ANYONE),
-                     PUBLIC(GROUP_MAX),
-                     INTERNAL(NO_RANK),
-                     PUBLIC(EXISTING),
-                     INTERNAL(HANDLE_DISPOSABLE),
-                     INTERNAL(HANDLE_NEXT_SET),
-                     INTERNAL(WAIT_OFFER),
-                     KINDS(KIND) GOALS(GOAL)};
+    } constants[] = {
+        PUBLIC(ETIMEDOUT) PUBLIC(EPEERDIED) PUBLIC(EABORTED) PUBLIC(ECLOSED) PUBLIC(ECANCELED)
+        PUBLIC(EFORKED) PUBLIC(EINVAL) PUBLIC(EMISMATCH) PUBLIC(EBUSY) PUBLIC(ENOENT) PUBLIC(EPERM)
+        PUBLIC(EDEADLK) PUBLIC(EFAILED) PUBLIC(EAGAIN) PUBLIC(ERANGE) PUBLIC(ENODAEMON)
+        PUBLIC(EPROTO) PUBLIC(ENOGPU) PUBLIC(EGPU) PUBLIC(EQUOTA)
+        PUBLIC(VITAL) PUBLIC(OBSERVER) PUBLIC(JOIN) PUBLIC(PERSIST) PUBLIC(TRANSIENT) PUBLIC(IDLE)
+        PUBLIC(RENEW) PUBLIC(BOUND) PUBLIC(WRITABLE) PUBLIC(EXISTING) PUBLIC(ANYONE)
+        PUBLIC(GROUP_MAX) PUBLIC(NAME_MAX) PUBLIC(MEMBER_JOINED) PUBLIC(MEMBER_LEFT)
+        PUBLIC(MEMBER_DIED) PUBLIC(MEMBER_GONE)
+        INTERNAL(HANDLE_SIGNALER) INTERNAL(HANDLE_ONLOOKER) INTERNAL(HANDLE_DISPOSABLE)
+        INTERNAL(HANDLE_NEXT_SET) INTERNAL(WAIT_OFFER) INTERNAL(ON_HOST)
+        KINDS(KIND) GOALS(GOAL)
+    };
+    /* clang-format on */
 
     for (size_t i = 0; i < COUNT_OF(constants); i++) {
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             return false;
     }
-    return PyModule_AddStringConstant(module, "VERSION", SHMSYNC_VERSION) == 0;
+    return PyModule_AddStringConstant(module, "VERSION", SHMSYNC_VERSION) == 0 &&
+           PyModule_AddStringMacro(module, ATTACH_SOCKET) == 0;
+}
+
+static PyObject *kind_name_function(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned kind;
+    return PyArg_ParseTuple(args, "I", &kind) ? Py_BuildValue("z", kind_name(kind)) : NULL;
 }
 
 static PyMethodDef functions[] = {
+    METHOD("set_makers", makers_set, METH_VARARGS, NULL),
+    METHOD("kind_name", kind_name_function, METH_VARARGS, NULL),
     METHOD("wait_semaphores", semaphores_wait, METH_VARARGS, NULL),
     METHOD("greenlet_library", greenlet_library, METH_NOARGS, NULL),
     METHOD("thread_id", thread_id, METH_NOARGS, NULL),
@@ -95,7 +98,7 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     PyObject *module = PyModule_Create(&definition);
 
-    if (!module || !values_init() || !types_add(module) || !constants_add(module) ||
+    if (!module || !types_add(module) || !constants_add(module) ||
         PyModule_AddFunctions(module, gpu_functions) < 0) {
         Py_XDECREF(module);
         return NULL;

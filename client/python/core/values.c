@@ -3,12 +3,15 @@
 
 #include <math.h>
 
-static PyObject *errors; /* the module shmsync._errors */
+static PyObject *make_error;
+static PyObject *make_fault;
 
-bool values_init(void)
+PyObject *makers_set(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    errors = PyImport_ImportModule("shmsync._errors");
-    return errors;
+    if (!PyArg_ParseTuple(args, "OO", &make_error, &make_fault))
+        return NULL;
+    Py_INCREF(args); /* for good */
+    Py_RETURN_NONE;
 }
 
 static bool keyword_place(PyObject *keyword, PyObject *value, const char *const names[],
@@ -108,9 +111,9 @@ PyObject *fault_new(const shmsync_fault *fault)
     if (!fault)
         Py_RETURN_NONE;
     fault_describe(fault, message, sizeof(message));
-    return PyObject_CallMethod(errors, "make_fault", "iyiiiLyy", fault->code, fault->label,
-                               fault->pid, fault->signal, fault->exit_status,
-                               (long long)fault->time_ns, fault->reason, message);
+    return PyObject_CallFunction(make_fault, "iyiiiLyy", fault->code, fault->label, fault->pid,
+                                 fault->signal, fault->exit_status, (long long)fault->time_ns,
+                                 fault->reason, message);
 }
 
 PyObject *fault_if_owner_died(int result)
@@ -121,8 +124,8 @@ PyObject *fault_if_owner_died(int result)
 PyObject *error_new(int code)
 {
     struct failure failure = *last_failure(); /* Python code may call the library again */
-    return PyObject_CallMethod(errors, "make_error", "iyN", code, failure.message,
-                               fault_new(failure.fault.code ? &failure.fault : NULL));
+    return PyObject_CallFunction(make_error, "iyN", code, failure.message,
+                                 fault_new(failure.fault.code ? &failure.fault : NULL));
 }
 
 int raise_last_error(int code)

@@ -11,10 +11,10 @@ Timeouts are in seconds, and None waits for ever. Each wait has an awaitable for
 ``_async``. Every object can be passed to a child process, which becomes a member at its first use.
 """
 
+from . import _core, _results
 from ._atomic import Atomic
 from ._barrier import Barrier
 from ._buffer import Buffer, Draft
-from ._core import VERSION as _VERSION
 from ._errors import (
     AbortedError,
     BrokenError,
@@ -49,7 +49,9 @@ from ._semaphore import (
 )
 from ._space import Space, attach
 
-__version__: str = _VERSION
+__version__: str = _core.VERSION
+
+_core.set_makers(_results.make_error, _results.make_fault)
 
 __all__ = [
     "AbortedError",

@@ -7,10 +7,7 @@ from ._object import Closing
 class Atomic(Closing, _core.Atomic):
     """A sequentially consistent unsigned 64-bit word, at first 0. See `Space.atomic`."""
 
-    _NOUN = "atomic"
-
-    def _open_first(self) -> None:
-        self._open_kind(_core.KIND_ATOMIC)
+    _kind = _core.KIND_ATOMIC
 
     def _details(self) -> str:
         return f" value={self.load()}"

@@ -57,7 +57,7 @@ class Initialised(Closing):
         if current_caller().holds_up(owner._caller, awaiting):
             raise DeadlockError(
                 f"this {'task' if awaiting else 'thread'} is itself at work on "
-                f"{self._NOUN} {self._name!r}, and cannot wait"
+                f"{self._title()}, and cannot wait"
             )
 
     def _choose(self, timeout: float | None) -> Chosen | None:

@@ -29,7 +29,7 @@ class Barrier(Closing, _core.Barrier):
     Threads and tasks that share one object share its rank, and so one arrival.
     """
 
-    _NOUN = "barrier"
+    _kind = _core.KIND_BARRIER
 
     def __init__(self, space: Session, name: str, flags: int, parties: int) -> None:
         super().__init__(space, name, flags | _core.HANDLE_NEXT_SET)
@@ -43,7 +43,7 @@ class Barrier(Closing, _core.Barrier):
 
     def _open_rank(self, rank: int) -> None:
         self._rank = rank
-        self._open_kind(_core.KIND_BARRIER, self._parties, rank)
+        self._open_handle(self._parties, rank)
         self._former = self._looker if self._looker._is_open else self._former
         self._looker = _core.Barrier()
         self._pin()
@@ -108,8 +108,8 @@ class Barrier(Closing, _core.Barrier):
 
     def _open_looker(self, flags: int, identity: tuple[int, int]) -> _core.Barrier:
         looker = _core.Barrier()
-        kind, rank = _core.KIND_BARRIER, _core.NO_RANK
-        looker._open(self._space, kind, self._name, flags, self._parties, rank, identity)
+        flags |= _core.HANDLE_ONLOOKER
+        looker._open(self._space, self._kind, self._name, flags, self._parties, 0, identity)
         return looker
 
     def _look(self, flags: int, identity: tuple[int, int]) -> None:

@@ -16,8 +16,6 @@ from ._memory import Memory, Shape
 from ._session import Session, Terms, sessions
 from ._tensors import Framework, Tensors
 
-_ON_HOST = -1
-
 
 class Draft(BaseAttempt):
     """The right to fill a buffer. Leaving its `with` block without publishing fails it."""
@@ -62,10 +60,9 @@ class Buffer(Initialised, _core.Buffer):
     the memory mapped and the buffer open, also after `close`.
     """
 
-    _NOUN = "buffer"
-
     def __init__(self, space: Session, name: str, flags: int, gpu: int | None) -> None:
         super().__init__(space, name, flags)
+        self._kind = _core.KIND_BUFFER if gpu is None else _core.KIND_GPU_BUFFER
         self._gpu = gpu
         self._draft: weakref.ref[Memory] | None = None
         self._mapped: tuple[Memory, bytes, int] | None = None
@@ -74,14 +71,11 @@ class Buffer(Initialised, _core.Buffer):
         return (self._gpu,)
 
     def _place(self) -> int:
-        return _ON_HOST if self._gpu is None else self._gpu
+        return _core.ON_HOST if self._gpu is None else self._gpu
 
     def _collect(self) -> None:
         if self._gpu is not None:
             collect()
-
-    def _open_first(self) -> None:
-        self._open_kind(_core.KIND_BUFFER if self._gpu is None else _core.KIND_GPU_BUFFER)
 
     def _forget_parent(self) -> None:
         self._draft = None

@@ -5,6 +5,27 @@ from typing import Any, TypeAlias
 from ._errors import Error, Fault
 
 VERSION: str
+ATTACH_SOCKET: str
+ETIMEDOUT: int
+EPEERDIED: int
+EABORTED: int
+ECLOSED: int
+ECANCELED: int
+EFORKED: int
+EINVAL: int
+EMISMATCH: int
+EBUSY: int
+ENOENT: int
+EPERM: int
+EDEADLK: int
+EFAILED: int
+EAGAIN: int
+ERANGE: int
+ENODAEMON: int
+EPROTO: int
+ENOGPU: int
+EGPU: int
+EQUOTA: int
 VITAL: int
 OBSERVER: int
 JOIN: int
@@ -14,9 +35,20 @@ IDLE: int
 RENEW: int
 BOUND: int
 WRITABLE: int
+EXISTING: int
 ANYONE: int
 GROUP_MAX: int
-NO_RANK: int
+NAME_MAX: int
+MEMBER_JOINED: int
+MEMBER_LEFT: int
+MEMBER_DIED: int
+MEMBER_GONE: int
+HANDLE_SIGNALER: int
+HANDLE_ONLOOKER: int
+HANDLE_DISPOSABLE: int
+HANDLE_NEXT_SET: int
+WAIT_OFFER: int
+ON_HOST: int
 KIND_SEMAPHORE: int
 KIND_ONCE: int
 KIND_ATOMIC: int
@@ -30,10 +62,6 @@ GOAL_VALUE: int
 GOAL_DROP: int
 GOAL_PERMIT: int
 GOAL_ROUND: int
-EXISTING: int
-HANDLE_DISPOSABLE: int
-HANDLE_NEXT_SET: int
-WAIT_OFFER: int
 
 Event: TypeAlias = tuple[int, int, int, Error | Fault | None, int, tuple[int, str, int, int] | None]
 
@@ -228,6 +256,8 @@ class Buffer(Handle):
     def _discard(self, draft: Memory | None, /) -> None: ...
     def _fail(self, message: bytes = ..., /) -> None: ...
 
+def set_makers(error: Callable[..., Error], fault: Callable[..., Fault], /) -> None: ...
+def kind_name(kind: int, /) -> str: ...
 def wait_semaphores(
     targets: tuple[tuple[Semaphore, int], ...], every: bool, timeout: float | None, /
 ) -> int: ...

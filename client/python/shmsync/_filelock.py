@@ -23,14 +23,13 @@ from ._session import Session
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NAME_MAX = 255
 _UNFIT = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _EVERY_THREAD = "every thread"
 
 
 def _name_for(path: str) -> str:
     """The path itself if that is a valid name, and otherwise its end and a digest."""
-    if not _UNFIT.search(path) and len(path.encode()) <= _NAME_MAX:
+    if not _UNFIT.search(path) and len(path.encode()) <= _core.NAME_MAX:
         return path
     end = _UNFIT.sub("?", path).encode()[-200:].decode(errors="ignore")
     return f"...{end} {hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}"

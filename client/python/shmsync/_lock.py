@@ -30,7 +30,7 @@ class Permit:
 
 
 class BaseLock(Named, _core.Lock):
-    _NOUN = "lock"
+    _kind = _core.KIND_LOCK
     _CAN_OWN = True
 
     def __init__(self, space: Session, name: str, flags: int, permits: int) -> None:
@@ -39,7 +39,7 @@ class BaseLock(Named, _core.Lock):
 
     def _open_first(self) -> None:
         self._reset(self._permits)
-        self._open_kind(_core.KIND_LOCK, self._permits)
+        self._open_handle(self._permits)
         _by_handle[self._identity[0], self._handle_of(None)] = self
 
     def _keep_for(self, threads: set[int]) -> bool:

@@ -15,7 +15,12 @@ from ._session import Session
 from ._time import deadline_of, time_left
 
 Change = Literal["joined", "left", "died", "gone"]
-_CHANGES: dict[int, Change] = {1: "joined", 2: "left", 3: "died", 4: "gone"}
+_CHANGES: dict[int, Change] = {
+    _core.MEMBER_JOINED: "joined",
+    _core.MEMBER_LEFT: "left",
+    _core.MEMBER_DIED: "died",
+    _core.MEMBER_GONE: "gone",
+}
 
 # Nothing wakes a watch that another thread closes, or the main thread when another takes a signal.
 _LOOK_AGAIN = 0.1

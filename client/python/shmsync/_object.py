@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from . import _core, _process
 from ._errors import ClosedError, Error, UsageError, encode_reason, failure_of
@@ -18,8 +18,6 @@ BY_NAME = (0, 0)
 
 
 def open_flags(persist: bool, transient: bool, idle: bool) -> int:
-    if persist and transient:
-        raise UsageError("an object cannot be both persist=True and transient=True")
     return (
         (_core.PERSIST if persist else 0)
         | (_core.TRANSIENT if transient else 0)
@@ -37,7 +35,7 @@ def check_range(what: str, number: int, least: int, most: int) -> int:
 class Named(Dependant):
     """A name in a space, and this process's handle on it, which a copy opens at its first use."""
 
-    _NOUN: ClassVar[str]
+    _kind: int
 
     def __init__(self, space: Session, name: str, flags: int) -> None:
         self._space = space
@@ -69,14 +67,15 @@ class Named(Dependant):
         self._open_first()
         return self
 
-    def _open_kind(self, kind: int, size: int = 0, rank: int = 0) -> None:
+    def _open_handle(self, size: int = 0, rank: int = 0, role: int = 0) -> None:
         """After the first time it opens that very object, whatever has become of its name."""
-        self._open(self._space, kind, self._name, self._flags, size, rank, self._identity)
+        flags = self._flags | role
+        self._open(self._space, self._kind, self._name, flags, size, rank, self._identity)
         self._identity = self._identify()
         self._flags &= ~_core.RENEW
 
     def _open_first(self) -> None:
-        raise NotImplementedError
+        self._open_handle()
 
     def _open_copy(self) -> None:
         self._open_first()
@@ -86,8 +85,12 @@ class Named(Dependant):
             if not self._is_open and not self.closed:
                 self._open_copy()
 
+    def _title(self) -> str:
+        """As the library's messages call it."""
+        return f"{_core.kind_name(self._kind)} {self._name!r}"
+
     def _closed_error(self) -> Error:
-        return ClosedError(f"{self._NOUN} {self._name!r} has been closed in this process")
+        return ClosedError(f"{self._title()} has been closed in this process")
 
     def _arguments(self) -> tuple[Any, ...]:
         """What the constructor takes after the flags."""

@@ -86,13 +86,10 @@ class Once(Initialised, _core.Once):
     result, whatever its arguments.
     """
 
-    _NOUN = "once"
+    _kind = _core.KIND_ONCE
     _loan: Loan | None = None
     _has_mapped = False
     _cached: tuple[int, bytes, Any] = (0, b"", None)
-
-    def _open_first(self) -> None:
-        self._open_kind(_core.KIND_ONCE)
 
     def _begin_now(self, timeout: float | None) -> Chosen | None:
         return self._begin(timeout)
@@ -251,7 +248,7 @@ class Once(Initialised, _core.Once):
         collect()
         self._has_mapped = True
         handle, memory = _core.Once(), Memory()
-        handle._open(self._space, _core.KIND_ONCE, self._name, self._flags, 0, 0, self._identify())
+        handle._open(self._space, self._kind, self._name, self._flags, 0, 0, self._identify())
         with on_device(gpu):
             return memory, handle._map_gpu(memory, gpu)
 

@@ -39,7 +39,7 @@ def default_label() -> str:
 def as_label(text: str) -> str:
     """Makes a valid label of a text that was not chosen to be one."""
     printable = "".join(c if c.isprintable() else "?" for c in text)
-    return printable.encode()[-255:].decode(errors="ignore")
+    return printable.encode()[-_core.NAME_MAX :].decode(errors="ignore")
 
 
 def has_child_since(boot_time: float, but: int) -> bool:

@@ -24,7 +24,7 @@ class Semaphore(Closing, _core.Semaphore):
     one object share its cursor, and each signal goes to one of them.
     """
 
-    _NOUN = "semaphore"
+    _kind = _core.KIND_SEMAPHORE
 
     def __init__(
         self, space: Session, name: str, flags: int, signalers: int, cursor: int = 0
@@ -39,7 +39,7 @@ class Semaphore(Closing, _core.Semaphore):
         self.cursor = cursor
 
     def _open_as(self, signalers: int) -> None:
-        self._open_kind(_core.KIND_SEMAPHORE, signalers)
+        self._open_handle(signalers, role=_core.HANDLE_SIGNALER if signalers else 0)
         self._signaling = bool(signalers)
         self._gpu = None
         if self._is_watched():

@@ -119,7 +119,7 @@ class Session(_core.Space):
         """A child must not run on in a fresh space when the one that it was given has failed."""
         terms = self._terms
         label = _process.as_label(f"{terms.label}/{_process.child_name() or 'child'}")
-        cleared = terms.dir_is_default and not os.path.exists(terms.dir + b"/attach.sock")
+        cleared = terms.dir_is_default and not os.path.exists(f"{self.dir}/{_core.ATTACH_SOCKET}")
         dir = None if cleared and not os.environ.get("SHMSYNC_DIR") else terms.dir
         try:
             self._join(terms.name, dir, label, 0 if terms.observer else _core.JOIN)

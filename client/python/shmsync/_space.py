@@ -60,8 +60,6 @@ def attach(
         spin: How long a wait spins before it sleeps. By default briefly, and only while that pays.
         connect_timeout: How long a call that needs the daemon waits for one.
     """
-    if vital and observer:
-        raise UsageError("a member cannot be both vital=True and observer=True")
     if not linger >= _LEAST_LINGER:
         raise UsageError(f"linger must be {_LEAST_LINGER} seconds or more, not {linger!r}")
     if label is None:
@@ -192,8 +190,6 @@ class Space(Session):
         A `bound` waiter's death breaks it, as a signaler's does. With `renew`, such a waiter
         replaces a broken semaphore.
         """
-        if renew and not bound:
-            raise UsageError("renew=True would skip signals; add bound=True, or call renew() later")
         flags = (_core.BOUND if bound else 0) | (_core.RENEW if renew else 0)
         return Semaphore(self, name, flags | open_flags(persist, transient, idle), 0)._opened()
 
