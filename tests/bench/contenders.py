@@ -1,7 +1,9 @@
 """Runs the contender named on the command line, and prints the mean ns of each of its batches."""
 
 import asyncio
+import collections
 import contextlib
+import itertools
 import multiprocessing
 import os
 import sys
@@ -118,6 +120,40 @@ def asyncio_zmq():
 
     with tempfile.TemporaryDirectory() as directory:
         return two_sides(lambda side: asyncio.run(play(side)))
+
+
+def among_pending(count):
+    """The CPU time to start two waits, complete one and cancel the other, in a queue of `count`."""
+
+    async def play(space):
+        sem = space.signaler("s")
+        started = (asyncio.create_task(sem.wait_value_async(value)) for value in itertools.count(1))
+        pending = collections.deque(itertools.islice(started, count))
+        await asyncio.sleep(0)
+
+        times = []
+        for _ in range(21):
+            began = time.process_time_ns()
+            for _ in range(20):
+                pending.append(next(started))
+                doomed = asyncio.create_task(sem.wait_value_async(sem.value + count // 2))
+                await asyncio.sleep(0)
+                doomed.cancel()
+                sem.signal()
+                await pending.popleft()
+            times.append((time.process_time_ns() - began) / 20)
+        return times[1:]
+
+    with shmsync.attach() as space:
+        return asyncio.run(play(space))
+
+
+def pending_many():
+    return among_pending(10_000)
+
+
+def pending_few():
+    return among_pending(1_000)
 
 
 def lock_turns(lock, each):

@@ -39,6 +39,8 @@ IN_PYTHON(lock_multiprocessing)
 IN_PYTHON(lock_filelock)
 IN_PYTHON(asyncio_shmsync)
 IN_PYTHON(asyncio_zmq)
+IN_PYTHON(pending_many)
+IN_PYTHON(pending_few)
 
 const struct row python_rows[] = {
     {
@@ -76,6 +78,13 @@ const struct row python_rows[] = {
         .subject = {"shmsync", asyncio_shmsync},
         .references = {{"pyzmq's asyncio sockets", asyncio_zmq}},
         .at_most = 1,
+    },
+    {
+        .name = "Python: CPU to start, complete and cancel an asyncio wait",
+        .rounds = 5,
+        .subject = {"10,000 pending", pending_many},
+        .references = {{"1,000 pending", pending_few}},
+        .at_most = 1.5,
     },
     {0},
 };

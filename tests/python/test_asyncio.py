@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 
 import numpy
 import pytest
@@ -26,7 +27,7 @@ async def started(coroutine):
 
 async def cancel_as_it_completes(space, task):
     """The task has been woken, and is cancelled before it runs."""
-    space._dispatcher()._drain()
+    space._dispatcher().drain()
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
@@ -175,7 +176,7 @@ def test_late_cancellations_leave_each_permit_and_attempt_its_own_news(space, pe
         tasks = [await started(wait()) for wait in waits]
         for member in failing:
             member.abandon()
-        space._dispatcher()._drain()
+        space._dispatcher().drain()
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -194,7 +195,7 @@ def test_a_task_that_has_been_woken_owns_nothing_until_it_runs(space, peer, run)
         tasks = [await started(lock.acquire_async()), await started(once.call_async(int))]
         held.release()
         attempt.fail()
-        space._dispatcher()._drain()
+        space._dispatcher().drain()
         with lock.hold(60):
             assert once.call(lambda: 7, timeout=60) == 7
             await asyncio.sleep(0)
@@ -318,5 +319,50 @@ def test_a_plain_with_block_in_a_task_gives_back_its_own_permit(space, run):
             assert number == 0
         events[1].set()
         await tasks[1]
+
+    run(main())
+
+
+def test_tasks_that_share_a_cursor_get_every_signal_in_turn_whoever_gives_up(space, peer, run):
+    async def main():
+        sem, signaler = space.semaphore("s"), peer.signaler("s")
+        tasks = [await started(sem.wait_async()) for _ in range(8)]
+        for place in 4, 2, 0:
+            tasks.pop(place).cancel()
+        signaler.signal()
+        await cancel_as_it_completes(space, tasks.pop(0))
+        assert await tasks.pop(0) == 1
+
+        signaler.signal(2)
+        signaler.abort()
+        *signals, last = await asyncio.gather(*tasks, return_exceptions=True)
+        assert (signals, type(last)) == ([2, 3], shmsync.AbortedError)
+
+    run(main())
+
+
+@pytest.mark.parametrize("kind", ["cursor", "value", "lock", "watch"])
+def test_one_wait_ends_without_stirring_the_others(space, peer, run, kind):
+    sem, lock, watch = space.signaler("s"), space.lock("l"), space.watch()
+    lock.acquire()
+    wait, end_one = {
+        "cursor": (lambda _: sem.wait_async(), sem.signal),
+        "value": (lambda n: sem.wait_value_async(n + 1), sem.signal),
+        "lock": (lambda _: lock.acquire_async(), lock.release),
+        "watch": (lambda _: watch.next_async(), peer.detach),
+    }[kind]
+
+    async def main():
+        tasks = [await started(wait(n)) for n in range(500)]
+        calls = []
+        sys.setprofile(lambda *event: calls.append(event[1]))
+        try:
+            tasks.pop().cancel()
+            end_one()
+            await tasks[0]
+            await asyncio.sleep(0)
+        finally:
+            sys.setprofile(None)
+        assert 0 < calls.count("call") < len(tasks)
 
     run(main())

@@ -113,3 +113,43 @@ def test_greenlets_that_share_a_broken_semaphore_all_renew_it(run):
         print(*map(result, greenlets))
     """)
     assert child.line() == "renewed renewed renewed"
+
+
+def test_one_wait_ends_without_stirring_the_other_greenlets(run):
+    child = run("""
+        import greenlet
+        shared, own, lock = space.signaler("s"), space.signaler("own0"), space.lock("l")
+        lock.acquire()
+        waits = [[spawn(wait) for wait in (
+            shared.wait,
+            space.semaphore(f"own{n}").wait,
+            lock.acquire,
+            space.once("o").wait,
+            lambda: shmsync.wait_any([(shared, 2)]),
+        )] for n in range(100)]
+        sleep(0)
+        switches = []
+        greenlet.settrace(lambda *_: switches.append(1))
+        shared.signal(); own.signal(); lock.release()
+        print([result(wait) for wait in waits[0][:3]]); sleep(0); print(len(switches))
+    """)
+    assert child.line() == "[1, 1, True]"
+    assert 0 < int(child.line()) < 100
+
+
+def test_a_cancel_that_is_cleared_at_once_ends_the_wait_of_every_greenlet(run):
+    child = run("""
+        sem, lock = space.semaphore("s"), space.lock("l")
+        lock.acquire()
+        def attempt(wait):
+            try:
+                wait()
+            except shmsync.CancelledError:
+                return "cancelled"
+        waits = 2 * [sem.wait, lock.acquire, lambda: shmsync.wait_all([sem])]
+        greenlets = [spawn(attempt, wait) for wait in waits]
+        sleep(0)
+        space.cancel(); space.cancel_clear()
+        print(*set(map(result, greenlets)))
+    """)
+    assert child.line() == "cancelled"

@@ -5,7 +5,11 @@ static PyObject *barrier_wait(Object *self, PyObject *seconds)
     int64_t timeout;
     if (!timeout_convert(seconds, &timeout))
         return NULL;
-    return none_unless_failed(CALL(self, shmsync_barrier_wait(pointer, timeout)));
+
+    int result = greenlet_wait(self, GOAL_ROUND, 0, &timeout, NULL);
+    if (result == WAIT_PENDING)
+        result = CALL(self, shmsync_barrier_wait(pointer, timeout));
+    return none_unless_failed(result);
 }
 
 static int renew(void *barrier)

@@ -41,7 +41,9 @@ static PyObject *buffer_begin(Object *self, PyObject *seconds)
     if (!timeout_convert(seconds, &timeout))
         return NULL;
 
-    int result = CALL_BLOCKING(self, shmsync_buffer_begin(pointer, timeout));
+    int result = greenlet_wait(self, GOAL_BEGIN, 0, &timeout, NULL);
+    if (result == WAIT_PENDING)
+        result = CALL_BLOCKING(self, shmsync_buffer_begin(pointer, timeout));
     return tenure_if_chosen(self, result);
 }
 
@@ -50,7 +52,11 @@ static PyObject *buffer_wait(Object *self, PyObject *seconds)
     int64_t timeout;
     if (!timeout_convert(seconds, &timeout))
         return NULL;
-    return none_unless_failed(CALL_BLOCKING(self, shmsync_buffer_wait(pointer, timeout)));
+
+    int result = greenlet_wait(self, GOAL_VALUE, 0, &timeout, NULL);
+    if (result == WAIT_PENDING)
+        result = CALL_BLOCKING(self, shmsync_buffer_wait(pointer, timeout));
+    return none_unless_failed(result);
 }
 
 static int draft_allocate(shmsync_buffer *buffer, int device, shmsync_view *view,

@@ -106,6 +106,19 @@ enum binding_answer greenlet_sleep(shmsync_space *space, int64_t until);
 /* As greenlet_yields(), outside a call. */
 bool greenlet_can_yield(void);
 
+/*
+ * Comes before a library call that waits for `goal`. A greenlet waits here instead, through its
+ * thread's poller, and gets what that call would return; a failure has been raised. WAIT_PENDING
+ * leaves the rest to that call, with `*timeout`, which is 0 after any waiting. `permit` may be
+ * NULL.
+ */
+int greenlet_wait(Object *self, uint32_t goal, uint64_t target, int64_t *timeout, uint32_t *permit);
+
+/* Sleeps, in the hub if there is one. Returns false with an exception. */
+bool greenlet_pause(int64_t duration);
+
+bool greenlets_init(void);
+
 /* What tells threads apart, whatever has been patched. */
 PyObject *thread_id(PyObject *module, PyObject *unused);
 
@@ -175,6 +188,11 @@ int count_convert(PyObject *number, uint64_t *count);
 
 /* The same for acquire(), where -1 is for ever, as in threading, and any other negative is 0. */
 int acquire_timeout_convert(PyObject *seconds, int64_t *ns);
+
+static inline double seconds_of(int64_t ns)
+{
+    return ns == NEVER ? HUGE_VAL : (double)ns / (double)SECOND;
+}
 
 /* For a method whose one argument is an optional timeout. */
 bool timeout_parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords, int64_t *ns);

@@ -1,6 +1,16 @@
 /* Waits under gevent and eventlet, which sleep in the thread's hub instead of in the kernel. */
 #include "client/python/core/core.h"
 
+#define LOOK_AGAIN MILLISECOND
+
+static PyObject *greenlet_name; /* made once, because every wait looks it up */
+
+bool greenlets_init(void)
+{
+    greenlet_name = PyUnicode_InternFromString("greenlet");
+    return greenlet_name;
+}
+
 static PyObject *loaded(const char *module)
 {
     return PyDict_GetItemString(PyImport_GetModuleDict(), module);
@@ -30,7 +40,7 @@ static bool can_yield_to(PyObject *hub)
 /* This runs no Python code, from which a signal handler's exception would have nowhere to go. */
 static const char *library_in_use(void)
 {
-    if (LIKELY(!loaded("greenlet")))
+    if (LIKELY(!PyDict_GetItem(PyImport_GetModuleDict(), greenlet_name)))
         return NULL;
 
     PyObject *module = loaded("gevent._hub_local");
@@ -65,17 +75,58 @@ bool greenlet_yields(void)
     return yields;
 }
 
-enum binding_answer greenlet_sleep(shmsync_space *space, int64_t until)
+bool greenlet_pause(int64_t duration)
 {
-    double seconds = (double)MAX(until - clock_now(), 0) / (double)SECOND;
-    struct call *call = call_suspend();
-
-    PyObject *module = PyImport_ImportModule("shmsync._session");
+    PyObject *module = PyImport_ImportModule("shmsync._greenlets");
     PyObject *result =
-        module ? PyObject_CallMethod(module, "sleep", "Nd", PyLong_FromVoidPtr(space), seconds)
-               : NULL;
+        module ? PyObject_CallMethod(module, "pause", "d", seconds_of(MAX(duration, 0))) : NULL;
     Py_XDECREF(result);
     Py_XDECREF(module);
+    return result;
+}
+
+/* Only a brief wait comes here: that for a buffer's descriptor, when the timeout is 0. */
+enum binding_answer greenlet_sleep(shmsync_space *Py_UNUSED(space), int64_t until)
+{
+    struct call *call = call_suspend();
+    bool paused = greenlet_pause(MIN(until - clock_now(), LOOK_AGAIN));
     call_resume(call);
-    return result ? BINDING_GO_ON : BINDING_STOP;
+    return paused ? BINDING_GO_ON : BINDING_STOP;
+}
+
+/* Takes `report`: a poller, a tag and a result. Returns WAIT_PENDING if an offer has lapsed. */
+static int report_take(PyObject *report, uint32_t *permit)
+{
+    shmsync_event event = {0};
+    PyObject *poller;
+    uint64_t tag;
+    int result = SHMSYNC_EINVAL;
+
+    if (PyArg_ParseTuple(report, "OO&i", &poller, count_convert, &tag, &result) &&
+        result == WAIT_OFFER)
+        result = CALL_BLOCKING(poller, binding_poller_take(pointer, tag, &event) ? event.result
+                                                                                 : WAIT_PENDING);
+    if (permit)
+        *permit = event.permit;
+    Py_DECREF(report);
+    return result;
+}
+
+/* Offers are taken up here, so that no signal handler's exception can lose what they give. */
+int greenlet_wait(Object *self, uint32_t goal, uint64_t target, int64_t *timeout, uint32_t *permit)
+{
+    if (LIKELY(!*timeout || !library_in_use()))
+        return WAIT_PENDING;
+
+    PyObject *reports = PyObject_CallMethod((PyObject *)self, "_reports_in_hub", "IKd", goal,
+                                            (unsigned long long)target, seconds_of(*timeout));
+    int result = WAIT_PENDING;
+    for (PyObject *report; reports && result == WAIT_PENDING && (report = PyIter_Next(reports));)
+        result = report_take(report, permit);
+
+    struct failure news = *last_failure();
+    Py_XDECREF(reports); /* which cancels the wait, and so calls the library */
+    *last_failure() = news;
+    *timeout = 0;
+    return PyErr_Occurred() ? SHMSYNC_EINTR : result;
 }

@@ -2,7 +2,7 @@
 #include "client/python/core/core.h"
 
 #define RENEW_PATIENCE SECOND
-#define RENEW_PAUSE 1e-4 /* seconds */
+#define RENEW_PAUSE (100 * MICROSECOND)
 
 static int open_in(shmsync_space *space, uint64_t home, struct open_request *open, void **handle)
 {
@@ -83,11 +83,7 @@ static int renew_alone(struct resource *resource, int (*renew)(void *pointer))
             return raise_last_error(FAIL(SHMSYNC_EBUSY,
                                          "'%s' cannot be renewed during a call on it",
                                          handle_name(resource->pointer)));
-        PyObject *module = PyImport_ImportModule("shmsync._greenlets");
-        PyObject *paused = module ? PyObject_CallMethod(module, "pause", "d", RENEW_PAUSE) : NULL;
-        Py_XDECREF(module);
-        Py_XDECREF(paused);
-        if (!paused)
+        if (!greenlet_pause(RENEW_PAUSE))
             return SHMSYNC_EINTR;
     }
     return CALL_UNBOUND(renew(resource->pointer));

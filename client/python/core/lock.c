@@ -69,20 +69,6 @@ static COLD bool deadlock_is_refused(Lock *self, bool in_block)
     return !result;
 }
 
-/* Greenlets queue for their turn to wait, or each release would wake them all. */
-static PyObject *turn_await(Lock *self, int64_t *timeout)
-{
-    if (!*timeout || !greenlet_can_yield())
-        return Py_NewRef(Py_None);
-
-    int64_t deadline = *timeout == NEVER ? NEVER : deadline_after(clock_now(), *timeout);
-    PyObject *turn = PyObject_CallMethod((PyObject *)self, "_await_turn", "d",
-                                         (double)*timeout / (double)SECOND);
-    if (deadline != NEVER)
-        *timeout = MAX(deadline - clock_now(), 0);
-    return turn;
-}
-
 int lock_take(Lock *self, struct terms terms, uint32_t *permit)
 {
     /* A try never calls back, so it needs none of what a CALL sets up. */
@@ -93,12 +79,10 @@ int lock_take(Lock *self, struct terms terms, uint32_t *permit)
         if (taken == SHMSYNC_ETIMEDOUT && terms.timeout == NEVER &&
             deadlock_is_refused(self, terms.in_block))
             return SHMSYNC_EDEADLK;
-        PyObject *turn = turn_await(self, &terms.timeout);
-        if (!turn)
-            return SHMSYNC_EINTR;
-        int result = CALL(self, (taken = shmsync_lock_acquire(pointer, terms.timeout, permit),
+        int result = taken = greenlet_wait(&self->object, GOAL_PERMIT, 0, &terms.timeout, permit);
+        if (result == WAIT_PENDING)
+            result = CALL(self, (taken = shmsync_lock_acquire(pointer, terms.timeout, permit),
                                  terms.quiet && taken == SHMSYNC_ETIMEDOUT ? 0 : taken));
-        Py_DECREF(turn); /* which passes it on */
         if (result < 0 || taken < 0)
             return result;
     }

@@ -98,7 +98,7 @@ PyMODINIT_FUNC PyInit__core(void)
 {
     PyObject *module = PyModule_Create(&definition);
 
-    if (!module || !types_add(module) || !constants_add(module) ||
+    if (!module || !greenlets_init() || !types_add(module) || !constants_add(module) ||
         PyModule_AddFunctions(module, gpu_functions) < 0) {
         Py_XDECREF(module);
         return NULL;

@@ -6,7 +6,9 @@ static PyObject *once_begin(Object *self, PyObject *seconds)
     if (!timeout_convert(seconds, &timeout))
         return NULL;
 
-    int result = CALL(self, shmsync_once_begin(pointer, timeout));
+    int result = greenlet_wait(self, GOAL_BEGIN, 0, &timeout, NULL);
+    if (result == WAIT_PENDING)
+        result = CALL(self, shmsync_once_begin(pointer, timeout));
     return tenure_if_chosen(self, result);
 }
 
@@ -15,7 +17,11 @@ static PyObject *once_wait(Object *self, PyObject *seconds)
     int64_t timeout;
     if (!timeout_convert(seconds, &timeout))
         return NULL;
-    return none_unless_failed(CALL(self, shmsync_once_wait(pointer, timeout)));
+
+    int result = greenlet_wait(self, GOAL_VALUE, 0, &timeout, NULL);
+    if (result == WAIT_PENDING)
+        result = CALL(self, shmsync_once_wait(pointer, timeout));
+    return none_unless_failed(result);
 }
 
 static PyObject *once_wait_dropped(Object *self, PyObject *args)
@@ -23,7 +29,8 @@ static PyObject *once_wait_dropped(Object *self, PyObject *args)
     uint64_t generation;
     int64_t timeout;
 
-    if (!PyArg_ParseTuple(args, "O&O&", count_convert, &generation, timeout_convert, &timeout))
+    if (!PyArg_ParseTuple(args, "O&O&", count_convert, &generation, timeout_convert, &timeout) ||
+        greenlet_wait(self, GOAL_DROP, generation, &timeout, NULL) < 0)
         return NULL;
     int result = CALL(self, shmsync_once_wait_dropped(pointer, generation, timeout));
     return result < 0 ? NULL : fault_if_owner_died(result);

@@ -65,6 +65,14 @@ static bool cursor_take(Semaphore *self, uint64_t signal)
     return true;
 }
 
+/* Spares a wait that need not wait the question whether its caller is a greenlet. */
+static bool has_reached(const Semaphore *self, uint64_t target)
+{
+    uint64_t value;
+    return object_is_open(&self->object) &&
+           shmsync_sem_value(self->object.resource->pointer, &value) == 0 && value >= target;
+}
+
 static PyObject *semaphore_wait(Semaphore *self, PyObject *const *args, Py_ssize_t count,
                                 PyObject *keywords)
 {
@@ -74,6 +82,9 @@ static PyObject *semaphore_wait(Semaphore *self, PyObject *const *args, Py_ssize
 
     int64_t deadline = timeout == NEVER ? NEVER : deadline_after(clock_now(), timeout);
     for (;;) {
+        if (timeout && !has_reached(self, self->cursor + 1) && UNLIKELY(greenlet_can_yield()))
+            return PyObject_CallMethod((PyObject *)self, "_wait_in_hub", "d", seconds_of(timeout));
+
         uint64_t next = 0;
         if (CALL(self, shmsync_sem_wait_value(pointer, next = self->cursor + 1, timeout)) < 0)
             return NULL;
@@ -95,7 +106,13 @@ static PyObject *semaphore_wait_value(Semaphore *self, PyObject *const *args, Py
     if (!arguments_sort(args, count, keywords, names, 1, given) ||
         !count_convert(given[0], &value) || !timeout_convert(given[1], &timeout))
         return NULL;
-    return none_unless_failed(CALL(self, shmsync_sem_wait_value(pointer, value, timeout)));
+
+    int result = has_reached(self, value)
+                     ? WAIT_PENDING
+                     : greenlet_wait(&self->object, GOAL_COUNT, value, &timeout, NULL);
+    if (result == WAIT_PENDING)
+        result = CALL(self, shmsync_sem_wait_value(pointer, value, timeout));
+    return none_unless_failed(result);
 }
 
 /* Nothing else uses the library's cursor while the GIL is held. */

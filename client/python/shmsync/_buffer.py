@@ -12,6 +12,7 @@ from . import _core, _process, _tensors, _views
 from ._attempt import BaseAttempt, Chosen, Initialised, resolve
 from ._errors import ClosedError, Error, UsageError
 from ._gpu import collect, on_device
+from ._greenlets import Reports
 from ._memory import Memory, Shape
 from ._session import Session, Terms, sessions
 from ._tensors import Framework, Tensors
@@ -81,6 +82,10 @@ class Buffer(Initialised, _core.Buffer):
         self._draft = None
         if self._gpu is not None:
             self._mapped = None
+
+    def _reports_in_hub(self, goal: int, target: int, seconds: float) -> Reports:
+        self._ensure_open()
+        return self._space._hub_dispatcher(self._gpu).reports(self, goal, target, seconds)
 
     def _begin_now(self, timeout: float | None) -> Chosen | None:
         with on_device(self._gpu):

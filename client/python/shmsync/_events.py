@@ -1,11 +1,13 @@
-"""Awaiting: one poller for each member and event loop."""
+"""Waiting without holding up the thread: one poller for each member and event loop."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import itertools
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import _core
@@ -62,17 +64,8 @@ def wake(future: asyncio.Future[None]) -> None:
         future.set_result(None)
 
 
-class _Pending:
-    __slots__ = ("future", "outcome")
-
-    def __init__(self) -> None:
-        self.future: asyncio.Future[None] | None = None
-        self.outcome: Outcome | Error | None = None
-
-    def report(self, outcome: Outcome | Error) -> None:
-        self.outcome = outcome
-        if self.future is not None:
-            wake(self.future)
+def _nothing() -> None:
+    pass
 
 
 def _outcome_of(event: _core.Event) -> Outcome | Error:
@@ -80,20 +73,74 @@ def _outcome_of(event: _core.Event) -> Outcome | Error:
     return detail if isinstance(detail, Error) else Outcome(result, permit, detail)
 
 
+class Waiter:
+    """A task or a greenlet, and its waits. Leaving its `with` block cancels those that are left."""
+
+    __slots__ = ("_dispatcher", "_outcomes", "_tags", "wake")
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._tags: list[int] = []
+        self._outcomes: list[Outcome | Error] = []
+        self.wake: Callable[[], object] = _nothing  # set while it sleeps
+
+    def start(self, handle: _core.Handle, goal: int, target: int) -> int:
+        dispatcher = self._dispatcher
+        tag = next(dispatcher.tags)
+        self._tags.append(tag)
+        dispatcher.waiters[tag] = self
+        dispatcher._start(handle, goal, target, tag)
+        return tag
+
+    def report(self, outcome: Outcome | Error) -> None:
+        self._outcomes.append(outcome)
+        self.wake()
+
+    async def next(self, deadline: float | None) -> Outcome | None:
+        """Returns or raises the next thing that is reported. Returns None if time ran out."""
+        self._dispatcher.drain()
+        while not self._outcomes:
+            if (left := time_left(deadline)) == 0:
+                return None
+            try:
+                await self._dispatcher.sleep(self, None if left == math.inf else left)
+            finally:
+                self.wake = _nothing
+        if isinstance(outcome := self._outcomes.pop(0), Error):
+            raise outcome
+        return outcome
+
+    def cancel(self) -> None:
+        dispatcher = self._dispatcher
+        while self._tags:
+            tag = self._tags.pop()
+            if dispatcher.waiters.pop(tag, None) and dispatcher._is_open:
+                dispatcher._cancel(tag)
+
+    def __enter__(self) -> Waiter:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.cancel()
+
+
 class Dispatcher(Poller):
-    """Runs on its loop's thread. A GPU buffer is mapped there, so each GPU has its own."""
+    """Wakes each waiter for its own events alone, so that no cost grows with their number.
 
-    def __init__(
-        self, space: _core.Space, loop: asyncio.AbstractEventLoop, device: int | None
-    ) -> None:
+    It belongs to one thread. A GPU buffer is mapped there, so each GPU has its own.
+    """
+
+    def __init__(self, space: _core.Space, device: int | None) -> None:
         super().__init__(space)
-        self.loop = loop
         self._device = device
-        self._tags = itertools.count(1)
-        self._pending: dict[int, _Pending] = {}
-        loop.add_reader(self._fd, self._drain)
+        self.tags = itertools.count(1)
+        self.waiters: dict[int, Waiter] = {}
 
-    def _drain(self) -> None:
+    async def sleep(self, waiter: Waiter, seconds: float | None) -> None:
+        """Sets `waiter.wake`, and returns when that is called or time is up."""
+        raise NotImplementedError
+
+    def drain(self) -> None:
         if self._device is None:
             self._deliver()
         else:
@@ -102,54 +149,55 @@ class Dispatcher(Poller):
 
     def _deliver(self) -> None:
         while (event := self._next()) is not None:
-            self._pending[event[0]].report(_outcome_of(event))
-
-    def _collect(self, tag: int) -> Outcome | None:
-        """Takes what the task was offered, if that is still to be had."""
-        pending = self._pending[tag]
-        outcome, pending.outcome = pending.outcome, None
-        if isinstance(outcome, Outcome) and outcome.result == _core.WAIT_OFFER:
-            event = self._take(tag)
-            outcome = event and _outcome_of(event)
-        if outcome is not None:
-            del self._pending[tag]
-        if isinstance(outcome, Error):
-            raise outcome
-        return outcome
+            tag, result = event[:2]
+            waiter = self.waiters[tag] if result == _core.WAIT_OFFER else self.waiters.pop(tag)
+            waiter.report(_outcome_of(event))
 
     async def wait(
         self, handle: _core.Handle, goal: int, target: int, timeout: float | None
     ) -> Outcome | None:
         """Returns None if time ran out. Nothing is taken before the task itself runs again."""
         deadline = deadline_of(timeout)
-        tag = next(self._tags)
-        pending = self._pending[tag] = _Pending()
-        try:
-            self._start(handle, goal, target, tag)
-            self._drain()
-            while (outcome := self._collect(tag)) is None and (left := time_left(deadline)) != 0:
-                future = pending.future = self.loop.create_future()
-                endless = left is None or left == math.inf
-                timer = None if endless else self.loop.call_later(left or 0, wake, future)
-                try:
-                    await future
-                finally:
-                    if timer is not None:
-                        timer.cancel()
+        with Waiter(self) as waiter:
+            tag = waiter.start(handle, goal, target)
+            while (outcome := await waiter.next(deadline)) and outcome.result == _core.WAIT_OFFER:
+                if event := self._take(tag):  # or else another came first, and the wait goes on
+                    del self.waiters[tag]
+                    if isinstance(taken := _outcome_of(event), Error):
+                        raise taken
+                    return taken
             return outcome
+
+
+class LoopDispatcher(Dispatcher):
+    """For the tasks of an asyncio loop."""
+
+    def __init__(
+        self, space: _core.Space, loop: asyncio.AbstractEventLoop, device: int | None
+    ) -> None:
+        super().__init__(space, device)
+        self._loop = loop
+        loop.add_reader(self._fd, self.drain)
+
+    async def sleep(self, waiter: Waiter, seconds: float | None) -> None:
+        future = self._loop.create_future()
+        waiter.wake = functools.partial(wake, future)
+        timer = None if seconds is None else self._loop.call_later(seconds, wake, future)
+        try:
+            await future
         finally:
-            if self._pending.pop(tag, None) is not None and self._is_open:
-                self._cancel(tag)
+            if timer is not None:
+                timer.cancel()
 
     def retire(self) -> None:
         """Closes it, from any thread."""
         try:
-            self.loop.call_soon_threadsafe(self._finish)
+            self._loop.call_soon_threadsafe(self._finish)
         except RuntimeError:  # the loop is closed
             self._close()
 
     def _finish(self) -> None:
-        self.loop.remove_reader(self._fd)
+        self._loop.remove_reader(self._fd)
         self._close()
-        for pending in self._pending.values():
-            pending.report(self._closed_error())
+        for waiter in self.waiters.values():
+            waiter.report(self._closed_error())

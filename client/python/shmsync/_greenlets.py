@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
-import os
 import select
 import time
-import weakref
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, TypeVar, cast
 
 from . import _core
-from ._events import Poller
+from ._errors import ClosedError
+from ._events import Dispatcher, Waiter
+from ._time import deadline_of
 
-_LONGEST_SLEEP = 86400  # the hubs' timers do not take the library's "for ever"
+T = TypeVar("T")
+Reports = Iterator[tuple[_core.Poller, int, int]]
 
-# Where each library has its wait for a descriptor, with what that needs to be told, and its Event.
-_LIBRARIES = {
-    "gevent": ("gevent.socket", "wait_read", {}, "gevent.event"),
-    "eventlet": ("eventlet.hubs", "trampoline", {"read": True}, "eventlet.green.threading"),
-}
+_LONGEST_SLEEP = 86400  # the hubs' timers do not take every timeout
 
 
 class _Expired(Exception):
@@ -34,10 +33,12 @@ def wait_readable(fd: int, seconds: float) -> None:
         readable.register(fd, select.POLLIN)
         readable.poll(1000 * seconds)
         return
-    module, function, options, _ = _LIBRARIES[library]
     with contextlib.suppress(_Expired):
-        wait = getattr(importlib.import_module(module), function)
-        wait(fd, timeout=seconds, timeout_exc=_Expired(), **options)
+        limit = {"timeout": seconds, "timeout_exc": _Expired()}
+        if library == "gevent":
+            importlib.import_module("gevent.socket").wait_read(fd, **limit)
+        else:
+            importlib.import_module("eventlet.hubs").trampoline(fd, read=True, **limit)
 
 
 def pause(seconds: float) -> None:
@@ -46,43 +47,58 @@ def pause(seconds: float) -> None:
     (importlib.import_module(library) if library else time).sleep(seconds)
 
 
-class _Turn:
-    """It passes on when it is deleted, so that no exception can come between."""
-
-    def __init__(self, queue: Any) -> None:
-        self._queue = queue
-
-    def __del__(self) -> None:
-        self._queue.release()
-
-
-_queues: weakref.WeakKeyDictionary[object, dict[int, Any]] = weakref.WeakKeyDictionary()
-os.register_at_fork(after_in_child=_queues.clear)
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs one that awaits only a HubDispatcher, and so is never suspended."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("a greenlet's wait has awaited an event loop")
 
 
-def await_turn(lock: object, seconds: float) -> object:
-    """Lets one greenlet of this thread at a time wait for the lock. None if time ran out."""
-    queues = _queues.setdefault(lock, {})
-    if _core.thread_id() not in queues:
-        module = "gevent.lock" if _core.greenlet_library() == "gevent" else "eventlet.semaphore"
-        queues[_core.thread_id()] = importlib.import_module(module).Semaphore()
-    queue = queues[_core.thread_id()]
-    return _Turn(queue) if queue.acquire(timeout=min(seconds, _LONGEST_SLEEP)) else None
+def _watch(library: str, fd: int, callback: Callable[..., None]) -> Callable[[], object]:
+    """Has the hub call back while the descriptor is readable. Returns what stops that."""
+    if library == "eventlet":
+        hub = importlib.import_module("eventlet.hubs").get_hub()
+        return functools.partial(hub.remove, hub.add(hub.READ, fd, callback, callback, None))
+    watcher = importlib.import_module("gevent").get_hub().loop.io(fd, select.POLLIN)
+    watcher.start(callback)
+    return cast(Callable[[], object], watcher.close)
 
 
-class Dormitory(Poller):
-    """One member's sleepers in one thread. The first watches the descriptor, and wakes the rest."""
+class HubDispatcher(Dispatcher):
+    """For the greenlets of a thread. It is in the hub only while some sleep, so a hub can end."""
 
-    _woken: Any = None
+    _sleepers = 0
 
-    def sleep(self, library: str, seconds: float) -> None:
-        if self._woken is not None:
-            self._woken.wait(seconds)
-            return
-        woken = self._woken = importlib.import_module(_LIBRARIES[library][3]).Event()
+    async def sleep(self, waiter: Waiter, seconds: float | None) -> None:
+        library = _core.greenlet_library()
+        assert library is not None
+        locks = "gevent.lock" if library == "gevent" else "eventlet.semaphore"
+        woken = importlib.import_module(locks).Semaphore(0)
+        waiter.wake = woken.release
+        if not self._sleepers:
+            self._unwatch = _watch(library, self._fd, self._on_readable)
+        self._sleepers += 1
         try:
-            wait_readable(self._fd, seconds)
-            self._next()  # makes it unreadable again
+            woken.acquire(timeout=seconds and min(seconds, _LONGEST_SLEEP))
         finally:
-            self._woken = None
-            woken.set()
+            self._sleepers -= 1
+            if not self._sleepers:
+                self._unwatch()
+                del self._unwatch
+
+    def _on_readable(self, *_: object) -> None:
+        try:
+            self.drain()
+        except ClosedError as error:  # these greenlets have been copied by a fork
+            for waiter in self.waiters.values():
+                waiter.report(error)
+
+    def reports(self, handle: _core.Handle, goal: int, target: int, seconds: float) -> Reports:
+        """As `wait`, for greenlet_wait() in the extension module, which takes up the offers."""
+        deadline = deadline_of(seconds)
+        with Waiter(self) as waiter:
+            tag = waiter.start(handle, goal, target)
+            while outcome := run(waiter.next(deadline)):
+                yield self, tag, outcome.result

@@ -12,7 +12,6 @@ from typing import Any
 from . import _core
 from ._errors import DeadlockError, Fault
 from ._events import Caller, current_caller, current_task
-from ._greenlets import await_turn
 from ._object import Named
 from ._session import Session
 
@@ -54,9 +53,6 @@ class BaseLock(Named, _core.Lock):
     def locked(self) -> bool:
         """Return whether every permit is held, by anyone."""
         return self.get_value() == 0
-
-    def _await_turn(self, seconds: float) -> object:
-        return await_turn(self, seconds)
 
     def _is_held_up_by(self, caller: Caller, awaiting: bool) -> bool:
         """Whether nothing that this object holds can be released while `caller` waits."""

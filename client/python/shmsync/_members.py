@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Literal
 
@@ -67,7 +68,8 @@ class MemberWatch:
         self._poller = Poller(space)
         self._poller._watch_members()
         self._end: Error | None = None
-        self._sleepers: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+        self._sleepers: dict[asyncio.AbstractEventLoop, OrderedDict[asyncio.Future[None], None]]
+        self._sleepers = {}
 
     def _take(self, deadline: float | None) -> MemberEvent | None:
         if self._end is not None:
@@ -92,24 +94,30 @@ class MemberWatch:
             wait_readable(self._poller._fd, min(math.inf if left is None else left, _LOOK_AGAIN))
         return event
 
-    def _wake(self, loop: asyncio.AbstractEventLoop) -> None:
-        if loop in self._sleepers:
-            loop.remove_reader(self._poller._fd)
-            for future in self._sleepers.pop(loop):
-                wake(future)
+    def _wake_first(self, loop: asyncio.AbstractEventLoop) -> None:
+        """The descriptor stays readable for the next, until one has found nothing left."""
+        if sleepers := self._sleepers.get(loop):
+            wake(next(iter(sleepers)))
+
+    def _wake_all(self, loop: asyncio.AbstractEventLoop) -> None:
+        for future in self._sleepers.get(loop, ()):
+            wake(future)
 
     async def next_async(self, timeout: float | None = None) -> MemberEvent:
         """As `next`."""
         deadline = deadline_of(timeout)
         loop = asyncio.get_running_loop()
         while (event := self._take(deadline)) is None:
-            future = loop.create_future()
-            self._sleepers.setdefault(loop, []).append(future)
-            loop.add_reader(self._poller._fd, self._wake, loop)
+            if not (sleepers := self._sleepers.setdefault(loop, OrderedDict())):
+                loop.add_reader(self._poller._fd, self._wake_first, loop)
+            sleepers[future := loop.create_future()] = None
             try:
                 await asyncio.wait([future], timeout=time_left(deadline))
             finally:
-                self._wake(loop)
+                del sleepers[future]
+                if not sleepers:
+                    del self._sleepers[loop]
+                    loop.remove_reader(self._poller._fd)
         return event
 
     def close(self) -> None:
@@ -120,7 +128,7 @@ class MemberWatch:
         # The descriptor must leave each loop before it is closed, which the collector then does.
         for loop in list(self._sleepers):
             if not loop.is_closed():
-                loop.call_soon_threadsafe(self._wake, loop)
+                loop.call_soon_threadsafe(self._wake_all, loop)
 
     def __enter__(self) -> MemberWatch:
         return self

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from . import _core, _process
 from ._errors import ClosedError, Error, UsageError, encode_reason, failure_of
+from ._greenlets import Reports
 from ._session import Dependant, Session
 
 T = TypeVar("T", bound="Named")
@@ -84,6 +85,10 @@ class Named(Dependant):
         with _process.mutex:
             if not self._is_open and not self.closed:
                 self._open_copy()
+
+    def _reports_in_hub(self, goal: int, target: int, seconds: float) -> Reports:
+        self._ensure_open()
+        return self._space._hub_dispatcher().reports(self, goal, target, seconds)
 
     def _title(self) -> str:
         """As the library's messages call it."""

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import asyncio
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from . import _core, _process
 from ._buffer import Buffer
-from ._errors import ClosedError, Fault, UsageError, encode_reason
+from ._errors import BrokenError, ClosedError, Error, Fault, UsageError, encode_reason
+from ._events import Dispatcher, Outcome, Waiter
 from ._gpu import Device, Stream, gpu_of, on_device, on_stream
+from ._greenlets import run
 from ._object import BY_NAME, Closing
 from ._session import Session
 from ._time import deadline_of, time_left
 
 T = TypeVar("T")
+
+_AT_THE_FRONT = Outcome(0, 0, None)
 
 
 class Semaphore(Closing, _core.Semaphore):
@@ -36,6 +40,7 @@ class Semaphore(Closing, _core.Semaphore):
         self._gpu: int | None = None
         self._buffer: Buffer | None = None
         self._as_waiter = _core.Handle()
+        self._lines: dict[Dispatcher, OrderedDict[Waiter, int]] = {}  # each with its target
         self.cursor = cursor
 
     def _open_as(self, signalers: int) -> None:
@@ -114,14 +119,51 @@ class Semaphore(Closing, _core.Semaphore):
         self._set_spin(seconds)
         self._spin = seconds
 
+    def _take_next(self) -> int | None:
+        while self.value >= (signal := self.cursor + 1):
+            self.wait_value(signal, 0)  # which fails if the member is cancelled
+            if self._take(signal):
+                return signal
+        return None
+
+    async def _wait_in_line(self, dispatcher: Dispatcher, deadline: float | None) -> int:
+        """The kth in line waits for the kth signal from now, so that one signal wakes one waiter.
+
+        Those who give up leave gaps, which each waiter closes when it comes to the front.
+        """
+        line, waiter = self._lines.setdefault(dispatcher, OrderedDict()), Waiter(dispatcher)
+        identity = self._identity
+        try:
+            line[waiter] = 0
+            while True:
+                place = 1 if next(iter(line)) is waiter else len(line)
+                line[waiter] = target = self.cursor + place
+                waiter.start(self, _core.GOAL_COUNT, target)
+                try:
+                    woken = await waiter.next(deadline)
+                except BrokenError:  # a signal that was sent before the fault comes first
+                    if self._identity == identity and (signal := self._take_next()):
+                        return signal
+                    raise
+                waiter.cancel()
+                if signal := self._take_next() if woken else self.wait(0):
+                    return signal
+        finally:
+            waiter.cancel()
+            line.pop(waiter, None)
+            if not line:
+                del self._lines[dispatcher]
+            elif line[first := next(iter(line))] > self.cursor + 1:
+                first.report(_AT_THE_FRONT)
+
+    def _wait_in_hub(self, seconds: float) -> int:
+        self._ensure_open()
+        return run(self._wait_in_line(self._space._hub_dispatcher(), deadline_of(seconds)))
+
     async def wait_async(self, timeout: float | None = None) -> int:
         """As `wait`. A task that is cancelled has taken no signal."""
         deadline = deadline_of(timeout)
-        while True:
-            signal = self.cursor + 1
-            await self.wait_value_async(signal, time_left(deadline))
-            if self._take(signal):
-                return signal
+        return self._take_next() or await self._wait_in_line(self._space._dispatcher(), deadline)
 
     async def wait_value_async(self, value: int, timeout: float | None = None) -> None:
         """As `wait_value`."""
@@ -215,6 +257,8 @@ def wait_any(targets: Iterable[Target], timeout: float | None = None) -> int:
     A target is a semaphore, whose next signal is then taken, or a semaphore and a value to reach.
     """
     listed = list(targets)
+    if timeout != 0 and _core.greenlet_library():
+        return run(_retry(wait_any, listed, timeout, Session._hub_dispatcher))
     deadline = deadline_of(timeout)
     while True:
         pairs = tuple(map(_pair, listed))
@@ -234,47 +278,56 @@ def _take_all(targets: list[Target], pairs: tuple[tuple[Semaphore, int], ...]) -
 def wait_all(targets: Iterable[Target], timeout: float | None = None) -> None:
     """Wait for every target, as `wait_any` does for one. A wait that fails takes no signal."""
     listed = list(targets)
+    if timeout != 0 and _core.greenlet_library():
+        return run(_retry(wait_all, listed, timeout, Session._hub_dispatcher))
     deadline = deadline_of(timeout)
     while True:
         pairs = tuple(map(_pair, listed))
         _core.wait_semaphores(pairs, True, time_left(deadline))
         if _take_all(listed, pairs):
-            return
+            return None
 
 
-async def _progress(targets: list[Target], deadline: float | None, for_all: bool) -> None:
-    """Returns when the wait could be over, or has failed."""
-    tasks = [asyncio.create_task(sem.wait_value_async(value)) for sem, value in map(_pair, targets)]
-    try:
-        until = asyncio.FIRST_EXCEPTION if for_all else asyncio.FIRST_COMPLETED
-        await asyncio.wait(tasks, timeout=time_left(deadline), return_when=until)
-    finally:
-        for task in tasks:
-            if not task.cancel() and not task.cancelled():
-                task.exception()  # the call that follows raises it again
+async def _progress(
+    dispatcher: Dispatcher, targets: list[Target], deadline: float | None, for_all: bool
+) -> None:
+    """Returns when the wait could be over."""
+    with Waiter(dispatcher) as waiter:
+        for semaphore, value in map(_pair, targets):
+            waiter.start(semaphore, _core.GOAL_COUNT, value)
+        for _ in range(len(targets) if for_all else 1):
+            if not await waiter.next(deadline):
+                break
 
 
 async def _retry(
     wait: Callable[[list[Target], float], T],
     targets: list[Target],
     timeout: float | None,
-    for_all: bool,
+    dispatcher_of: Callable[[Session], Dispatcher],
 ) -> T:
     deadline = deadline_of(timeout)
+    failure = None
     while True:
         try:
             return wait(targets, 0)
         except TimeoutError:
+            if failure:
+                raise failure from None
             if time_left(deadline) == 0:
                 raise
-        await _progress(targets, deadline, for_all)
+        try:
+            dispatcher = dispatcher_of(_pair(targets[0])[0]._space)
+            await _progress(dispatcher, targets, deadline, for_all=wait is wait_all)
+        except Error as error:  # another target may have fired before it
+            failure = error
 
 
 async def wait_any_async(targets: Iterable[Target], timeout: float | None = None) -> int:
     """As `wait_any`."""
-    return await _retry(wait_any, list(targets), timeout, for_all=False)
+    return await _retry(wait_any, list(targets), timeout, Session._dispatcher)
 
 
 async def wait_all_async(targets: Iterable[Target], timeout: float | None = None) -> None:
     """As `wait_all`."""
-    await _retry(wait_all, list(targets), timeout, for_all=True)
+    await _retry(wait_all, list(targets), timeout, Session._dispatcher)

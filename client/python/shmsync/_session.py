@@ -9,9 +9,9 @@ from typing import ClassVar, NamedTuple
 
 from . import _core, _endings, _process, _programs
 from ._errors import ClosedError, Error, NotFoundError, UsageError, encode_reason
-from ._events import Dispatcher
+from ._events import LoopDispatcher
 from ._gpu import collect
-from ._greenlets import Dormitory
+from ._greenlets import HubDispatcher
 
 sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
@@ -72,8 +72,8 @@ class Session(_core.Space):
         sessions.add(self)
 
     def _forget_parent(self) -> None:
-        self._dispatchers: dict[tuple[asyncio.AbstractEventLoop, int | None], Dispatcher] = {}
-        self._dormitories: dict[int, Dormitory] = {}
+        self._dispatchers: dict[tuple[asyncio.AbstractEventLoop, int | None], LoopDispatcher] = {}
+        self._hub_dispatchers: dict[tuple[int, int | None], HubDispatcher] = {}
         for named in list(self._objects):
             named._forget_parent()
 
@@ -142,14 +142,21 @@ class Session(_core.Space):
         with _process.mutex:
             self._objects.add(named)
 
-    def _dispatcher(self, gpu: int | None = None) -> Dispatcher:
+    def _dispatcher(self, gpu: int | None = None) -> LoopDispatcher:
         loop = asyncio.get_running_loop()
         dispatcher = self._dispatchers.get((loop, gpu))
         if dispatcher is None:
             with _process.mutex:
                 for key in [key for key in self._dispatchers if key[0].is_closed()]:
                     self._dispatchers.pop(key).retire()
-                dispatcher = self._dispatchers[loop, gpu] = Dispatcher(self, loop, gpu)
+                dispatcher = self._dispatchers[loop, gpu] = LoopDispatcher(self, loop, gpu)
+        return dispatcher
+
+    def _hub_dispatcher(self, gpu: int | None = None) -> HubDispatcher:
+        key = _core.thread_id(), gpu
+        dispatcher = self._hub_dispatchers.get(key)
+        if dispatcher is None:
+            dispatcher = self._hub_dispatchers[key] = HubDispatcher(self, gpu)
         return dispatcher
 
     @property
@@ -182,7 +189,8 @@ class Session(_core.Space):
         self._leave(reason)
         with _process.mutex:
             objects = list(self._objects)
-            dispatchers, self._dispatchers, self._dormitories = self._dispatchers, {}, {}
+            dispatchers, self._dispatchers = self._dispatchers, {}
+            self._hub_dispatchers = {}  # each is freed when its last waiter has heard
         for named in objects:
             if not (threads and named._keep_for(threads)):
                 named._leave_space()
@@ -224,17 +232,6 @@ def _spare_all() -> None:
 def _detach_all() -> None:
     for session in list(sessions):
         session.detach()
-
-
-def sleep(address: int, seconds: float) -> None:
-    """The library calls this in place of a sleep in the kernel. It may return early."""
-    library = _core.greenlet_library()
-    for session in list(sessions):
-        if library and session._address == address:
-            if dormitory := session._dormitories.get(_core.thread_id()):
-                dormitory.sleep(library, min(seconds, 86400))
-            else:
-                session._dormitories[_core.thread_id()] = Dormitory(session)
 
 
 def _after_fork() -> None:
