@@ -63,7 +63,7 @@ const struct row python_rows[] = {
         .rounds = 15,
         .subject = {"shmsync", lock_shmsync},
         .references = {{"multiprocessing.Lock", lock_multiprocessing}},
-        .at_most = 1,
+        .at_most = 0.9,
     },
     {
         .name = "Python: lock plus unlock, against filelock",

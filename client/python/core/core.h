@@ -235,6 +235,9 @@ extern PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *m
 
 PyObject *object_close(Object *self, PyObject *unused);
 
+/* Gives a class the methods of its base in this module, none of which it may override. */
+PyObject *methods_repeat(PyObject *module, PyObject *args);
+
 /* For a semaphore or a barrier. Returns as CALL does, and 1 if the handle moved. */
 int handle_renew_exclusively(Object *self, int (*renew)(void *pointer));
 

@@ -69,12 +69,17 @@ static COLD bool deadlock_is_refused(Lock *self, bool in_block)
     return !result;
 }
 
-int lock_take(Lock *self, struct terms terms, uint32_t *permit)
+/* A try never calls back, so it needs none of what a CALL sets up. */
+static ALWAYS_INLINE int permit_try(Lock *self, uint32_t *permit)
 {
-    /* A try never calls back, so it needs none of what a CALL sets up. */
-    int taken = object_is_open(&self->object)
-                    ? shmsync_lock_acquire(self->object.resource->pointer, 0, permit)
-                    : SHMSYNC_ECLOSED;
+    return object_is_open(&self->object)
+               ? shmsync_lock_acquire(self->object.resource->pointer, 0, permit)
+               : SHMSYNC_ECLOSED;
+}
+
+/* The rest of lock_take(), after a try whose result was `taken`. */
+static int lock_take_after(Lock *self, int taken, struct terms terms, uint32_t *permit)
+{
     if (UNLIKELY(taken < 0)) {
         if (taken == SHMSYNC_ETIMEDOUT && terms.timeout == NEVER &&
             deadlock_is_refused(self, terms.in_block))
@@ -96,29 +101,53 @@ int lock_take(Lock *self, struct terms terms, uint32_t *permit)
     return lock_record(self, *permit, terms.in_block, fault) ? 1 : SHMSYNC_ECLOSED;
 }
 
-static PyObject *lock_acquire(Lock *self, PyObject *const *args, Py_ssize_t count,
-                              PyObject *keywords)
+int lock_take(Lock *self, struct terms terms, uint32_t *permit)
+{
+    return lock_take_after(self, permit_try(self, permit), terms, permit);
+}
+
+static PyObject *bool_unless_failed(int result)
+{
+    return result < 0 ? NULL : PyBool_FromLong(result);
+}
+
+static NOINLINE PyObject *lock_acquire_with(Lock *self, PyObject *const *args, Py_ssize_t count,
+                                            PyObject *keywords)
 {
     static const char *const names[] = {"block", "timeout", "blocking", NULL};
     PyObject *given[] = {Py_True, Py_None, Py_True};
-    int64_t timeout = SHMSYNC_FOREVER;
+    int64_t timeout;
     uint32_t permit;
 
-    if (count || keywords) {
-        if (!arguments_sort(args, count, keywords, names, 0, given) ||
-            !acquire_timeout_convert(given[1], &timeout))
-            return NULL;
-        int block = PyObject_IsTrue(given[0]);
-        if (block > 0)
-            block = PyObject_IsTrue(given[2]);
-        if (block < 0)
-            return NULL;
-        timeout = block ? timeout : 0;
+    if (!arguments_sort(args, count, keywords, names, 0, given) ||
+        !acquire_timeout_convert(given[1], &timeout))
+        return NULL;
+    int block = PyObject_IsTrue(given[0]);
+    if (block > 0)
+        block = PyObject_IsTrue(given[2]);
+    if (block < 0)
+        return NULL;
+    return bool_unless_failed(
+        lock_take(self, (struct terms){.timeout = block ? timeout : 0, .quiet = true}, &permit));
+}
+
+/* A free mutex with no news takes the short way, which is what lock_record() would do for it. */
+static PyObject *lock_acquire(Lock *self, PyObject *const *args, Py_ssize_t count,
+                              PyObject *keywords)
+{
+    if (UNLIKELY(count || keywords || self->permits != 1))
+        return lock_acquire_with(self, args, count, keywords);
+
+    int taken = permit_try(self, NULL);
+    if (UNLIKELY(taken != 0 || self->owner_died)) {
+        struct terms terms = {.timeout = SHMSYNC_FOREVER};
+        return bool_unless_failed(lock_take_after(self, taken, terms, &(uint32_t){0}));
     }
-    int result = lock_take(self, (struct terms){.timeout = timeout, .quiet = true}, &permit);
-    if (LIKELY(result > 0))
-        Py_RETURN_TRUE;
-    return result < 0 ? NULL : Py_NewRef(Py_False);
+
+    self->held[0] = (struct held){.thread = pthread_self()};
+    self->held_count = 1;
+    object_pin(&self->object, true);
+    Py_RETURN_TRUE;
 }
 
 static PyObject *lock_enter(Lock *self, PyObject *Py_UNUSED(unused))
@@ -176,7 +205,7 @@ static size_t held_find(const Lock *self, const uint64_t *permit)
 }
 
 /* Forgets the permit at that place, and returns it. */
-static uint32_t held_remove(Lock *self, size_t place)
+static ALWAYS_INLINE uint32_t held_remove(Lock *self, size_t place)
 {
     uint32_t permit = self->held[place].permit;
 
@@ -206,7 +235,16 @@ static COLD PyObject *release_failed(Lock *self, uint32_t permit, int result)
                                                                : object_close(&self->object, NULL);
 }
 
-PyObject *lock_give_back(Lock *self, const uint64_t *wanted)
+static ALWAYS_INLINE PyObject *permit_release(Lock *self, size_t place)
+{
+    uint32_t permit = held_remove(self, place);
+    int result = shmsync_lock_release(self->object.resource->pointer, permit);
+    if (UNLIKELY(result < 0))
+        return release_failed(self, permit, result);
+    Py_RETURN_NONE;
+}
+
+static NOINLINE PyObject *permit_find_and_release(Lock *self, const uint64_t *wanted)
 {
     if (UNLIKELY(!object_is_open(&self->object)) && !object_reopen(&self->object))
         return NULL;
@@ -219,11 +257,14 @@ PyObject *lock_give_back(Lock *self, const uint64_t *wanted)
         return NULL;
     }
 
-    uint32_t permit = held_remove(self, place);
-    int result = shmsync_lock_release((shmsync_lock *)handle, permit);
-    if (UNLIKELY(result < 0))
-        return release_failed(self, permit, result);
-    Py_RETURN_NONE;
+    return permit_release(self, place);
+}
+
+PyObject *lock_give_back(Lock *self, const uint64_t *wanted)
+{
+    if (LIKELY(!wanted && self->held_count == 1 && object_is_open(&self->object)))
+        return permit_release(self, 0);
+    return permit_find_and_release(self, wanted);
 }
 
 void lock_put_back(Lock *self)
@@ -237,17 +278,24 @@ void lock_put_back(Lock *self)
         handle_spare(lock, false);
 }
 
-static PyObject *lock_release(Lock *self, PyObject *const *args, Py_ssize_t count,
-                              PyObject *keywords)
+static NOINLINE PyObject *lock_release_with(Lock *self, PyObject *const *args, Py_ssize_t count,
+                                            PyObject *keywords)
 {
     static const char *const names[] = {"permit", NULL};
     PyObject *given = Py_None;
     uint64_t permit;
 
-    if ((count || keywords) && (!arguments_sort(args, count, keywords, names, 0, &given) ||
-                                (given != Py_None && !count_convert(given, &permit))))
+    if (!arguments_sort(args, count, keywords, names, 0, &given) ||
+        (given != Py_None && !count_convert(given, &permit)))
         return NULL;
     return lock_give_back(self, given == Py_None ? NULL : &permit);
+}
+
+static PyObject *lock_release(Lock *self, PyObject *const *args, Py_ssize_t count,
+                              PyObject *keywords)
+{
+    return UNLIKELY(count || keywords) ? lock_release_with(self, args, count, keywords)
+                                       : lock_give_back(self, NULL);
 }
 
 /* A block that a close, a detach or a fork has overtaken has nothing left to release. */

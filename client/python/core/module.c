@@ -82,6 +82,7 @@ static PyObject *kind_name_function(PyObject *Py_UNUSED(module), PyObject *args)
 static PyMethodDef functions[] = {
     METHOD("set_makers", makers_set, METH_VARARGS, NULL),
     METHOD("kind_name", kind_name_function, METH_VARARGS, NULL),
+    METHOD("repeat_methods", methods_repeat, METH_VARARGS, NULL),
     METHOD("wait_semaphores", semaphores_wait, METH_VARARGS, NULL),
     METHOD("greenlet_library", greenlet_library, METH_NOARGS, NULL),
     METHOD("thread_id", thread_id, METH_NOARGS, NULL),

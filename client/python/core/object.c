@@ -92,6 +92,24 @@ static PyObject *object_ensure_open(Object *self, PyObject *Py_UNUSED(unused))
     return object_reopen(self) ? Py_NewRef(Py_None) : NULL;
 }
 
+/* The interpreter has a short way to call a C method, but only on the very class that has it. */
+PyObject *methods_repeat(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyTypeObject *base;
+    PyTypeObject *type;
+
+    if (!PyArg_ParseTuple(args, "O!O!", &PyType_Type, &base, &PyType_Type, &type))
+        return NULL;
+    for (PyMethodDef *method = PyType_GetSlot(base, Py_tp_methods); method->ml_name; method++) {
+        PyObject *own = PyDescr_NewMethod(type, method);
+        int result = own ? PyObject_SetAttrString((PyObject *)type, method->ml_name, own) : -1;
+        Py_XDECREF(own);
+        if (result < 0)
+            return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
 static PyObject *object_get_closed(Object *self, void *Py_UNUSED(closure))
 {
     return PyBool_FromLong(self->closed);

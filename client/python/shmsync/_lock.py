@@ -157,3 +157,6 @@ class Lock(BaseLock):
             del self._entered[owner]
         if self._is_open:
             self.release(number)
+
+
+_core.repeat_methods(_core.Lock, Lock)
