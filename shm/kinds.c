@@ -24,6 +24,12 @@ bool kind_watches(uint32_t kind, uint32_t flags, uint32_t size)
     return rules && rules->is_watched && rules->is_watched(flags, size);
 }
 
+bool kind_is_passive(uint32_t kind, uint32_t flags)
+{
+    const struct kind_rules *rules = kind_rules(kind);
+    return rules && rules->is_passive && rules->is_passive(flags);
+}
+
 uint32_t cell_size(enum object_kind kind, uint32_t size)
 {
     return (uint32_t)ROUND_UP(kinds[kind].rules->cell_size(size), CELL_ALIGN);
@@ -43,7 +49,6 @@ void cell_release(const struct catalog_header *catalog, struct arena_header *are
     const struct kind_rules *rules = kinds[object->kind].rules;
     void *cell = arena_at(arena, &object->record);
 
-    if (rules->release)
-        rules->release(cell, object->size, handle, blame);
-    wake_notify(catalog, arena, cell);
+    if (rules->release && rules->release(cell, object->size, handle, blame))
+        wake_notify(catalog, arena, cell);
 }

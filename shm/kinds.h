@@ -42,11 +42,14 @@ struct kind_rules {
     /* Whether the death of a member with such a handle breaks the object. */
     bool (*is_watched)(uint32_t flags, uint32_t size);
 
+    /* Whether such a handle only ever waits, so that its end cannot be news to others. */
+    bool (*is_passive)(uint32_t flags);
+
     /* What a member does as it closes a handle, so that its peers know without a daemon. */
     void (*close)(void *cell, uint32_t size, uint32_t flags, uint64_t member);
 
-    /* Gives up what `handle` owns; see cell_release(). */
-    void (*release)(void *cell, uint32_t size, uint32_t handle, uint64_t blame);
+    /* Gives up what `handle` owns; see cell_release(). Returns whether there was anything. */
+    bool (*release)(void *cell, uint32_t size, uint32_t handle, uint64_t blame);
 };
 
 #define KIND_RULES(NAME, name) extern const struct kind_rules name##_rules;
@@ -56,8 +59,9 @@ KINDS(KIND_RULES)
 const struct kind_rules *kind_rules(uint32_t kind);
 const char *kind_name(uint32_t kind);
 
-/* The rule of that name, for any kind. */
+/* Those two rules, for any kind. */
 bool kind_watches(uint32_t kind, uint32_t flags, uint32_t size);
+bool kind_is_passive(uint32_t kind, uint32_t flags);
 
 /* The room that an object takes in the arena. */
 uint32_t cell_size(enum object_kind kind, uint32_t size);
@@ -66,8 +70,8 @@ uint32_t cell_size(enum object_kind kind, uint32_t size);
 size_t cell_size_of_array(uint32_t words);
 
 /*
- * Gives up whatever `handle` owns in an object, and wakes its waiters. This is the one path for a
- * close (`blame` 0, by the member) and for a death (by the daemon, once the member is gone).
+ * Gives up whatever `handle` owns in an object, and then wakes its waiters. This is the one path
+ * for a close (`blame` 0, by the member) and for a death (by the daemon, once the member is gone).
  * Repeating it is harmless.
  */
 void cell_release(const struct catalog_header *catalog, struct arena_header *arena,

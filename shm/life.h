@@ -15,7 +15,7 @@
  * holds a POSIX record lock on a file of its own, which a fork does not inherit, and which the
  * kernel drops after the last thread. A member is gone when it is both marked and unlocked.
  * The lock belongs to the descriptor table, so a process that shares the table delays that too:
- * client/cli/warden.h relies on it.
+ * client/cli/wrap/warden.h relies on it.
  *
  * The word is disarmed before the lock is released. Otherwise the slot could pass to a member with
  * the same thread id in another PID namespace, and the kernel would mark that one.

@@ -2,32 +2,45 @@
 
 #include "shm/kinds.h"
 
-void lock_wake_line(struct lock_cell *cell)
+/* Read after the wake has begun: a waiter whose claim still stands will arm the line again. */
+static uint32_t claimant_tone(struct lock_cell *cell)
 {
-    /* In this order: a waiter whose claim still stands will arm the line after this wake began. */
-    uint64_t line = line_begin_wake(&cell->object);
     uint64_t claim = atomic_load(&cell->object.state);
+    return claim ? 1U << ((uint8_t)claim >> CLAIM_TONE_SHIFT) : 0;
+}
 
-    line_finish_wake(&cell->object, line, claim ? 1U << ((uint8_t)claim >> CLAIM_TONE_SHIFT) : 0);
+void lock_wake_crowd(const struct catalog_header *catalog, struct arena_header *arena,
+                     struct lock_cell *cell)
+{
+    uint64_t line = line_begin_wake(&cell->object);
+    uint32_t awake = claimant_tone(cell);
+
+    wake_notify(catalog, arena, &cell->object);
+    line_finish_wake(&cell->object, line, awake);
 }
 
 void lock_pass_wake_on(struct lock_cell *cell, uint32_t permits)
 {
     uint64_t word;
 
-    if (line_arm(&cell->object) && lock_find_free(cell, permits, &word) < permits)
-        lock_wake_line(cell);
+    if (line_arm(&cell->object) && lock_find_free(cell, permits, &word) < permits) {
+        uint64_t line = line_begin_wake(&cell->object);
+        line_finish_wake(&cell->object, line, claimant_tone(cell));
+    }
 }
 
-static void release(void *cell, uint32_t permits, uint32_t handle, uint64_t blame)
+static bool release(void *cell, uint32_t permits, uint32_t handle, uint64_t blame)
 {
     struct lock_cell *lock = cell;
+    bool released = false;
 
     for (uint32_t permit = 0; permit < permits; permit++) {
         if (atomic_load(&lock->permits[permit]) == handle)
-            lock_pass(lock, permit, handle, blame);
+            released |= lock_pass(lock, permit, handle, blame);
     }
-    lock_pass_wake_on(lock, permits);
+    if (released || blame)
+        lock_pass_wake_on(lock, permits);
+    return released;
 }
 
 const struct kind_rules lock_rules = {

@@ -56,8 +56,9 @@ static inline bool lock_pass(struct lock_cell *cell, uint32_t permit, uint64_t f
     return atomic_compare_exchange_strong(&cell->permits[permit], &from, to);
 }
 
-/* Follows wake_notify() after a release, if the line is armed. */
-void lock_wake_line(struct lock_cell *cell);
+/* In place of wake_notify() after a release, if the line is armed. */
+void lock_wake_crowd(const struct catalog_header *catalog, struct arena_header *arena,
+                     struct lock_cell *cell);
 
 /* What a waiter owes the line as it leaves, and the daemon for one that is gone. */
 void lock_pass_wake_on(struct lock_cell *cell, uint32_t permits);

@@ -123,11 +123,11 @@ uint64_t once_find_death(struct once_cell *cell, const struct catalog_header *ca
     return atomic_load(&cell->blamed_attempt) == generation ? blame : 0;
 }
 
-void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only)
+bool once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only)
 {
     uint64_t state = atomic_load(&cell->object.state);
     if (once_owner(state) != handle || (bound_only && once_phase(state) != ONCE_READY))
-        return;
+        return false;
 
     if (once_phase(state) != ONCE_READY)
         atomic_store(&cell->thread, 0);
@@ -142,6 +142,7 @@ void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool 
         once_move(cell, state, ONCE_CLEANING, handle);
     else
         once_move(cell, state, blame ? ONCE_ABANDONED : ONCE_EMPTY, 0);
+    return true;
 }
 
 /* ---- The three kinds that have this cell ---- */
@@ -152,10 +153,10 @@ static size_t size_of_cell(uint32_t size)
     return sizeof(struct once_cell);
 }
 
-static void release(void *cell, uint32_t size, uint32_t handle, uint64_t blame)
+static bool release(void *cell, uint32_t size, uint32_t handle, uint64_t blame)
 {
     (void)size;
-    once_release(cell, handle, blame, false);
+    return once_release(cell, handle, blame, false);
 }
 
 const struct kind_rules once_rules = {.cell_size = size_of_cell, .release = release};

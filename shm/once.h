@@ -106,10 +106,10 @@ bool once_read(struct once_cell *cell, uint64_t state, void *value, size_t capac
 
 /*
  * Takes away what `handle` owns, with a `blame` if it died and 0 if it closed. While the handle's
- * threads may still run, `bound_only` takes only a bound value, and starts no new attempt. The
- * caller wakes.
+ * threads may still run, `bound_only` takes only a bound value, and starts no new attempt. If it
+ * takes anything it returns true, and the caller wakes.
  */
-void once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only);
+bool once_release(struct once_cell *cell, uint32_t handle, uint64_t blame, bool bound_only);
 
 /* Takes the bound value of `state` from an owner that has died. Anyone may. The caller wakes. */
 void once_drop(struct once_cell *cell, uint64_t state, uint64_t blame);

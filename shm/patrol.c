@@ -5,12 +5,12 @@
 #include "shm/line.h"
 #include "shm/wake.h"
 
-#define ROUND_GAP (20 * MILLISECOND)
+#define ROUND_GAP (40 * MILLISECOND)
 
-/* A space's life threads wake 250 times a second in all, within these bounds for each. */
-#define PERIOD_FOR_EACH_MEMBER (4 * MILLISECOND)
+/* A space's life threads wake 125 times a second in all, within these bounds for each. */
+#define PERIOD_FOR_EACH_MEMBER (8 * MILLISECOND)
 #define PERIOD_LEAST (150 * MILLISECOND)
-#define PERIOD_MOST (4 * SECOND)
+#define PERIOD_MOST (8 * SECOND)
 
 /* ---- Reading ---- */
 

@@ -32,6 +32,11 @@ static bool is_watched(uint32_t flags, uint32_t signalers)
     return flags & HANDLE_SIGNALER ? signalers != SHMSYNC_ANYONE : flags & SHMSYNC_BOUND;
 }
 
+static bool is_passive(uint32_t flags)
+{
+    return !(flags & HANDLE_SIGNALER);
+}
+
 static void close_signaler(void *cell, uint32_t signalers, uint32_t flags, uint64_t member)
 {
     struct semaphore_cell *semaphore = cell;
@@ -49,5 +54,6 @@ const struct kind_rules semaphore_rules = {
     .cell_size = size_of_cell,
     .check = check,
     .is_watched = is_watched,
+    .is_passive = is_passive,
     .close = close_signaler,
 };

@@ -15,7 +15,7 @@ void seats_free(shmsync_space *space)
 static void cell_wake_own(shmsync_space *space, struct object_cell *cell)
 {
     wake_notify(space->catalog, space->arena, cell);
-    if (atomic_load(&space->in_line))
+    if (atomic_load(&space->blocked))
         line_wake_member(cell, space->member);
 }
 
@@ -23,7 +23,7 @@ void handles_wake(shmsync_space *space)
 {
     for (struct seat *seat = atomic_load(&space->seats); seat; seat = seat->next) {
         struct object_cell *cell = atomic_load(&seat->cell);
-        if (cell)
+        if (cell && atomic_load(&space->blocked)) /* other members wait there too */
             cell_wake_own(space, cell);
     }
     bell_ring(&space->arena->bell, 1U << space->tone);
@@ -105,8 +105,10 @@ static void handle_begin_closure(struct handle *handle)
         return; /* the daemon will break the object */
 
     const struct kind_rules *rules = kind_rules(handle->kind);
-    if (rules->close)
+    if (rules->close && !kind_is_passive(handle->kind, handle->flags)) {
         rules->close(handle->cell, handle->size, handle->flags, handle->space->member);
+        handle_wake(handle);
+    }
 }
 
 void handle_leave(struct handle *handle)

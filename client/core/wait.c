@@ -17,7 +17,6 @@ struct run {
     int64_t deadline;
     int64_t ask_at; /* when to ask the binding whether to stop */
     bool yielding;  /* it sleeps in the binding */
-    bool joined_line;
 };
 
 /* ---- Notes ---- */
@@ -243,9 +242,6 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     uint32_t ticket;
 
     if (in_line) {
-        if (!run->joined_line)
-            atomic_fetch_add(&space->in_line, 1);
-        run->joined_line = true;
         ticket = line_join(first->cell, space->member);
     } else if (single) {
         ticket = wake_arm(first->cell);
@@ -306,6 +302,7 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
         return result;
 
     run_note(run);
+    atomic_fetch_add(&run->waits->handle->space->blocked, 1); /* before it looks at the gate */
     bool expired = budget && run->deadline != NEVER && clock_now() >= run->deadline &&
                    !run->waits->allowed_until;
     while (!expired && result == WAIT_PENDING) {
@@ -313,8 +310,7 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
         if (result == WAIT_PENDING)
             result = run_step(run, false); /* before arming, which costs the waker a call */
     }
-    if (run->joined_line)
-        atomic_fetch_sub(&run->waits->handle->space->in_line, 1);
+    atomic_fetch_sub(&run->waits->handle->space->blocked, 1);
     if (result == WAIT_PENDING)
         return run_step(run, true);
     if (result >= 0)

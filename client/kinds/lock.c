@@ -186,9 +186,10 @@ static ALWAYS_INLINE int lock_release_with(struct handle *handle, uint32_t permi
         return result;
     if (UNLIKELY(permit >= handle->size || !lock_pass(handle->cell, permit, handle->ref, blame)))
         return fail_not_held(handle, permit);
-    handle_wake(handle);
     if (UNLIKELY(line_is_armed(handle->cell)))
-        lock_wake_line(handle->cell);
+        lock_wake_crowd(handle->space->catalog, handle->arena, handle->cell);
+    else
+        handle_wake(handle);
     return 0;
 }
 

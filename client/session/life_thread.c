@@ -10,7 +10,7 @@
 #include "shm/life.h"
 
 #define ARMING_FAILED 1U /* no armed value lacks FUTEX_WAITERS */
-#define FIRST_HURRY (25 * MILLISECOND)
+#define FIRST_HURRY (50 * MILLISECOND)
 
 /*
  * The list replaces the C library's for this thread, which takes no robust mutex. It lies in

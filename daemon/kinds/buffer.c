@@ -38,12 +38,14 @@ static void reconcile(struct object *object)
     uint64_t state = once_load(object);
     if (!is_current(state, deposit_generation(object)))
         deposit_drop(object);
-    atomic_store(&cell->kept, deposit_generation(object));
+    bool news =
+        atomic_exchange(&cell->kept, deposit_generation(object)) != deposit_generation(object);
 
     if (object->deposit_fd < 0 && once_phase(state) == ONCE_READY &&
         !someone_has(object, once_attempt(state)))
-        once_move(cell, state, ONCE_EMPTY, 0);
-    object_wake(object);
+        news |= once_move(cell, state, ONCE_EMPTY, 0);
+    if (news)
+        object_wake(object);
 }
 
 static void handle_set_generation(struct handle *handle, uint64_t generation)

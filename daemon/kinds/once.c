@@ -35,7 +35,8 @@ void once_review(struct handle *handle)
 
 void once_ended(struct handle *handle, uint64_t death)
 {
-    once_release(object_cell(handle->object), handle_ref(handle), death, true);
+    if (once_release(object_cell(handle->object), handle_ref(handle), death, true))
+        object_wake(handle->object);
 }
 
 bool once_owns(const struct handle *handle)

@@ -66,6 +66,19 @@ static void handle_heed_cell(struct handle *handle)
     KIND_TELL(handle->object, review, handle);
 }
 
+/*
+ * A member may have died between a change and its wake. Otherwise it has woken its peers itself,
+ * and a crowd that leaves one by one must not wake the rest each time.
+ */
+static void handle_wake_peers(struct handle *handle)
+{
+    const struct object_record *object = handle->object->record;
+
+    if (object->blame || (handle->member->record->fate == FATE_DIED &&
+                          !kind_is_passive(object->kind, handle->record->flags)))
+        object_wake(handle->object);
+}
+
 void handle_end(struct handle *handle)
 {
     struct object *object = handle->object;
@@ -75,7 +88,7 @@ void handle_end(struct handle *handle)
         handle_commit_end(handle, handle_verdict(handle));
     KIND_TELL(object, ended, handle, handle_death(handle));
     KIND_TELL(object, reconcile, object);
-    object_wake(object);
+    handle_wake_peers(handle);
 }
 
 void handle_catch_up(struct handle *handle)
@@ -96,6 +109,7 @@ void handle_free(struct handle *handle)
     cell_release(object->space->store.catalog, object->space->store.arena, object->record,
                  handle_ref(handle), handle_death(handle));
     KIND_TELL(object, reconcile, object);
+    handle_wake_peers(handle);
     handle_commit(handle, RECORD_FREE);
     handle_free_node(handle);
     lifetime_apply_or_free(object);

@@ -2,9 +2,10 @@
  * The line of shm/line.c, under a lock's waits (client/kinds/lock.c).
  *
  * Three waiters, each a member with a tone of its own, want one of PERMITS permits, which a fourth
- * member gives up. A waiter may claim, and so sleep outside the line; it may give up whenever it has
- * been woken; and it may keep its permit or release it. One member may die, or be stopped for good,
- * at any step. When all is quiet, no permit may be free while somebody sleeps.
+ * member gives up. The first may die, or be stopped for good, at any step, and so may the fourth. The
+ * second releases its permit again. With CLAIMS it may claim, and so sleep outside the line, and with
+ * QUITS the first two may give up when woken. When all is quiet, no permit may be free while somebody
+ * sleeps.
  *
  * The line's count only rises and is only compared with earlier copies, so it is kept as the set of
  * members whose copy is current. A wake of two members is two calls, each of which finds anyone.
@@ -44,15 +45,21 @@ inline wake_one()
     fi
 }
 
-inline wake_line()
+inline wake_line(after_release)
 {
 #ifdef CLAIM_READ_FIRST
     covered = claim;
     current = BIT(me);
 #else
     current = BIT(me);
+#if CLAIMS
     covered = claim;
 #endif
+#endif
+    if
+    :: CLAIMS && after_release -> wake_notify()
+    :: else
+    fi;
     wake_one();
 #ifndef WAKE_ONE
     if
@@ -90,7 +97,7 @@ inline pass_wake_on()
 #endif
 #ifndef NO_PASSING_ON
     if
-    :: occupied && free_permits -> wake_line()
+    :: occupied && free_permits -> wake_line(false)
     :: else
     fi
 #endif
@@ -100,10 +107,9 @@ inline pass_wake_on()
 inline release()
 {
     d_step { free_permits++; releasing = releasing | BIT(me) };
-    wake_notify();
     if
-    :: line_armed -> wake_line()
-    :: else
+    :: line_armed -> wake_line(true)
+    :: else -> wake_notify()
     fi;
     releasing = releasing & ~BIT(me)
 }
@@ -146,7 +152,7 @@ active [WAITERS] proctype waiter()
            fi;
            if
            :: atomic { free_permits -> free_permits--; holds = true }; break
-           :: atomic { !free_permits && !claim -> claim = me }
+           :: atomic { CLAIMS && me == 2 && !free_permits && !claim -> claim = me }
            :: !free_permits ->
               if
               :: claim == me ->
@@ -156,7 +162,7 @@ end_outside:     !has_ticket
 end_in_line:     !(sleepers & BIT(me))
               fi;
               if
-              :: break
+              :: QUITS && me < 3 -> break
               :: skip
               fi
            fi
@@ -164,8 +170,8 @@ end_in_line:     !(sleepers & BIT(me))
         atomic { waiting = waiting & ~BIT(me); drop_ticket(); claim = (claim == me -> 0 : claim) };
         pass_wake_on();
         if
-        :: atomic { holds -> holds = false }; release()
-        :: holds = false
+        :: atomic { holds && me == 2 -> holds = false }; release()
+        :: atomic { else -> holds = false }
         fi;
         linger
     } unless {
