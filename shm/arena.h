@@ -73,7 +73,7 @@ struct handle_cell {
 
 _Static_assert(sizeof(struct handle_cell) == CELL_ALIGN, "the daemon gives a handle that much");
 
-#define DOOR_MARKS 512
+#define DOOR_BITS 512
 
 struct member_cell {
     _Atomic uint32_t life;         /* see life.h */
@@ -83,7 +83,7 @@ struct member_cell {
     _Atomic uint32_t detached;    /* none of its handles can take anything more */
     _Atomic uint32_t exit_status; /* with which a member that has failed is about to exit */
     _Atomic uint32_t door;        /* see wake.h */
-    _Alignas(CACHE_LINE) _Atomic uint64_t door_marks[DOOR_MARKS / 64];
+    _Alignas(CACHE_LINE) _Atomic uint64_t door_bits[DOOR_BITS / 64];
 };
 
 _Static_assert(sizeof(struct member_cell) == CELL_ALIGN, "the daemon gives a member that much");

@@ -38,8 +38,8 @@ static void subscriber_wake(const struct catalog_header *catalog, struct arena_h
         return;
 
     struct member_cell *member = arena_at(arena, record);
-    unsigned mark = door_mark_of(ref);
-    atomic_fetch_or(&member->door_marks[mark / 64], UINT64_C(1) << mark % 64);
+    unsigned bit = door_bit_of(ref);
+    atomic_fetch_or(&member->door_bits[bit / 64], UINT64_C(1) << bit % 64);
     door_knock(member);
 }
 

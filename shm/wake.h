@@ -26,7 +26,7 @@
  * copy the count to where they look (gpu.h).
  *
  * Members share tones, and a tone does not say which cell it was for. So the first handle that is
- * polled becomes the cell's `subscriber`, and needs no tone. The waker sets that handle's mark in
+ * polled becomes the cell's `subscriber`, and needs no tone. The waker sets that handle's bit in
  * its member's cell, and then treats the member's `door` as it does a `sleep` word.
  *
  * A waker that dies between its change and its wake leaves the waiters armed. The daemon therefore
@@ -83,9 +83,9 @@ static inline void wake_unsubscribe(struct object_cell *cell, uint32_t handle)
 }
 
 /* Records of one size lie at even distances, so the reference is mixed first. */
-static inline unsigned door_mark_of(uint32_t handle)
+static inline unsigned door_bit_of(uint32_t handle)
 {
-    return (unsigned)(((uint64_t)(handle * GOLDEN_RATIO) * DOOR_MARKS) >> 32);
+    return (unsigned)(((uint64_t)(handle * GOLDEN_RATIO) * DOOR_BITS) >> 32);
 }
 
 void door_knock(struct member_cell *member);

@@ -123,7 +123,7 @@ bool group_arm(shmsync_space *space, struct group *group)
     struct object_cell *cell = handle ? handle->cell : &space->arena->membership;
 
     if (handle && wake_subscribe(cell, handle->ref) && handle_wakes_few(handle)) {
-        group_file(group, &space->dispatch->by_mark[door_mark_of(handle->ref)]);
+        group_file(group, &space->dispatch->by_bit[door_bit_of(handle->ref)]);
         return false;
     }
     group_file(group, &space->dispatch->by_tone);
@@ -153,11 +153,10 @@ void dispatch_collect(shmsync_space *space, void (*due)(struct task *task))
     dispatch->stirs = stirs;
     dispatch->rings = rings;
 
-    for (size_t i = 0; i < DOOR_MARKS / 64; i++) {
-        _Atomic uint64_t *word = &space->cell->door_marks[i];
-        uint64_t marks = atomic_load(word) ? atomic_exchange(word, 0) : 0;
-        for (marks = stirred ? UINT64_MAX : marks; marks; marks &= marks - 1)
-            groups_collect(&dispatch->by_mark[i * 64 + (size_t)__builtin_ctzl(marks)], stirred,
-                           due);
+    for (size_t i = 0; i < DOOR_BITS / 64; i++) {
+        _Atomic uint64_t *word = &space->cell->door_bits[i];
+        uint64_t bits = atomic_load(word) ? atomic_exchange(word, 0) : 0;
+        for (bits = stirred ? UINT64_MAX : bits; bits; bits &= bits - 1)
+            groups_collect(&dispatch->by_bit[i * 64 + (size_t)__builtin_ctzl(bits)], stirred, due);
     }
 }

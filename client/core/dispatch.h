@@ -3,7 +3,7 @@
  *
  * One poller's waits of one type on one handle form a group, ordered by target and then by age. If
  * the first is pending then so are the rest, so a wake steps only that one. A group is filed under
- * its handle's mark at the door, or else under the member's tone (shm/wake.h).
+ * its handle's bit at the door, or else under the member's tone (shm/wake.h).
  */
 #pragma once
 
@@ -37,7 +37,7 @@ LIST_HEAD(group_list, group);
 
 struct dispatch {
     LIST_HEAD(, shmsync_poller) pollers;
-    struct group_list by_mark[DOOR_MARKS];
+    struct group_list by_bit[DOOR_BITS];
     struct group_list by_tone;
     uint32_t rings; /* the member's tone's and the space's counts, when they were last heeded */
     uint32_t stirs;

@@ -15,6 +15,8 @@
 #define STACK_SIZE ((size_t)256 << 10) /* with its guard page; aarch64 asks for 128 KiB */
 #endif
 
+#define WAKE_TIME (130 * MICROSECOND) /* what an idle core of a virtual machine may take */
+
 struct report {
     struct watch *watch;
     STAILQ_ENTRY(report) link;
@@ -40,29 +42,12 @@ static struct {
     pthread_mutex_t mutex;
     STAILQ_HEAD(, report) reports;
     pthread_t loop;
-    bool loop_diverted;
+    _Atomic bool loop_diverted;
     cpu_set_t loop_cpus; /* where it may run otherwise */
 } watches = {
     .mutex = PTHREAD_MUTEX_INITIALIZER,
     .reports = STAILQ_HEAD_INITIALIZER(watches.reports),
 };
-
-/*
- * A dying process keeps its core busy while it frees its memory. The kernel tends to wake this
- * thread there, and the loop after it, which then waits for the next tick: on two cores, at one
- * death in three. So the loop is kept off this core until it has taken the report.
- */
-static void loop_divert(void)
-{
-    pthread_mutex_lock(&watches.mutex);
-    if (!watches.loop_diverted &&
-        pthread_getaffinity_np(watches.loop, sizeof(cpu_set_t), &watches.loop_cpus) == 0) {
-        cpu_set_t others = watches.loop_cpus;
-        CPU_CLR((size_t)sched_getcpu(), &others);
-        watches.loop_diverted = pthread_setaffinity_np(watches.loop, sizeof(others), &others) == 0;
-    }
-    pthread_mutex_unlock(&watches.mutex);
-}
 
 static void report_post(struct report *report)
 {
@@ -70,6 +55,45 @@ static void report_post(struct report *report)
     STAILQ_INSERT_TAIL(&watches.reports, report, link);
     pthread_mutex_unlock(&watches.mutex);
     uv_async_send(&watches.async);
+}
+
+/* Keeps the loop off this thread's core, or else on it. Returns false if it changes nothing. */
+static bool loop_divert(bool away)
+{
+    cpu_set_t cpus;
+    bool done = false;
+
+    CPU_ZERO(&cpus);
+    CPU_SET((size_t)sched_getcpu(), &cpus);
+    pthread_mutex_lock(&watches.mutex);
+    if (away != watches.loop_diverted &&
+        (!away || pthread_getaffinity_np(watches.loop, sizeof(cpus), &watches.loop_cpus) == 0)) {
+        CPU_AND(&cpus, &cpus, &watches.loop_cpus);
+        if (away)
+            CPU_XOR(&cpus, &cpus, &watches.loop_cpus);
+        done = pthread_setaffinity_np(watches.loop, sizeof(cpus), &cpus) == 0;
+        watches.loop_diverted |= done;
+    }
+    pthread_mutex_unlock(&watches.mutex);
+    return done;
+}
+
+/*
+ * A dying process keeps a core busy while it frees its memory, and a loop that wakes behind it
+ * waits for the next tick. That core is often this thread's, so the loop is sent elsewhere first.
+ * If it does not run there at once, it is given this one. It is free again when it takes the
+ * report.
+ */
+static void report_post_death(struct report *report)
+{
+    bool diverted = loop_divert(true);
+
+    report_post(report);
+    if (!diverted)
+        return;
+    for (int64_t end = clock_now() + WAKE_TIME; watches.loop_diverted && clock_now() < end;)
+        cpu_relax();
+    loop_divert(false);
 }
 
 static struct report *report_take(void)
@@ -95,9 +119,10 @@ static void *watch_run(void *argument)
         result = futex_wait(watch->life, watch->armed, FUTEX_EVERYONE, NEVER);
     if (watch->life && futex_wait(watch->life, LIFE_LEFT, FUTEX_EVERYONE, 0) == -EAGAIN) {
         process_await_ending(watch->pid); /* it did not leave, so it died */
-        loop_divert();
+        report_post_death(&watch->marked);
+    } else {
+        report_post(&watch->marked);
     }
-    report_post(&watch->marked);
 
     while (watch->lock_fd >= 0 && life_lock(watch->lock_fd, F_SETLKW) < 0 && errno == EINTR)
         continue;

@@ -45,7 +45,7 @@ TEST(a_signal_completes_its_own_wait_among_thousands_on_other_semaphores)
         uint64_t chosen = i * 7919 % WAITS;
         OK(shmsync_poller_next(pollers[chosen % 2], &event));
         OK(shmsync_sem_signal(sems[chosen]));
-        OK(shmsync_poller_next(pollers[!(chosen % 2)], &event)); /* which takes the mark */
+        OK(shmsync_poller_next(pollers[!(chosen % 2)], &event)); /* which takes the bit */
         CHECK_EQ(await_event(pollers[chosen % 2]).tag, chosen);
         shmsync_sem_close(sems[chosen]);
     }

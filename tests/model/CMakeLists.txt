@@ -26,8 +26,8 @@ reject(bell NO_ARMING_COUNT no_lost_wake ${one_waiter})
 reject(bell WORD_STANDS_STILL no_lost_wake ${one_waiter})
 
 check_model(door door sound)
-reject(door KNOCK_BEFORE_MARK no_lost_wake)
-reject(door KNOCK_IF_UNMARKED no_lost_wake)
+reject(door KNOCK_BEFORE_BIT no_lost_wake)
+reject(door KNOCK_IF_BIT_CLEAR no_lost_wake)
 reject(door NO_LAST_LOOK no_lost_wake)
 
 set(plain PERMITS=1 CLAIMS=0 QUITS=0)

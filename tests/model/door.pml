@@ -6,9 +6,9 @@
  *
  * Left out: the bell (bell.pml), alarms, and what member.pml lists.
  *
- *   KNOCK_BEFORE_MARK   the waker sets the mark after it has knocked
- *   KNOCK_IF_UNMARKED   a waker that finds the mark set does not knock
- *   NO_LAST_LOOK        next() does not look at the marks after it has armed the door
+ *   KNOCK_BEFORE_BIT    the waker sets the bit after it has knocked
+ *   KNOCK_IF_BIT_CLEAR  a waker that finds the bit set does not knock
+ *   NO_LAST_LOOK        next() does not look at the bit after it has armed the door
  */
 #include "member.pml"
 
@@ -17,7 +17,7 @@
 byte count, cursor;
 byte returned; /* ghost: the highest count whose signal call has returned */
 byte door;
-bool subscribed, marked;
+bool subscribed, door_bit;
 bool readable = true, due = true;
 
 bool no_lost_wake = true;
@@ -33,12 +33,12 @@ inline knock()
 inline wake_notify()
 {
     if
-#if defined(KNOCK_BEFORE_MARK)
-    :: subscribed -> knock(); marked = true
-#elif defined(KNOCK_IF_UNMARKED)
-    :: atomic { subscribed && !marked -> marked = true }; knock()
+#if defined(KNOCK_BEFORE_BIT)
+    :: subscribed -> knock(); door_bit = true
+#elif defined(KNOCK_IF_BIT_CLEAR)
+    :: atomic { subscribed && !door_bit -> door_bit = true }; knock()
 #else
-    :: subscribed -> marked = true; knock()
+    :: subscribed -> door_bit = true; knock()
 #endif
     :: else
     fi
@@ -46,7 +46,7 @@ inline wake_notify()
 
 inline collect()
 {
-    d_step { due = due || marked; marked = false }
+    d_step { due = due || door_bit; door_bit = false }
 }
 
 active proctype daemon()

@@ -85,7 +85,7 @@ static const struct pin layout[] = {
     SIZE(object_cell, 64), AT(object_cell, state, 0), AT(object_cell, sleep, 8),
     AT(object_cell, line, 40), AT(object_cell, waiting, 48), AT(object_cell, subscriber, 52),
     AT(object_cell, suspect, 56), AT(object_cell, plain, 60), AT(member_cell, door, 24),
-    AT(member_cell, door_marks, 64), AT(arena_header, patrol, 192), AT(patrol, word, 0),
+    AT(member_cell, door_bits, 64), AT(arena_header, patrol, 192), AT(patrol, word, 0),
     AT(patrol, returns, 4), AT(patrol, alive, 8), AT(patrol, round_at, 16), AT(patrol, told, 24),
     AT(patrol, end, 32),
     AT(object_cell, waker_cpu, 12), AT(object_cell, tones, 16), AT(object_cell, blame, 24),
@@ -117,7 +117,7 @@ static const struct pin layout[] = {
     IS(HANDLE_SIGNALER, 0x10000), IS(HANDLE_CREATOR, 0x20000), IS(HANDLE_ONLOOKER, 0x40000),
     IS(HANDLE_KEEP_NEW, 0x80000), IS(HANDLE_DISPOSABLE, 0x100000), IS(HANDLE_NEXT_SET, 0x200000),
     IS(HANDLE_WAKES_FEW, 0x400000), IS(LINE_ARMED, 1), IS(LINE_MIXED, 0xffffffff),
-    IS(CLAIM_TONE_SHIFT, 3), IS(DOOR_MARKS, 512),
+    IS(CLAIM_TONE_SHIFT, 3), IS(DOOR_BITS, 512),
     IS(MEMBER_ANY_LABEL, 0x10000), IS(ENDING_DECLARED, 1024),
     IS(OWNER_SHARED, 0xffffffff), IS(COUNTER_FROZEN, 0x4000000000000000), IS(SLEEP_ARMED, 1),
     IS(TONES_MIRROR, 0x80000000), IS(LIFE_LEFT, 0x80000000), IS(LIFE_DIED, 0x40000000),
@@ -222,7 +222,7 @@ TEST(layout_is_that_of_version_1)
     CHECK_EQ(once_state(ONCE_READY, 5, 3), 0x1800002a);
     CHECK_EQ(mention_make(5, 3, 7), 0x700000500000003);
     CHECK_EQ(blame_make(0, BLAME_ABORT), 0xe00000000000000);
-    CHECK_EQ(door_mark_of(1000), 17);
+    CHECK_EQ(door_bit_of(1000), 17);
     CHECK_EQ(cell_size(KIND_LOCK, 9), 256);
     CHECK_EQ(cell_size(KIND_BARRIER, 1024), 8320);
 }
