@@ -83,6 +83,7 @@ struct member_cell {
     _Atomic uint32_t detached;    /* none of its handles can take anything more */
     _Atomic uint32_t exit_status; /* with which a member that has failed is about to exit */
     _Atomic uint32_t door;        /* see wake.h */
+    _Atomic uint32_t patrols;     /* its library takes part; see patrol.h */
     _Alignas(CACHE_LINE) _Atomic uint64_t door_bits[DOOR_BITS / 64];
 };
 
@@ -98,7 +99,7 @@ struct bell {
 struct patrol {
     _Atomic uint32_t word;    /* the futex on which life threads sleep during an outage */
     _Atomic uint32_t returns; /* rises when a daemon is found to be back */
-    _Atomic uint32_t alive;   /* the members that the last round found so; 0 outside an outage */
+    _Atomic uint32_t alive;   /* the live members that take part; 0 outside an outage */
     _Atomic int64_t round_at;
     _Atomic uint64_t told; /* sums up the ends for which all waiters have been woken */
     _Atomic uint64_t end;  /* the blame of a vital member that has ended */

@@ -91,6 +91,12 @@ void line_finish_wake(struct object_cell *cell, uint64_t line, uint32_t awake)
     atomic_compare_exchange_strong(&cell->line, &line, after & ~LINE_ARMED);
 }
 
+void line_wake_two(struct object_cell *cell)
+{
+    if (line_arm(cell))
+        line_finish_wake(cell, line_begin_wake(cell), 0);
+}
+
 static void line_wake_tones(struct object_cell *cell, uint32_t tones)
 {
     if (!who_of(atomic_load(&cell->line)))

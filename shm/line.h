@@ -13,7 +13,7 @@
  *     someone has armed it since;
  *   - whoever was woken arms it again before each look; and as it ends its wait, for any reason, it
  *     arms it and wakes it if something is still free;
- *   - the daemon does the same for a member that is gone.
+ *   - the daemon arms it and wakes it for a member that has gone without closing its handle.
  *
  *   bit 0        armed
  *   bits 1-31    a count, which rises with each arming and each wake. The low half is the futex.
@@ -52,6 +52,9 @@ static inline bool line_is_armed(struct object_cell *cell)
  */
 uint64_t line_begin_wake(struct object_cell *cell);
 void line_finish_wake(struct object_cell *cell, uint64_t line, uint32_t awake);
+
+/* Both steps, whether or not it is armed. */
+void line_wake_two(struct object_cell *cell);
 
 /* These are async-signal-safe. */
 void line_wake_all(struct object_cell *cell);

@@ -38,7 +38,7 @@ static bool release(void *cell, uint32_t permits, uint32_t handle, uint64_t blam
         if (atomic_load(&lock->permits[permit]) == handle)
             released |= lock_pass(lock, permit, handle, blame);
     }
-    if (released || blame)
+    if (released)
         lock_pass_wake_on(lock, permits);
     return released;
 }

@@ -9,7 +9,7 @@
  * Anyone may take a free permit, which keeps a busy lock on one core. So that this starves nobody,
  * a long waiter puts a claim in the cell's `state`, and the oldest claim wins. Others then leave
  * free permits alone, but only for a grace, after which they erase the claim. A claim is thus a
- * mere hint: one left by a stopped or dead waiter costs one grace. A waiter that finds its claim
+ * mere hint: one left by a stopped waiter costs one grace. A waiter that finds its claim
  * erased is alive but slow, and claims again with twice the grace.
  *
  * A crowd waits in the cell's line (line.h). The waiter with the claim does not, so it is one of
@@ -60,7 +60,7 @@ static inline bool lock_pass(struct lock_cell *cell, uint32_t permit, uint64_t f
 void lock_wake_crowd(const struct catalog_header *catalog, struct arena_header *arena,
                      struct lock_cell *cell);
 
-/* What a waiter owes the line as it leaves, and the daemon for one that is gone. */
+/* What a waiter owes the line as it leaves. */
 void lock_pass_wake_on(struct lock_cell *cell, uint32_t permits);
 
 /* The weakest claim of a waiter that began at `since`. Its later claims differ only in low bits. */

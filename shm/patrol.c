@@ -88,7 +88,8 @@ static void suspect_mark(const struct catalog_header *catalog, struct arena_head
     if (object && kind_watches(object->kind, handle->flags, object->size) &&
         patrol_find_death(catalog, arena, ref, object)) {
         struct object_cell *cell = arena_at(arena, &object->record);
-        atomic_store(&cell->suspect, ref);
+        if (!patrol_find_death(catalog, arena, atomic_load(&cell->suspect), object))
+            atomic_store(&cell->suspect, ref); /* the first death is the likeliest cause */
     }
 }
 
@@ -115,20 +116,23 @@ void patrol_go_round(const struct catalog_header *catalog, struct arena_header *
     uint32_t epoch = atomic_load(&catalog->epoch);
     uint64_t end = 0;
     uint32_t alive = 0;
+    uint32_t older = 0; /* live members that take no part, but are to be watched */
 
     for (uint32_t ref = atomic_load(&catalog->first_member); ref;) {
         const struct record *record = catalog_at(catalog, ref);
+        struct member_cell *cell = arena_at(arena, record);
         uint64_t blame = member_find_end(catalog, arena, ref);
         bool vital = is_end_of(catalog, arena, blame, epoch);
 
         /* A vital member may have left because another died, which is then the better reason. */
         if (vital && !is_death(end))
             end = blame;
-        ends += vital || is_death(blame);
-        alive += !blame && atomic_load(&record->state) == MEMBER_LIVE;
+        ends += vital || is_death(blame) ? (uint32_t)blame * GOLDEN_RATIO : 0;
+        if (!blame && atomic_load(&record->state) == MEMBER_LIVE)
+            ++*(atomic_load(&cell->patrols) ? &alive : &older);
         ref = record->next_member;
     }
-    atomic_store(&patrol->alive, MAX(alive, 1));
+    atomic_store(&patrol->alive, MAX(alive, 1) + MIN(older, 1));
 
     uint64_t earlier = atomic_load(&patrol->end);
     if (end && !is_end_of(catalog, arena, earlier, epoch))

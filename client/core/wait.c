@@ -21,7 +21,17 @@ struct run {
 
 /* ---- Notes ---- */
 
-/* The note's fields are relaxed: people read them, and a torn note misleads only for a moment. */
+/*
+ * The note's fields are relaxed: people read them, and a torn note misleads only for a moment.
+ * Waits that share a handle show the time since one of them last succeeded, and the target of the
+ * one that was last found pending.
+ */
+static void note_set_target(const struct wait *wait)
+{
+    RELAXED_STORE(&wait->handle->note->goal, wait->type->goal);
+    RELAXED_STORE(&wait->handle->note->target, wait->target);
+}
+
 void wait_note(struct wait *wait, int64_t start)
 {
     struct handle *handle = wait->handle;
@@ -35,9 +45,10 @@ void wait_note(struct wait *wait, int64_t start)
     bool retry = same && gave_up_at && start - gave_up_at < RETRY_WINDOW;
 
     wait->since = MAX(retry ? RELAXED_LOAD(&note->since) : start, 1);
-    RELAXED_STORE(&note->goal, wait->type->goal);
-    RELAXED_STORE(&note->target, wait->target);
-    RELAXED_STORE(&note->since, wait->since);
+    if (!RELAXED_LOAD(&note->waiters)) {
+        note_set_target(wait);
+        RELAXED_STORE(&note->since, wait->since);
+    }
     atomic_fetch_add(&note->waiters, 1);
     if (wait->type->goal == GOAL_BEGIN)
         atomic_fetch_add(&note->heirs, 1);
@@ -62,7 +73,8 @@ void wait_finish(struct wait *wait, bool completed)
         wait->type->pass_wake_on(wait);
     }
     RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
-    atomic_fetch_sub(&wait->handle->note->waiters, 1);
+    if (atomic_fetch_sub(&wait->handle->note->waiters, 1) > 1 && completed)
+        RELAXED_STORE(&wait->handle->note->since, clock_now());
 }
 
 /* ---- What ends a wait from outside ---- */
@@ -106,6 +118,8 @@ int wait_step_checked(struct wait *wait, uint32_t cancels)
     if (result == WAIT_PENDING && !ended && UNLIKELY(patrol_is_out(&handle->arena->patrol)) &&
         wait->type->heed_patrol)
         result = wait->type->heed_patrol(wait);
+    if (result == WAIT_PENDING && wait->since)
+        note_set_target(wait);
     return result == WAIT_PENDING && ended ? wait_fail_ended(handle) : result;
 }
 

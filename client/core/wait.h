@@ -26,8 +26,7 @@ struct wait_type {
     void (*give_up)(struct wait *wait);
     /* Optional: appends to the message of a timeout what is missing. */
     void (*explain)(struct wait *wait, char *message);
-    /* Optional: follows a pending step while no daemon runs, and returns as one; see shm/patrol.h.
-     */
+    /* Optional: a second step, after a pending one, while no daemon runs; see shm/patrol.h. */
     int (*heed_patrol)(struct wait *wait);
     /* Set if its waits take turns: what each owes the line when it ends; see shm/line.h. */
     void (*pass_wake_on)(struct wait *wait);

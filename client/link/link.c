@@ -316,7 +316,9 @@ static int link_call_within(struct link *link, struct exchange *exchange, int64_
 
 int link_call(struct link *link, struct exchange *exchange)
 {
-    return link_call_within(link, exchange, link->timeout);
+    /* The news of a failure waits for its reason, and matters more. */
+    bool urgent = exchange->request.head.type == WIRE_FAIL;
+    return link_call_within(link, exchange, MIN(link->timeout, urgent ? REASON_PATIENCE : NEVER));
 }
 
 int link_try_call(struct link *link, struct exchange *exchange)

@@ -14,6 +14,7 @@
 #include "shm/wire.h"
 
 #define RESTART_PATIENCE (5 * SECOND) /* the default wait for a daemon */
+#define REASON_PATIENCE (150 * MILLISECOND)
 
 struct link {
     pthread_mutex_t mutex;

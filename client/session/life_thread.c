@@ -27,6 +27,7 @@ static uint32_t life_arm(struct life_thread *own, struct member_cell *cell)
         return ARMING_FAILED;
 
     uint32_t armed = life_armed((uint32_t)syscall(SYS_gettid));
+    atomic_store(&cell->patrols, true);
     atomic_store(&cell->life, armed);
     return armed;
 }
@@ -34,6 +35,20 @@ static uint32_t life_arm(struct life_thread *own, struct member_cell *cell)
 static bool is_in_outage(const struct link *link)
 {
     return !atomic_load(&link->stopped) && !atomic_load(&link->rejected) && !link_is_up(link);
+}
+
+static void life_thread_go_round(shmsync_space *space, uint32_t returns)
+{
+    struct patrol *patrol = &space->arena->patrol;
+
+    patrol_go_round(space->catalog, space->arena);
+    if (returns != atomic_load(&patrol->returns))
+        patrol_dismiss(patrol); /* the round has undone the daemon's */
+
+    /* A lone member looks for a daemon rarely, and that of 0.1 would let in wakers of 0.1. */
+    if (atomic_load(&patrol->alive) == 1 &&
+        (atomic_fetch_and(&space->link.features, ~(uint32_t)FEATURE_HINTS) & FEATURE_HINTS))
+        handles_wake(space);
 }
 
 /* Returns when the outage is over for this member; shm/patrol.h says what it does until then. */
@@ -57,7 +72,7 @@ static void life_thread_patrol(shmsync_space *space)
         if ((recalled || on_turn) && link_reconnect(link))
             break;
         if (on_turn && is_in_outage(link))
-            patrol_go_round(space->catalog, space->arena);
+            life_thread_go_round(space, returns);
 
         /* A daemon that is being restarted is usually back soon. */
         int64_t until = patrol_next_turn(patrol, space->member, now);

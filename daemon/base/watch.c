@@ -186,8 +186,13 @@ static int thread_start(struct watch *watch)
 
     pthread_attr_init(&attributes);
     int error = pthread_attr_setstack(&attributes, watch->stack, STACK_SIZE);
+
+    pthread_mutex_lock(&watches.mutex); /* the thread must not inherit a diversion */
+    if (!error && watches.loop_diverted)
+        error = pthread_attr_setaffinity_np(&attributes, sizeof(cpu_set_t), &watches.loop_cpus);
     if (!error)
         error = pthread_create(&watch->thread, &attributes, watch_run, watch);
+    pthread_mutex_unlock(&watches.mutex);
     pthread_attr_destroy(&attributes);
     return error;
 }

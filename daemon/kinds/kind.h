@@ -55,6 +55,9 @@ struct kind {
     /* The handle has ended, but its threads may still run. `death` is a blame, or 0 for a close. */
     void (*ended)(struct handle *handle, uint64_t death);
 
+    /* Its member is gone, and had not finished closing it. cell_release() and a wake follow. */
+    void (*gone)(struct handle *handle, uint64_t death);
+
     /* Brings the cell in line with who has the object open. */
     void (*reconcile)(struct object *object);
 

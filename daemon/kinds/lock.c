@@ -35,6 +35,18 @@ static bool has_news(const struct object *object)
     return atomic_load(&cell->permits[0]);
 }
 
+/* The claim may be its own, and a release would count on it. A live waiter claims again. */
+static void gone(struct handle *handle, uint64_t death)
+{
+    struct object_cell *cell = object_cell(handle->object);
+    uint32_t waits = atomic_exchange(&handle_cell(handle)->waiters, 0);
+
+    (void)death;
+    if (waits)
+        atomic_store(&cell->state, 0);
+    atomic_fetch_sub(&cell->waiting, MIN(waits, atomic_load(&cell->waiting)));
+}
+
 static void describe(cJSON *entry, const struct object *object)
 {
     uint32_t held = 0;
@@ -69,6 +81,7 @@ static void stalls(cJSON *array, const struct object *object)
 }
 
 const struct kind lock_kind = {
+    .gone = gone,
     .owns = owns,
     .may_own = may_own,
     .can_be_taken = can_be_taken,

@@ -3,6 +3,7 @@
 #include "daemon/kinds/kind.h"
 #include "daemon/life/departure.h"
 #include "daemon/life/lifetime.h"
+#include "shm/line.h"
 
 /* A blame if the member died with the handle open, else 0. */
 static uint64_t handle_death(const struct handle *handle)
@@ -67,15 +68,14 @@ static void handle_heed_cell(struct handle *handle)
 }
 
 /*
- * A member may have died between a change and its wake. Otherwise it has woken its peers itself,
- * and a crowd that leaves one by one must not wake the rest each time.
+ * A thread that was `cut_off` may have been between a change and its wake. Otherwise it has woken
+ * its peers itself, and a crowd that leaves one by one must not wake the rest each time.
  */
-static void handle_wake_peers(struct handle *handle)
+static void handle_wake_peers(struct handle *handle, bool cut_off)
 {
     const struct object_record *object = handle->object->record;
 
-    if (object->blame || (handle->member->record->fate == FATE_DIED &&
-                          !kind_is_passive(object->kind, handle->record->flags)))
+    if (object->blame || (cut_off && !kind_is_passive(object->kind, handle->record->flags)))
         object_wake(handle->object);
 }
 
@@ -88,7 +88,7 @@ void handle_end(struct handle *handle)
         handle_commit_end(handle, handle_verdict(handle));
     KIND_TELL(object, ended, handle, handle_death(handle));
     KIND_TELL(object, reconcile, object);
-    handle_wake_peers(handle);
+    handle_wake_peers(handle, handle->member->record->fate == FATE_DIED);
 }
 
 void handle_catch_up(struct handle *handle)
@@ -102,14 +102,19 @@ void handle_catch_up(struct handle *handle)
 void handle_free(struct handle *handle)
 {
     struct object *object = handle->object;
+    bool cut_off = atomic_load(&handle_cell(handle)->closure) != CLOSURE_DONE;
 
     if (handle_is_open(handle))
         handle_end(handle);
+    if (cut_off)
+        KIND_TELL(object, gone, handle, handle_death(handle));
     wake_unsubscribe(object_cell(object), handle_ref(handle));
     cell_release(object->space->store.catalog, object->space->store.arena, object->record,
                  handle_ref(handle), handle_death(handle));
     KIND_TELL(object, reconcile, object);
-    handle_wake_peers(handle);
+    handle_wake_peers(handle, cut_off);
+    if (cut_off)
+        line_wake_two(object_cell(object));
     handle_commit(handle, RECORD_FREE);
     handle_free_node(handle);
     lifetime_apply_or_free(object);

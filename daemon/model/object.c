@@ -119,14 +119,26 @@ void object_free_if_unused(struct object *object)
     object_free(object);
 }
 
-void object_stage_blame(struct object *object, uint64_t blame)
+/* What the members were told while no daemon ran, or would have been if they had asked; or 0. */
+static uint64_t blame_told(const struct object *object)
 {
+    const struct store *store = &object->space->store;
     struct object_cell *cell = object_cell(object);
     uint64_t told = atomic_load(&cell->blame);
+    struct member_record closer;
 
-    if (mention_tag(told) == -SHMSYNC_EPEERDIED &&
-        patrol_confirms(object->space->store.catalog, object->space->store.arena, told))
-        blame = told;
+    if (mention_tag(told) == -SHMSYNC_EPEERDIED)
+        return patrol_confirms(store->catalog, store->arena, told) ? told : 0;
+    if (mention_tag(told) == -SHMSYNC_ECLOSED && patrol_is_out(&store->arena->patrol) &&
+        catalog_read_member(store->catalog, told, &closer))
+        return told;
+    return patrol_find_death(store->catalog, store->arena, atomic_load(&cell->suspect),
+                             object->record);
+}
+
+void object_stage_blame(struct object *object, uint64_t blame)
+{
+    blame = blame_told(object) ?: blame;
     STORE_STAGE(&object->space->store, object->record->blamed_at, (uint64_t)clock_wall());
     STORE_STAGE(&object->space->store, object->record->blame, blame);
     member_blame(object->space, blame);

@@ -43,8 +43,7 @@ void object_unindex_name(struct object *object);
 /* Frees the object if it has neither a name nor a handle. */
 void object_free_if_unused(struct object *object);
 
-/* Stages the blame that breaks or closes a sound object, or else a death that its waiters were told
- * of. */
+/* Stages the blame that breaks or closes a sound object, unless its members know of another. */
 void object_stage_blame(struct object *object, uint64_t blame);
 
 /* Call it once that is committed. */

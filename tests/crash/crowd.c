@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "shm/lock.h"
 #include "tests/crash/sleeper.h"
 
 #define CROWD 6
@@ -119,6 +120,27 @@ TEST(a_dead_holders_permit_reaches_the_line)
     for (size_t i = 0; i < CROWD; i++)
         told += sleeper_join(&sleepers[i]);
     CHECK_EQ(told, SHMSYNC_OWNER_DIED);
+}
+
+TEST(a_dead_waiters_claim_goes_with_it)
+{
+    shmsync_space *space = attach("holder", 0);
+    shmsync_lock *lock = open_lock(space, "l", 1);
+    pid_t pid;
+
+    OK(shmsync_lock_acquire(lock, 0, NULL));
+    CHILD(pid) {
+        shmsync_lock *own = open_lock(attach("claimant", 0), "l", 1);
+        CHECK_EQ(shmsync_lock_acquire(own, LOCK_PATIENCE, NULL), SHMSYNC_ETIMEDOUT);
+        sleeper_start(sleepers, sleep_on_lock, own);
+        step_post();
+        child_park();
+    }
+    step_await(1);
+    child_kill(pid);
+    EVENTUALLY(status_count("members") == 1);
+    OK(shmsync_lock_release(lock, 0));
+    OK(shmsync_lock_acquire(lock, 0, NULL));
 }
 
 TEST(a_cancel_and_the_end_of_the_space_reach_the_line)

@@ -40,6 +40,51 @@ TEST(without_a_daemon_a_signalers_death_breaks_its_semaphore_and_the_next_daemon
     CHECK_FAULT(SHMSYNC_EPEERDIED, "second", second);
 }
 
+static void bind_waiter(shmsync_space *space)
+{
+    open_waiter(space, "s", SHMSYNC_BOUND);
+}
+
+TEST(without_a_daemon_a_close_that_was_told_outlasts_a_later_death)
+{
+    shmsync_sem *sem = open_waiter(attach("test", 0), "s", 0);
+    pid_t pid = victim_start("bound", 0, bind_waiter);
+    shmsync_sem *signaler = open_signaler(attach("producer", 0), "s", 1, 0);
+
+    daemon_stop(SIGKILL);
+    do
+        CHECK_EQ(shmsync_sem_wait(sem, 0), SHMSYNC_ETIMEDOUT);
+    while (!strstr(shmsync_last_error(), "no daemon"));
+    CLOSE(signaler);
+    FAILS(shmsync_sem_wait(sem, FOREVER), SHMSYNC_ECLOSED, "producer");
+    child_kill(pid);
+    daemon_start();
+    CHECK_TEXT(status_text(), "\"fault\":{\"cause\":\"closed\"");
+    FAILS(shmsync_sem_wait(sem, 0), SHMSYNC_ECLOSED, "producer");
+}
+
+TEST(without_a_daemon_an_abandon_does_not_wait_to_deliver_its_reason)
+{
+    shmsync_sem *sem = open_waiter(attach("test", 0), "s", 0);
+    pid_t pid;
+
+    CHILD(pid) {
+        shmsync_space *space;
+        OK(shmsync_attach(
+            NULL, &(shmsync_options){.label = "failed", .connect_timeout_ns = FOREVER}, &space));
+        open_signaler(space, "s", 1, 0);
+        step_post();
+        step_await(2);
+        shmsync_abandon(space, "why");
+    }
+    step_await(1);
+    daemon_stop(SIGKILL);
+    step_post();
+    FAILS(shmsync_sem_wait(sem, FOREVER), SHMSYNC_EPEERDIED, "failed");
+    child_join(pid);
+    daemon_start();
+}
+
 static void take_rank(shmsync_space *space)
 {
     open_barrier(space, "b", 2, 1, 0);

@@ -317,6 +317,37 @@ static const struct plot releasing = {
     .stopped = release_stopped,
 };
 
+static void close_lock(void)
+{
+    shmsync_lock_close(lock);
+}
+
+static void close_enter(void)
+{
+    OK(shmsync_lock_open(self, "l", 1, 0, &lock));
+    acquire();
+}
+
+/* Once the close has begun, the permit passes on without news of a death. */
+static bool close_killed(void)
+{
+    victim_kill();
+    return !waiters_join();
+}
+
+TEST(step_through_closing_a_held_lock)
+{
+    static const struct plot closing = {.enter = close_enter,
+                                        .gather = release_gather,
+                                        .killed = close_killed,
+                                        .stopped = release_stopped};
+    static const struct scenario scenarios[] = {
+        {"close before the line", &closing, close_lock, .least = 4, .variant = CROWDED,
+         .one_outcome = true},
+    };
+    SWEEP(scenarios, EVERY_SYSTEM_CALL);
+}
+
 TEST(step_through_releasing)
 {
     static const struct scenario scenarios[] = {

@@ -73,3 +73,22 @@ TEST(every_member_that_polls_a_semaphore_hears_of_it_whichever_came_first)
             CHECK_EQ(await_event(pollers[i]).tag, round);
     }
 }
+
+TEST(waits_that_share_a_handle_show_one_that_is_pending_and_do_not_reset_its_age)
+{
+    shmsync_space *space = attach("test", 0);
+    shmsync_poller *poller = open_poller(space);
+    shmsync_sem *sem = open_signaler(space, "s", 1, 0);
+
+    OK(shmsync_sem_wait_value_async(sem, 100, poller, 0));
+    int64_t between = clock_now();
+    status_text();
+    OK(shmsync_sem_wait_value_async(sem, 1, poller, 1));
+    int64_t age = clock_now() - between;
+    CHECK(status_number("waits", "waited_ns") >= (double)age);
+
+    OK(shmsync_sem_signal(sem));
+    CHECK_EQ(await_event(poller).tag, 1);
+    OK(shmsync_poller_next(poller, &(shmsync_event){0}));
+    CHECK_EQ(status_number("waits", "target"), 100);
+}

@@ -60,9 +60,15 @@ def version_of(daemon):
     return state_of(daemon)[0]
 
 
+def contents_of(path):
+    """Without the end of an arena's header, where the members keep their patrol's time."""
+    data = path.read_bytes()
+    return data[:192] + data[256:] if path.suffix == ".arena" else data
+
+
 def files_of(daemon):
     paths = Path("/dev/shm").glob(f"shmsync.{state_of(daemon)[1]:016x}.*")
-    return {path: path.read_bytes() for path in paths}
+    return {path: contents_of(path) for path in paths}
 
 
 def let_another_daemon_sweep(daemon):
@@ -153,7 +159,7 @@ def test_its_space_is_set_aside_and_later_served_whole(daemon, future, teller):
     bystander = Remote(PRESENT, "bystander", space="other")
     bystander('space.atomic("atomic").store(7)')
     daemon.kill()
-    files = {path: path.read_bytes() for path in files}
+    files = {path: contents_of(path) for path in files}
 
     daemon.replace(PRESENT.programs)
     assert bystander('space.atomic("atomic").load()') == 7

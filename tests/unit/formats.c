@@ -84,7 +84,7 @@ static const struct pin layout[] = {
 
     SIZE(object_cell, 64), AT(object_cell, state, 0), AT(object_cell, sleep, 8),
     AT(object_cell, line, 40), AT(object_cell, waiting, 48), AT(object_cell, subscriber, 52),
-    AT(object_cell, suspect, 56), AT(object_cell, plain, 60), AT(member_cell, door, 24),
+    AT(object_cell, suspect, 56), AT(object_cell, plain, 60), AT(member_cell, door, 24), AT(member_cell, patrols, 28),
     AT(member_cell, door_bits, 64), AT(arena_header, patrol, 192), AT(patrol, word, 0),
     AT(patrol, returns, 4), AT(patrol, alive, 8), AT(patrol, round_at, 16), AT(patrol, told, 24),
     AT(patrol, end, 32),
