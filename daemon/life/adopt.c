@@ -13,7 +13,7 @@
 #include "daemon/store/history.h"
 #include "shm/patrol.h"
 
-static struct space_list spaces_aside;
+struct space_list spaces_aside;
 
 static int damaged(struct failure *failure)
 {

@@ -1,7 +1,10 @@
 /* Start-up, which is the same after a crash as on the first day: adopt the regions and repair. */
 #pragma once
 
-#include "shm/failure.h"
+#include "daemon/model/space.h"
+
+/* Those that hold what a later release added. They are neither served nor changed. */
+extern struct space_list spaces_aside;
 
 /* On failure nothing that a member needs has been removed. */
 int adopt_spaces(struct failure *failure);

@@ -17,6 +17,7 @@
 #include "daemon/control/events.h"
 #include "daemon/life/adopt.h"
 #include "daemon/life/ending.h"
+#include "daemon/store/fence.h"
 #include "daemon/store/home.h"
 #include "shm/futex.h"
 #include "tests/fuzz/json.h"
@@ -215,6 +216,10 @@ void host_reset(void)
     for (host_run(); members_kill();)
         host_await();
     spaces_purge("the input is over");
+    LIST_EACH_SAFE(space, &spaces_aside, link) {
+        space_free(space, true);
+        fence_drop();
+    }
     for (host_run(); descriptors_count() > idle_descriptors;)
         host_await();
 
