@@ -49,6 +49,7 @@ extern "C" {
 enum {
     SHMSYNC_CHOSEN = 1,     /* the work is this caller's to do */
     SHMSYNC_OWNER_DIED = 2, /* the last owner died at it; shmsync_last_fault() says who */
+    SHMSYNC_PART = 3,       /* more of the reply follows */
 
     SHMSYNC_ETIMEDOUT = -1,
     SHMSYNC_EPEERDIED = -2,  /* a process that this depends on died */
@@ -63,7 +64,7 @@ enum {
     SHMSYNC_ENOENT = -11,    /* no such object, space or process */
     SHMSYNC_EPERM = -12,     /* the handle or the user lacks the role that this needs */
     SHMSYNC_EDEADLK = -13,   /* the thread would wait for itself */
-    SHMSYNC_EFAILED = -14,   /* an initialiser failed */
+    SHMSYNC_EFAILED = -14,   /* an initialiser or a job failed */
     SHMSYNC_EAGAIN = -15,    /* nothing is published yet */
     SHMSYNC_ERANGE = -16,    /* a count, a size or a backlog does not fit */
     SHMSYNC_ENODAEMON = -17, /* no daemon answered within the connect timeout */
@@ -113,7 +114,7 @@ SHMSYNC_API const char *shmsync_version(void);
 #define SHMSYNC_PERSIST 0x100U   /* keep the object until it is unlinked */
 #define SHMSYNC_TRANSIENT 0x200U /* remove the object at its last close */
 #define SHMSYNC_IDLE 0x400U      /* long waits on this handle are normal */
-#define SHMSYNC_RENEW 0x800U     /* signaler, bound waiter or rank: replace a broken object */
+#define SHMSYNC_RENEW 0x800U     /* for a participant: replace a broken object */
 #define SHMSYNC_BOUND 0x1000U    /* semaphore waiter: its death breaks the semaphore */
 #define SHMSYNC_WRITABLE 0x2000U /* buffer: map it writable */
 #define SHMSYNC_EXISTING 0x4000U /* fail with ENOENT instead of creating the object */
@@ -463,6 +464,23 @@ SHMSYNC_API int shmsync_atomic_exchange(shmsync_atomic *atomic, uint64_t value, 
 SHMSYNC_API int shmsync_atomic_compare_exchange(shmsync_atomic *atomic, uint64_t *expected,
                                                 uint64_t desired);
 
+/* ---- Events -------------------------------------------------------------------------------- */
+
+/* A flag, at first clear, that any member can set or clear. Nobody is watched. */
+typedef struct shmsync_event_handle shmsync_event_handle;
+
+SHMSYNC_API int shmsync_event_open(shmsync_space *space, const char *name, uint32_t flags,
+                                   shmsync_event_handle **out);
+SHMSYNC_API void shmsync_event_close(shmsync_event_handle *event);
+
+/* These three are async-signal-safe. The last returns 1 or 0. */
+SHMSYNC_API int shmsync_event_set(shmsync_event_handle *event);
+SHMSYNC_API int shmsync_event_clear(shmsync_event_handle *event);
+SHMSYNC_API int shmsync_event_is_set(shmsync_event_handle *event);
+
+/* Returns when it is set, or has been set since the wait began. */
+SHMSYNC_API int shmsync_event_wait(shmsync_event_handle *event, int64_t timeout_ns);
+
 /* ---- Event loops --------------------------------------------------------------------------- */
 
 /*
@@ -524,6 +542,8 @@ SHMSYNC_API int shmsync_lock_acquire_async(shmsync_lock *lock, shmsync_poller *p
                                            uint64_t tag);
 SHMSYNC_API int shmsync_barrier_wait_async(shmsync_barrier *barrier, shmsync_poller *poller,
                                            uint64_t tag);
+SHMSYNC_API int shmsync_event_wait_async(shmsync_event_handle *event, shmsync_poller *poller,
+                                         uint64_t tag);
 
 /*
  * Reports each change of membership from now on, in order, also after the space has ended. An event
@@ -535,5 +555,7 @@ SHMSYNC_API int shmsync_poller_watch_members(shmsync_poller *poller, uint64_t ta
 #ifdef __cplusplus
 }
 #endif
+
+#include "shmsync_messages.h"
 
 #endif

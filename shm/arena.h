@@ -36,13 +36,21 @@ enum handle_closure {
 };
 
 /* What a wait is for. A goal's number is its place in the list, so add only at the end. */
-#define GOALS(X)                                              \
-    X(COUNT, count) /* a semaphore reaching `target` */       \
-    X(BEGIN, begin) /* a value, or being chosen to make it */ \
-    X(VALUE, value)                                           \
-    X(DROP, drop) /* the end of generation `target` */        \
-    X(PERMIT, permit)                                         \
-    X(ROUND, round) /* barrier round `target`, from 1 */
+#define GOALS(X)                                                    \
+    X(COUNT, count) /* a semaphore reaching `target` */             \
+    X(BEGIN, begin) /* a value, or being chosen to make it */       \
+    X(VALUE, value)                                                 \
+    X(DROP, drop) /* the end of generation `target` */              \
+    X(PERMIT, permit)                                               \
+    X(ROUND, round) /* barrier round `target`, from 1 */            \
+    X(MESSAGE, message)                                             \
+    X(ROOM, room) /* for a message of `target` bytes */             \
+    X(READERS, readers)                                             \
+    X(JOB, job)                                                     \
+    X(REPLY, reply)   /* to job `target` */                         \
+    X(CALLER, caller) /* job `target`'s reading the reply so far */ \
+    X(EMPTY, empty)                                                 \
+    X(SET, set) /* an event's count reaching `target` */
 
 #define GOAL_NUMBER(NAME, name) GOAL_##NAME,
 enum wait_goal {
@@ -52,7 +60,7 @@ enum wait_goal {
 
 #define LANES 8
 
-/* The note of a wait is for people to read. If threads share a handle, it is the latest one's. */
+/* The note of a wait is for people to read. Waits that share a handle share it. */
 struct handle_cell {
     _Atomic uint32_t closure;
     _Atomic uint32_t waiters; /* how many waits the note stands for; 0 if it is stale */
@@ -60,7 +68,10 @@ struct handle_cell {
     _Atomic uint32_t goal;
     _Atomic uint64_t target;
     _Atomic int64_t since;
-    _Atomic uint64_t mapped; /* the generation whose memory it has mapped, or 0 */
+    union {
+        _Atomic uint64_t mapped; /* the generation of a buffer that it has mapped, or 0 */
+        _Atomic uint64_t duty;   /* a worker's; see queue.h */
+    };
 
     _Atomic uint32_t aborted; /* its abort did not reach the daemon, and is no clean close */
 

@@ -16,10 +16,14 @@ static bool is_rank(uint32_t flags, uint32_t parties)
     return !(flags & HANDLE_ONLOOKER);
 }
 
-static void close_rank(void *cell, uint32_t parties, uint32_t flags, uint64_t member)
+static bool close_rank(void *cell, uint32_t parties, const struct handle_record *handle,
+                       uint32_t ref, uint64_t member)
 {
-    if (is_rank(flags, parties))
-        counter_end(cell, blame_make(member, SHMSYNC_ECLOSED));
+    (void)ref;
+    if (!is_rank(handle->flags, parties))
+        return false;
+    counter_end(cell, blame_make(member, SHMSYNC_ECLOSED));
+    return true;
 }
 
 const struct kind_rules barrier_rules = {

@@ -21,6 +21,9 @@
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 #define ROUND_UP(n, step) (((n) + (step)-1) / (step) * (step))
 
+#define RELAXED_LOAD(object) atomic_load_explicit(object, memory_order_relaxed)
+#define RELAXED_STORE(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
+
 /* 2^32 over the golden ratio. Its multiples spread evenly over the 32-bit numbers. */
 #define GOLDEN_RATIO UINT32_C(0x9e3779b9)
 
@@ -79,6 +82,18 @@ static inline int64_t clock_wall(void)
 static inline int64_t deadline_after(int64_t start, int64_t duration)
 {
     return duration >= NEVER - start ? NEVER : start + duration;
+}
+
+/* For a timeout that spans several waits. Neither reads the clock if that is for ever. */
+static inline int64_t deadline_of(int64_t timeout)
+{
+    return timeout == NEVER ? NEVER : deadline_after(clock_now(), timeout);
+}
+
+static inline int64_t time_left(int64_t deadline)
+{
+    int64_t left = deadline == NEVER ? NEVER : deadline - clock_now();
+    return MAX(left, 0);
 }
 
 static inline struct timespec timespec_of(int64_t ns)

@@ -104,6 +104,14 @@ static inline bool member_is_in(const struct member_record *member,
 /* As nvidia-smi shows it. */
 void uuid_format(const uint8_t uuid[UUID_SIZE], char text[UUID_TEXT_SIZE]);
 
+/* What the opens of a channel or a queue state beside its size. */
+enum term {
+    TERM_LIMIT,
+    TERM_CAPACITY,                 /* a channel's */
+    TERM_ATTEMPTS = TERM_CAPACITY, /* a queue's */
+    TERM_COUNT,
+};
+
 enum object_state {
     OBJECT_NAMED = 1,
     OBJECT_UNLINKED, /* it works on for the handles that remain */
@@ -114,13 +122,16 @@ struct object_record {
     _Alignas(RECORD_ALIGN) struct record record;
     uint32_t kind;            /* see kinds.h */
     _Atomic uint32_t flags;   /* SHMSYNC_PERSIST, SHMSYNC_TRANSIENT or neither */
-    _Atomic uint32_t size;    /* permits, ranks, or signalers (0 until the first has come) */
+    _Atomic uint32_t size;    /* in the kind's unit; 0 until an open has stated it */
     _Atomic uint32_t arrived; /* the signalers that have come so far */
     _Atomic uint64_t blame;   /* who broke or closed it; 0 while it is sound */
     _Atomic uint64_t blamed_at;
-    _Atomic uint64_t bytes;     /* of a buffer */
+    _Atomic uint64_t bytes;     /* of a buffer or a spool */
     _Atomic uint64_t deposited; /* the generation that has those bytes */
-    _Atomic uint64_t device[2]; /* the UUID of a GPU buffer's GPU */
+    union {
+        _Atomic uint64_t device[2]; /* the UUID of a GPU buffer's GPU */
+        uint64_t terms[TERM_COUNT]; /* fixed before any wait can use them */
+    };
     uint32_t creator;           /* the uid that is charged for it */
     _Atomic uint32_t depositor; /* and the one that is charged for a buffer's memory */
     char name[NAME_SIZE];
@@ -134,9 +145,9 @@ enum handle_state {
 };
 
 /* Beside the public flags. */
-#define HANDLE_SIGNALER 0x10000U
+#define HANDLE_SIGNALER 0x10000U    /* or the writer of a channel, or a worker */
 #define HANDLE_CREATOR 0x20000U     /* its open made the object */
-#define HANDLE_ONLOOKER 0x40000U    /* at a barrier, without a rank: it can only look and abort */
+#define HANDLE_ONLOOKER 0x40000U    /* its open takes no rank, end or duty */
 #define HANDLE_KEEP_NEW 0x80000U    /* the object is persistent if this open creates it */
 #define HANDLE_DISPOSABLE 0x100000U /* a lock is transient while all its opens have said this */
 #define HANDLE_NEXT_SET 0x200000U   /* a barrier whose ranks have met and left is replaced */

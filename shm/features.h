@@ -13,6 +13,7 @@ enum feature {
     FEATURE_EXISTING = 1 << 1,       /* the flag SHMSYNC_EXISTING */
     FEATURE_EXPECT_PROCESS = 1 << 2, /* the request WIRE_EXPECT_PROCESS */
     FEATURE_REPLACE = 1 << 3,        /* the request WIRE_REPLACE */
+    FEATURE_MESSAGES = 1 << 4,       /* channels, queues and events */
     FEATURE_AFTER_LAST
 };
 

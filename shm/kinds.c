@@ -30,6 +30,27 @@ bool kind_is_passive(uint32_t kind, uint32_t flags)
     return rules && rules->is_passive && rules->is_passive(flags);
 }
 
+void kind_complete_open(struct wire_request *open)
+{
+    const struct kind_rules *rules = kind_rules(open->kind);
+
+    open->size = open->size ?: rules->usual;
+    for (size_t i = 0; i < TERM_COUNT; i++)
+        open->terms[i] =
+            open->size && rules->terms[i].name ? open->terms[i] ?: rules->terms[i].usual : 0;
+}
+
+void cell_wake(const struct catalog_header *catalog, struct arena_header *arena,
+               const struct object_record *object)
+{
+    const struct kind_rules *rules = kind_rules(object->kind);
+    void *cell = arena_at(arena, &object->record);
+
+    wake_notify(catalog, arena, cell);
+    if (rules && rules->wake)
+        rules->wake(catalog, arena, cell, object->size);
+}
+
 uint32_t cell_size(enum object_kind kind, uint32_t size)
 {
     return (uint32_t)ROUND_UP(kinds[kind].rules->cell_size(size), CELL_ALIGN);

@@ -24,7 +24,7 @@
  */
 #pragma once
 
-#include "shm/arena.h"
+#include "shm/wake.h"
 
 #define LINE_ARMED UINT64_C(1)
 #define LINE_MIXED UINT32_MAX
@@ -52,6 +52,15 @@ static inline bool line_is_armed(struct object_cell *cell)
  */
 uint64_t line_begin_wake(struct object_cell *cell);
 void line_finish_wake(struct object_cell *cell, uint64_t line, uint32_t awake);
+
+/* In place of wake_notify(), where waits may be in the line. */
+static inline void line_notify(const struct catalog_header *catalog, struct arena_header *arena,
+                               struct object_cell *cell)
+{
+    wake_notify(catalog, arena, cell);
+    if (UNLIKELY(line_is_armed(cell)))
+        line_finish_wake(cell, line_begin_wake(cell), 0);
+}
 
 /* Both steps, whether or not it is armed. */
 void line_wake_two(struct object_cell *cell);

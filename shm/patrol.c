@@ -102,7 +102,7 @@ static void waiters_wake(const struct catalog_header *catalog, struct arena_head
     }
     for (const struct record *record = NULL; (record = catalog_next(catalog, record));) {
         if (record->type == RECORD_OBJECT && atomic_load(&record->state) != RECORD_FREE) {
-            wake_notify(catalog, arena, arena_at(arena, record));
+            cell_wake(catalog, arena, (const struct object_record *)record);
             line_wake_all(arena_at(arena, record));
         }
     }

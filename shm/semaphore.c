@@ -37,15 +37,18 @@ static bool is_passive(uint32_t flags)
     return !(flags & HANDLE_SIGNALER);
 }
 
-static void close_signaler(void *cell, uint32_t signalers, uint32_t flags, uint64_t member)
+static bool close_signaler(void *cell, uint32_t signalers, const struct handle_record *handle,
+                           uint32_t ref, uint64_t member)
 {
     struct semaphore_cell *semaphore = cell;
 
-    if (!(flags & HANDLE_SIGNALER) || signalers == SHMSYNC_ANYONE ||
+    (void)ref;
+    if (!(handle->flags & HANDLE_SIGNALER) || signalers == SHMSYNC_ANYONE ||
         atomic_fetch_add(&semaphore->departed, 1) + 1 != signalers)
-        return;
+        return false;
     mirror_import(semaphore);
     counter_end(&semaphore->object, blame_make(member, SHMSYNC_ECLOSED));
+    return true;
 }
 
 const struct kind_rules semaphore_rules = {

@@ -29,7 +29,7 @@ void door_knock(struct member_cell *member)
 
 /* `ref` comes from the arena. If it is stale, some member looks at its waits for nothing. */
 static void subscriber_wake(const struct catalog_header *catalog, struct arena_header *arena,
-                            uint32_t ref)
+                            uint32_t ref, unsigned bit)
 {
     const struct handle_record *handle = catalog_find(catalog, ref, RECORD_HANDLE);
     const struct record *record =
@@ -38,7 +38,6 @@ static void subscriber_wake(const struct catalog_header *catalog, struct arena_h
         return;
 
     struct member_cell *member = arena_at(arena, record);
-    unsigned bit = door_bit_of(ref);
     atomic_fetch_or(&member->door_bits[bit / 64], UINT64_C(1) << bit % 64);
     door_knock(member);
 }
@@ -57,7 +56,7 @@ void wake_armed(const struct catalog_header *catalog, struct arena_header *arena
 
     uint32_t subscriber = atomic_load(&cell->subscriber);
     if (subscriber)
-        subscriber_wake(catalog, arena, subscriber);
+        subscriber_wake(catalog, arena, subscriber, door_bit_of(arena, cell));
 
     uint64_t tones = atomic_load(&cell->tones);
     if (tones & TONES_ARMED) {

@@ -26,8 +26,8 @@
  * copy the count to where they look (gpu.h).
  *
  * Members share tones, and a tone does not say which cell it was for. So the first handle that is
- * polled becomes the cell's `subscriber`, and needs no tone. The waker sets that handle's bit in
- * its member's cell, and then treats the member's `door` as it does a `sleep` word.
+ * polled becomes the cell's `subscriber`, and needs no tone. The waker sets the cell's bit in
+ * the cell of that handle's member, and then treats the member's `door` as it does a `sleep` word.
  *
  * A waker that dies between its change and its wake leaves the waiters armed. The daemon therefore
  * notifies everything that a dead member had open.
@@ -82,10 +82,11 @@ static inline void wake_unsubscribe(struct object_cell *cell, uint32_t handle)
         atomic_compare_exchange_strong(&cell->subscriber, &handle, 0);
 }
 
-/* Records of one size lie at even distances, so the reference is mixed first. */
-static inline unsigned door_bit_of(uint32_t handle)
+/* Cells of one size lie at even distances, so the place is mixed first. */
+static inline unsigned door_bit_of(const struct arena_header *arena, const struct object_cell *cell)
 {
-    return (unsigned)(((uint64_t)(handle * GOLDEN_RATIO) * DOOR_BITS) >> 32);
+    uint32_t line = (uint32_t)(((const char *)cell - (const char *)arena) / CACHE_LINE);
+    return (unsigned)(((uint64_t)(line * GOLDEN_RATIO) * DOOR_BITS) >> 32);
 }
 
 void door_knock(struct member_cell *member);

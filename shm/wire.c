@@ -52,6 +52,13 @@ static int check_open(const struct wire_request *open, struct failure *failure)
     if (rules->most && (open->size < 1 || open->size > rules->most))
         return failure_set(failure, SHMSYNC_EINVAL, "%s '%s' needs 1 to %u %ss, not %u",
                            kind_name(open->kind), open->name, rules->most, rules->unit, open->size);
+    for (size_t i = 0; i < TERM_COUNT; i++) {
+        const struct term_rules *term = &rules->terms[i];
+        if (term->name && open->terms[i] > term->most)
+            return failure_set(failure, SHMSYNC_EINVAL, "%s '%s' needs %s of 1 to %lu, not %lu",
+                               kind_name(open->kind), open->name, term->name, term->most,
+                               open->terms[i]);
+    }
     return rules->check ? rules->check(open, failure) : 0;
 }
 

@@ -21,13 +21,13 @@
  * HELLO      name, label, flags, pid, pid_namespace pidfd        ref; catalog, arena, lock file
  * JOIN       life                                                features
  * RESUME     space, member, abandoned               pidfd        features
- * OPEN       name, kind, flags, size, rank, ref, object          ref
+ * OPEN       name, kind, flags, size, terms, rank, ref, object   ref
  * REVIEW     ref                                                 none: the arena has the news
  * UNLINK     name
  * ABORT      label, as the reason
  * EXPECT     label, pid                             pidfd        ref, or 0 if it has attached
  * DEPOSIT    ref, serial, generation, bytes, device optional
- * FETCH      ref, serial, generation, flags                      the buffer's descriptor
+ * FETCH      ref, serial, generation, flags                      a buffer's or a spool's
  * BREAK      ref, serial; label, as the reason
  * FAIL       label, as the reason for the death that will follow
  * EXPECT_PROCESS  as EXPECT, but the child may attach under any label
@@ -72,8 +72,13 @@ struct wire_request {
     uint64_t space;
     uint64_t member;
     uint64_t object; /* for OPEN, 0 or the mention of the very object that is meant */
-    uint64_t generation;
-    uint64_t bytes;
+    union {
+        struct {
+            uint64_t generation;
+            uint64_t bytes;
+        };
+        uint64_t terms[TERM_COUNT];
+    };
     uint64_t pid_namespace;
     uint8_t device[UUID_SIZE];
     char name[NAME_SIZE];

@@ -22,9 +22,6 @@
 #define SPIN_MISSES_FORGIVEN 1
 #define SPIN_LONGEST_REST_LOG2 10
 
-#define RELAXED_LOAD(object) atomic_load_explicit(object, memory_order_relaxed)
-#define RELAXED_STORE(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
-
 struct spin {
     _Atomic int64_t setting; /* as shmsync_options.spin_ns */
     _Atomic uint32_t misses; /* in a row */

@@ -32,28 +32,59 @@ static void heap_fill(struct group *group, size_t place, struct task *task)
 
 /* ---- Groups ---- */
 
+/* The group after `group`, or the handle's first, unless that is a solitary wait. Those come last.
+ */
+static struct group *group_next_shared(const struct handle *handle, const struct group *group)
+{
+    struct group *next = group ? LIST_NEXT(group, handle_link) : LIST_FIRST(&handle->groups);
+    return next && !next->type->solitary ? next : NULL;
+}
+
 static struct group *group_find(const shmsync_poller *poller, const struct wait *wait)
 {
-    struct group *group = wait->handle ? LIST_FIRST(&wait->handle->groups) : NULL;
-    while (group && (group->poller != poller || group->type != wait->type))
-        group = LIST_NEXT(group, handle_link);
+    struct group *group = NULL;
+    while (wait->handle && (group = group_next_shared(wait->handle, group)) &&
+           (group->poller != poller || group->type != wait->type))
+        continue;
     return group;
 }
 
 static struct group *group_new(shmsync_space *space, shmsync_poller *poller,
                                const struct wait *wait)
 {
+    struct handle *handle = wait->handle;
     struct group *group = malloc(sizeof(*group));
     if (!group)
         return NULL;
 
-    *group = (struct group){.poller = poller, .handle = wait->handle, .type = wait->type};
+    *group = (struct group){.poller = poller,
+                            .handle = handle,
+                            .type = wait->type,
+                            .bed = handle ? wait_bed(wait) : &space->arena->membership};
     LIST_INSERT_HEAD(&space->dispatch->by_tone, group, link);
-    if (wait->handle) {
-        LIST_INSERT_HEAD(&wait->handle->groups, group, handle_link);
-        atomic_store(&wait->handle->polled, true);
-    }
+    if (!handle)
+        return group;
+
+    struct group *last = NULL;
+    for (struct group *next; (next = group_next_shared(handle, last));)
+        last = next;
+    if (last)
+        LIST_INSERT_AFTER(last, group, handle_link);
+    else
+        LIST_INSERT_HEAD(&handle->groups, group, handle_link);
+    atomic_store(&handle->polled, true);
     return group;
+}
+
+static bool group_has_last_use_of_bed(const struct group *group)
+{
+    if (group->type->solitary)
+        return group->subscribed;
+    for (struct group *other = NULL; (other = group_next_shared(group->handle, other));) {
+        if (other != group && other->bed == group->bed)
+            return false;
+    }
+    return true;
 }
 
 static void group_free(struct group *group)
@@ -61,11 +92,12 @@ static void group_free(struct group *group)
     struct handle *handle = group->handle;
 
     LIST_REMOVE(group, link);
-    if (handle)
+    if (handle) {
+        if (group_has_last_use_of_bed(group))
+            wake_unsubscribe(group->bed, handle->ref);
         LIST_REMOVE(group, handle_link);
-    if (handle && LIST_EMPTY(&handle->groups)) {
-        wake_unsubscribe(handle->cell, handle->ref);
-        atomic_store(&handle->polled, false); /* after which the handle may be freed */
+        if (LIST_EMPTY(&handle->groups))
+            atomic_store(&handle->polled, false); /* after which the handle may be freed */
     }
     free(group->heap);
     free(group);
@@ -116,18 +148,27 @@ static void group_file(struct group *group, struct group_list *list)
     LIST_INSERT_HEAD(list, group, link);
 }
 
+static bool group_subscribe(struct group *group)
+{
+    uint32_t none = 0;
+
+    if (!group->type->solitary)
+        return wake_subscribe(group->bed, group->handle->ref);
+    group->subscribed =
+        group->subscribed ||
+        atomic_compare_exchange_strong(&group->bed->subscriber, &none, group->handle->ref);
+    return group->subscribed;
+}
+
 /* A library that would not heed the subscription is let in only after a wake, which leads here. */
 bool group_arm(shmsync_space *space, struct group *group)
 {
-    struct handle *handle = group->handle;
-    struct object_cell *cell = handle ? handle->cell : &space->arena->membership;
-
-    if (handle && wake_subscribe(cell, handle->ref) && handle_wakes_few(handle)) {
-        group_file(group, &space->dispatch->by_bit[door_bit_of(handle->ref)]);
+    if (group->handle && group_subscribe(group) && handle_wakes_few(group->handle)) {
+        group_file(group, &space->dispatch->by_bit[door_bit_of(space->arena, group->bed)]);
         return false;
     }
     group_file(group, &space->dispatch->by_tone);
-    wake_arm_tone(cell, space->tone);
+    wake_arm_tone(group->bed, space->tone);
     return true;
 }
 

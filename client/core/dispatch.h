@@ -3,7 +3,8 @@
  *
  * One poller's waits of one type on one handle form a group, ordered by target and then by age. If
  * the first is pending then so are the rest, so a wake steps only that one. A group is filed under
- * its handle's bit at the door, or else under the member's tone (shm/wake.h).
+ * its bed's bit at the door, or else under the member's tone (shm/wake.h). A solitary wait is a
+ * group by itself.
  */
 #pragma once
 
@@ -25,6 +26,8 @@ struct group {
     shmsync_poller *poller;
     struct handle *handle; /* NULL for a watch of the members, which is a group by itself */
     const struct wait_type *type;
+    struct object_cell *bed;
+    bool subscribed; /* of a solitary wait, which never shares its subscription */
     struct task **heap;
     size_t count;
     size_t capacity;

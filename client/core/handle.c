@@ -12,23 +12,58 @@ void seats_free(shmsync_space *space)
     }
 }
 
-static void cell_wake_own(shmsync_space *space, struct object_cell *cell)
+void handle_stand_up(struct handle *handle)
 {
-    wake_notify(space->catalog, space->arena, cell);
-    if (atomic_load(&space->blocked))
-        line_wake_member(cell, space->member);
+    atomic_store(&handle->seat->handle, NULL);
+    while (atomic_load(&handle->space->walking))
+        sched_yield();
+}
+
+/* Other members wait there too, and are left alone if this handle has no wait. */
+static void handle_wake_own(const struct handle *handle)
+{
+    if (!atomic_load(&handle->note->waiters))
+        return;
+    cell_wake(handle->space->catalog, handle->arena, handle->object);
+    if (atomic_load(&handle->space->blocked))
+        line_wake_member(handle->cell, handle->space->member);
+}
+
+/* Has every pollable wait of the member look again. */
+static void pollers_stir(shmsync_space *space)
+{
+    bell_ring(&space->arena->bell, 1U << space->tone);
+    atomic_fetch_add(&space->stirs, 1);
+    door_knock(space->cell);
 }
 
 void handles_wake(shmsync_space *space)
 {
+    atomic_fetch_add(&space->walking, 1);
     for (struct seat *seat = atomic_load(&space->seats); seat; seat = seat->next) {
-        struct object_cell *cell = atomic_load(&seat->cell);
-        if (cell && atomic_load(&space->blocked)) /* other members wait there too */
-            cell_wake_own(space, cell);
+        const struct handle *handle = atomic_load(&seat->handle);
+        if (handle && atomic_load(&space->blocked))
+            handle_wake_own(handle);
     }
-    bell_ring(&space->arena->bell, 1U << space->tone);
-    atomic_fetch_add(&space->stirs, 1);
-    door_knock(space->cell);
+    atomic_fetch_sub(&space->walking, 1);
+    pollers_stir(space);
+}
+
+int handle_cancel(struct handle *handle, bool cancelled)
+{
+    int result = handle_check(handle);
+    if (result < 0)
+        return result;
+
+    uint32_t cancels = atomic_load(&handle->cancels);
+    while ((cancels & 1) != cancelled &&
+           !atomic_compare_exchange_weak(&handle->cancels, &cancels, cancels + 1))
+        continue;
+    if (cancelled)
+        handle_wake_own(handle);
+    if (cancelled && atomic_load(&handle->polled))
+        pollers_stir(handle->space);
+    return 0;
 }
 
 /* ---- Errors ---- */
@@ -39,6 +74,12 @@ int handle_check_slowly(const struct handle *handle, bool for_wait)
     if (gate == GATE_OPEN || ((gate & GATE_ATTACHED) && !for_wait))
         return 0;
     return space_fail_gate(handle->space, gate);
+}
+
+int handle_fail_cancelled(const struct handle *handle)
+{
+    return FAIL(SHMSYNC_ECANCELED, "this handle's waits at %s '%s' were cancelled",
+                handle_kind(handle), handle_name(handle));
 }
 
 int handle_fail_frozen(const struct handle *handle)
@@ -105,10 +146,10 @@ static void handle_begin_closure(struct handle *handle)
         return; /* the daemon will break the object */
 
     const struct kind_rules *rules = kind_rules(handle->kind);
-    if (rules->close && !kind_is_passive(handle->kind, handle->flags)) {
-        rules->close(handle->cell, handle->size, handle->flags, handle->space->member);
-        handle_wake(handle);
-    }
+    if (rules->close && rules->close(handle->cell, handle->size ?: handle->object->size,
+                                     catalog_at(handle->space->catalog, handle->ref), handle->ref,
+                                     handle->space->member))
+        cell_wake(handle->space->catalog, handle->arena, handle->object);
 }
 
 void handle_leave(struct handle *handle)
@@ -141,15 +182,16 @@ void handle_shut(struct handle *handle)
     if (space_is_forked(handle->space))
         return;
     atomic_store(&handle->shut, true);
-    cell_wake_own(handle->space, handle->cell);
+    handle_wake_own(handle);
 }
 
 void handles_leave(shmsync_space *space)
 {
     LOCKED(&space->mutex);
     for (struct seat *seat = atomic_load(&space->seats); seat; seat = seat->next) {
-        if (seat->handle && !atomic_load(&seat->handle->spared))
-            handle_leave(seat->handle);
+        struct handle *handle = atomic_load(&seat->handle);
+        if (handle && !atomic_load(&handle->spared))
+            handle_leave(handle);
     }
 }
 

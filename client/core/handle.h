@@ -15,12 +15,14 @@ struct handle {
     uint32_t size; /* the permits, ranks or signalers that it was opened with */
     uint32_t flags;
     uint32_t rank;
+    _Atomic uint32_t cancels; /* odd while handle_cancel() holds */
 
     enum object_kind kind;
     shmsync_space *space;
     const struct object_record *object;
     struct handle_cell *note;
     uint32_t serial;
+    uint64_t terms[TERM_COUNT];
     struct spin spin;
     _Atomic int64_t gave_up_at; /* when its last wait failed, or 0 */
     _Atomic bool polled;        /* pollers hold waits on it */
@@ -34,15 +36,21 @@ struct handle {
 
 /*
  * A handle's entry in its space's list. A signal handler walks that list to wake the member's
- * waits, so seats are only ever added, and are reused but not freed. Waking a cell that has since
- * become another object's is harmless.
+ * waits, so seats are only ever added, and are reused but not freed.
  */
 struct seat {
     struct seat *next;
-    _Atomic(struct object_cell *) cell;
-    struct handle *handle;
+    _Atomic(struct handle *) handle;
     struct seat *next_free;
 };
+
+/* Empties the handle's seat, and returns when no walk can be at it. Hold the space's mutex. */
+void handle_stand_up(struct handle *handle);
+
+/* Fails the handle's waits, present and future, or else lets them work again. Async-signal-safe. */
+int handle_cancel(struct handle *handle, bool cancelled);
+
+COLD int handle_fail_cancelled(const struct handle *handle);
 
 /* Has the daemon break a participant's counter. */
 int handle_abort(struct handle *handle, const char *reason);
@@ -92,6 +100,15 @@ static inline int handle_check_wait(const struct handle *handle)
     if (!handle)
         return fail_null("the handle");
     return handle_is_open(handle) ? 0 : handle_check_slowly(handle, true);
+}
+
+/* The same, for a kind whose handles can be cancelled one by one. */
+static inline int handle_check_cancellable(const struct handle *handle)
+{
+    int result = handle_check_wait(handle);
+    return result == 0 && UNLIKELY(RELAXED_LOAD(&handle->cancels) & 1)
+               ? handle_fail_cancelled(handle)
+               : result;
 }
 
 /*

@@ -19,14 +19,6 @@ static struct seat *seat_take(shmsync_space *space)
     return seat;
 }
 
-static void seat_vacate(shmsync_space *space, struct seat *seat)
-{
-    atomic_store(&seat->cell, NULL);
-    seat->handle = NULL;
-    seat->next_free = space->free_seats;
-    space->free_seats = seat;
-}
-
 /* ---- Closing ---- */
 
 static void record_return(shmsync_space *space, struct handle_cell *note, uint32_t ref)
@@ -49,7 +41,9 @@ static void handle_unseat(struct handle *handle)
     LOCKED(&handle->space->mutex);
     if (handle->object)
         handle_leave(handle);
-    seat_vacate(handle->space, handle->seat);
+    handle_stand_up(handle);
+    handle->seat->next_free = handle->space->free_seats;
+    handle->space->free_seats = handle->seat;
 }
 
 void handle_close(struct handle *handle)
@@ -79,20 +73,21 @@ static int handle_bind(struct handle *handle, struct exchange *open)
     open->request.size = handle->size;
     open->request.rank = handle->rank;
     open->request.ref = handle->ref;
+    memcpy(open->request.terms, handle->terms, sizeof(handle->terms));
     int result = space_call(space, open);
     if (result < 0)
         return result;
 
     const struct handle_record *record = catalog_at(space->catalog, open->reply.ref);
     LOCKED(&space->mutex);
+    handle_stand_up(handle);
     handle->ref = open->reply.ref;
     handle->serial = open->reply.serial;
     handle->note = arena_at(space->arena, &record->record);
     handle->object = catalog_at(space->catalog, record->object);
     handle->cell = arena_at(space->arena, &handle->object->record);
     handle->left = false;
-    handle->seat->handle = handle;
-    atomic_store(&handle->seat->cell, handle->cell);
+    atomic_store(&handle->seat->handle, handle);
 
     if (!(atomic_load(space->gate) & GATE_ATTACHED))
         handle_leave(handle); /* the detach has been here already */
@@ -134,6 +129,7 @@ int handle_open(shmsync_space *space, const struct open_request *open, size_t st
         .flags =
             open->flags | open->role | HANDLE_WAKES_FEW | (space->flags & SHMSYNC_INTERRUPTIBLE),
         .rank = open->rank,
+        .terms = {open->terms[0], open->terms[1]},
         .kind = open->kind,
         .space = space,
         .spin.setting = space->spin,

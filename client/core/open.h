@@ -12,6 +12,7 @@ struct open_request {
     uint32_t role;  /* any of HANDLE_ROLES */
     uint32_t size;
     uint32_t rank;
+    uint64_t terms[TERM_COUNT];
     uint64_t object; /* 0, or what handle_mention() gave in this space: that object or none */
 };
 

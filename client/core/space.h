@@ -56,6 +56,7 @@ struct shmsync_space {
     _Atomic uint32_t cancels; /* lets a wait see a cancel that was cleared before it woke */
     _Atomic uint32_t stirs;   /* rises when each of the member's waits must look again */
     _Atomic uint32_t blocked; /* its threads that may be asleep in a wait */
+    _Atomic uint32_t walking; /* those that are going through the seats without the mutex */
     _Atomic bool abandoned;   /* it leaves as if it had died, and none of its closes is clean */
     _Atomic size_t references;
     int lock_fd;

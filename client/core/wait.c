@@ -2,6 +2,7 @@
 
 #include "client/core/poller.h"
 
+#define RANGES_NAMED 32
 #define RETRY_WINDOW SECOND /* a wait for the same target within this is the same wait */
 
 /* With a deadline the kernel never restarts a futex wait after a handler, even for SA_RESTART. */
@@ -44,6 +45,7 @@ void wait_note(struct wait *wait, int64_t start)
                 RELAXED_LOAD(&note->target) == wait->target;
     bool retry = same && gave_up_at && start - gave_up_at < RETRY_WINDOW;
 
+    wait->cancels = atomic_load(&handle->cancels);
     wait->since = MAX(retry ? RELAXED_LOAD(&note->since) : start, 1);
     if (!RELAXED_LOAD(&note->waiters)) {
         note_set_target(wait);
@@ -53,7 +55,7 @@ void wait_note(struct wait *wait, int64_t start)
     if (wait->type->goal == GOAL_BEGIN)
         atomic_fetch_add(&note->heirs, 1);
     if (wait->type->pass_wake_on)
-        atomic_fetch_add(&((struct object_cell *)handle->cell)->waiting, 1);
+        atomic_fetch_add(&wait_bed(wait)->waiting, 1);
 }
 
 void wait_finish(struct wait *wait, bool completed)
@@ -69,7 +71,7 @@ void wait_finish(struct wait *wait, bool completed)
     if ((heir || !completed) && wait->type->give_up)
         wait->type->give_up(wait);
     if (wait->type->pass_wake_on) {
-        atomic_fetch_sub(&((struct object_cell *)wait->handle->cell)->waiting, 1);
+        atomic_fetch_sub(&wait_bed(wait)->waiting, 1);
         wait->type->pass_wake_on(wait);
     }
     RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
@@ -112,6 +114,10 @@ int wait_step_checked(struct wait *wait, uint32_t cancels)
         return FAIL(SHMSYNC_ECLOSED, "%s '%s' was closed during the wait", handle_kind(handle),
                     handle_name(handle));
 
+    uint32_t own = atomic_load(&handle->cancels);
+    if (UNLIKELY((own & 1) || (wait->since && own != wait->cancels)))
+        return handle_fail_cancelled(handle);
+
     /* In this order, so that a signal sent just before the end is still delivered. */
     bool ended = space_has_ended(handle->space) || handle_has_expired(handle);
     result = wait->type->step(wait);
@@ -145,6 +151,32 @@ int counter_heed_patrol(struct wait *wait)
     counter_end(cell, blame);
     handle_wake(handle);
     return wait->type->step(wait);
+}
+
+void wait_describe_ranks(const struct wait *wait, uint32_t ranks,
+                         bool (*missing)(const struct wait *wait, uint32_t rank),
+                         const char *heading, char *message)
+{
+    uint32_t ranges = 0;
+    uint32_t unnamed = 0;
+
+    for (uint32_t rank = 0; rank < ranks; rank++) {
+        if (!missing(wait, rank))
+            continue;
+        uint32_t first = rank;
+        while (rank + 1 < ranks && missing(wait, rank + 1))
+            rank++;
+
+        if (ranges == RANGES_NAMED) {
+            unnamed += rank - first + 1;
+            continue;
+        }
+        text_append(message, MESSAGE_SIZE, "%s%u", ranges++ ? ", " : heading, first);
+        if (rank > first)
+            text_append(message, MESSAGE_SIZE, "-%u", rank);
+    }
+    if (unnamed)
+        text_append(message, MESSAGE_SIZE, " and %u more", unnamed);
 }
 
 static COLD int wait_fail_timeout(struct wait *wait)
@@ -252,19 +284,20 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     struct bell *bell = &first->arena->bell;
     unsigned tone = space->tone;
     bool single = run->count == 1 && LIKELY(!run->yielding);
+    struct object_cell *bed = wait_bed(run->waits);
     bool in_line = single && run->waits->in_line;
     uint32_t ticket;
 
     if (in_line) {
-        ticket = line_join(first->cell, space->member);
+        ticket = line_join(bed, space->member);
     } else if (single) {
-        ticket = wake_arm(first->cell);
+        ticket = wake_arm(bed);
     } else {
         if (UNLIKELY(run->yielding) && pollers_hear_bell(space) < 0)
             return SHMSYNC_ESYSTEM;
         ticket = bell_rings(bell, tone);
         EACH_PENDING(wait, run)
-            wake_arm_tone(wait->handle->cell, tone);
+            wake_arm_tone(wait_bed(wait), tone);
     }
     run->waits->has_joined = in_line;
     int result = run_step(run, true);
@@ -282,9 +315,9 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 
     int woken = 0;
     if (in_line)
-        woken = line_sleep(first->cell, ticket, space->member, until);
+        woken = line_sleep(bed, ticket, space->member, until);
     else if (single)
-        woken = wake_sleep(first->cell, ticket, until);
+        woken = wake_sleep(bed, ticket, until);
     else if (!run->yielding)
         woken = bell_sleep(bell, tone, ticket, until);
     else
@@ -328,7 +361,7 @@ static ALWAYS_INLINE int run_block(struct run *run, int64_t timeout)
     if (result == WAIT_PENDING)
         return run_step(run, true);
     if (result >= 0)
-        spin_slept(spin, run->waits[run->index].handle->cell, run->start);
+        spin_slept(spin, wait_bed(&run->waits[run->index]), run->start);
     return result;
 }
 

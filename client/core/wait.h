@@ -32,15 +32,19 @@ struct wait_type {
     void (*pass_wake_on)(struct wait *wait);
     /* Optional: extra pauses between the steps of a spin. */
     unsigned backoff;
+    /* Set if each of its waits has a bed to itself. */
+    bool solitary;
 };
 
 struct wait {
     const struct wait_type *type;
     struct handle *handle;
     uint64_t target;
+    struct object_cell *bed; /* where it sleeps, if not at the first line of the object's cell */
 
     /* Set by the loop. */
-    int64_t since; /* when it began, retries included; 0 until it is noted in the arena */
+    int64_t since;    /* when it began, retries included; 0 until it is noted in the arena */
+    uint32_t cancels; /* the handle's, at that time */
     bool pollable;
     bool peeking;
     bool has_joined; /* it has armed the line for this very step */
@@ -53,6 +57,11 @@ struct wait {
     int64_t allowed_until; /* do not time out before then */
     uint64_t memo;
 };
+
+static inline struct object_cell *wait_bed(const struct wait *wait)
+{
+    return wait->bed ? wait->bed : wait->handle->cell;
+}
 
 /*
  * Runs `count` waits of one member until one fails or `needed` have succeeded, and returns that
@@ -83,9 +92,22 @@ void wait_finish(struct wait *wait, bool completed);
 
 static inline bool wait_may_join_line(const struct wait *wait)
 {
-    struct object_cell *cell = wait->handle->cell;
-    return RELAXED_LOAD(&cell->waiting) > LINE_THRESHOLD && handle_wakes_few(wait->handle);
+    return RELAXED_LOAD(&wait_bed(wait)->waiting) > LINE_THRESHOLD &&
+           handle_wakes_few(wait->handle);
 }
+
+/* Comes before each look of a wait that takes turns. */
+static inline void wait_arm_line(struct wait *wait)
+{
+    if (wait->since && !wait->has_joined)
+        line_arm(wait_bed(wait));
+    wait->in_line = false;
+}
+
+/* Appends `heading` and, for example, "2, 5-7" to a timeout's message, if any rank is `missing`. */
+void wait_describe_ranks(const struct wait *wait, uint32_t ranks,
+                         bool (*missing)(const struct wait *wait, uint32_t rank),
+                         const char *heading, char *message);
 
 /* Breaks the counter if a participant has died. */
 int counter_heed_patrol(struct wait *wait);
@@ -102,23 +124,25 @@ static inline int counter_step(const struct handle *handle, uint64_t target)
 }
 
 /*
- * The fast path of a wait for a counter. A peer on another core answers in less time than it takes
- * to enter the loop and read the clock, so while spinning pays, the first microsecond is spent
- * here.
+ * The fast path of a wait: whether `condition` holds now, or very soon. A peer on another core
+ * answers in less time than it takes to enter the loop and read the clock, so while spinning pays,
+ * the first microsecond is spent here.
  */
+#define GLANCE(handle, timeout, condition)                                              \
+    __extension__({                                                                     \
+        bool seen = (condition);                                                        \
+        if (UNLIKELY(!seen) && (timeout) > 0 && RELAXED_LOAD(&(handle)->spin.paying)) { \
+            for (int spins = 0; !seen && spins < SPINS_PER_CLOCK_READ; spins++) {       \
+                cpu_relax();                                                            \
+                seen = (condition);                                                     \
+            }                                                                           \
+        }                                                                               \
+        seen;                                                                           \
+    })
+
 static ALWAYS_INLINE bool counter_glance(struct handle *handle, uint64_t target, int64_t timeout,
                                          memory_order order)
 {
     struct object_cell *cell = handle->cell;
-
-    if (LIKELY(counter_read(cell, order) >= target))
-        return true;
-    if (timeout <= 0 || !RELAXED_LOAD(&handle->spin.paying))
-        return false;
-    for (int spins = 0; spins < SPINS_PER_CLOCK_READ; spins++) {
-        cpu_relax();
-        if (counter_read(cell, order) >= target)
-            return true;
-    }
-    return false;
+    return GLANCE(handle, timeout, counter_read(cell, order) >= target);
 }

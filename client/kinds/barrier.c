@@ -1,8 +1,6 @@
 #include "shm/barrier.h"
 #include "client/kinds/kind.h"
 
-#define RANGES_NAMED 32
-
 struct shmsync_barrier {
     struct handle handle;
     _Atomic uint64_t arrived;   /* the last round for which this rank has arrived */
@@ -72,38 +70,22 @@ static bool rank_is_missing(const struct wait *wait, uint32_t rank, bool unopene
     return !barrier_has_arrived(word, wait->target) && (word == RANK_UNOPENED) == unopened;
 }
 
-/* Appends, for example, "; not arrived: 2, 5-7". */
-static void ranks_describe(const struct wait *wait, bool unopened, char *message)
+static bool is_late(const struct wait *wait, uint32_t rank)
 {
-    uint32_t parties = wait->handle->size;
-    uint32_t ranges = 0;
-    uint32_t unnamed = 0;
+    return rank_is_missing(wait, rank, false);
+}
 
-    for (uint32_t rank = 0; rank < parties; rank++) {
-        if (!rank_is_missing(wait, rank, unopened))
-            continue;
-        uint32_t first = rank;
-        while (rank + 1 < parties && rank_is_missing(wait, rank + 1, unopened))
-            rank++;
-
-        if (ranges == RANGES_NAMED) {
-            unnamed += rank - first + 1;
-            continue;
-        }
-        const char *heading = unopened ? "; never opened by ranks: " : "; ranks not arrived: ";
-        text_append(message, MESSAGE_SIZE, "%s%u", ranges++ ? ", " : heading, first);
-        if (rank > first)
-            text_append(message, MESSAGE_SIZE, "-%u", rank);
-    }
-    if (unnamed)
-        text_append(message, MESSAGE_SIZE, " and %u more", unnamed);
+static bool is_unopened(const struct wait *wait, uint32_t rank)
+{
+    return rank_is_missing(wait, rank, true);
 }
 
 static void explain(struct wait *wait, char *message)
 {
     text_append(message, MESSAGE_SIZE, " in round %lu", wait->target);
-    ranks_describe(wait, false, message);
-    ranks_describe(wait, true, message);
+    wait_describe_ranks(wait, wait->handle->size, is_late, "; ranks not arrived: ", message);
+    wait_describe_ranks(wait, wait->handle->size, is_unopened,
+                        "; never opened by ranks: ", message);
 }
 
 static const struct wait_type wait_for_round = {

@@ -74,9 +74,7 @@ static int step(struct wait *wait)
     uint64_t word;
 
     wait->retry_at = 0;
-    if (wait->since && !wait->has_joined)
-        line_arm(&cell->object);
-    wait->in_line = false;
+    wait_arm_line(wait);
     do {
         wait->permit = lock_find_free(cell, handle->size, &word);
         if (wait->permit == handle->size) {

@@ -61,11 +61,11 @@ static bool could_fit(size_t size)
  * is the guarantee, and all there is before Linux 5.14. It works in steps, because an old kernel
  * undoes the whole call at any signal.
  */
-static int memory_reserve(int fd, const struct mapping *mapping)
+int memory_reserve(int fd, char *mapped, size_t from, size_t to)
 {
-    for (size_t done = 0; done < mapping->size; done += RESERVE_STEP) {
-        size_t step = MIN(RESERVE_STEP, mapping->size - done);
-        if (madvise((char *)mapping->data + done, step, MADV_POPULATE_WRITE) == 0)
+    for (size_t done = from - from % (size_t)getpagesize(); done < to; done += RESERVE_STEP) {
+        size_t step = MIN(RESERVE_STEP, to - done);
+        if (madvise(mapped + done, step, MADV_POPULATE_WRITE) == 0)
             continue;
         while (fallocate(fd, 0, (off_t)done, (off_t)step) < 0) {
             if (errno != EINTR)
@@ -109,7 +109,8 @@ static int memory_create(shmsync_space *space, const char *name, size_t size, in
     *mapping = (struct mapping){.data = data, .size = size};
 
     /* A child's copy of this mapping would stay writable after the seal. */
-    int error = madvise(data, size, MADV_DONTFORK) < 0 ? errno : memory_reserve(memfd, mapping);
+    int error =
+        madvise(data, size, MADV_DONTFORK) < 0 ? errno : memory_reserve(memfd, data, 0, size);
     if (error) {
         memory_unmap(mapping);
         return FAIL_ERRNO(error, "cannot reserve %zu bytes for buffer '%s'", size, name);

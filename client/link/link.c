@@ -280,7 +280,7 @@ static int link_call_until(struct link *link, struct exchange *exchange, int64_t
         /* A connection that was merely stale says nothing about whether a daemon is there. */
         int64_t now = clock_now();
         if (now >= deadline && !atomic_load(&link->stopped) &&
-            (!was_connected || now - deadline + link->timeout >= link_patience(link)))
+            (!was_connected || now - deadline >= link_patience(link) - link->timeout))
             return result;
         pause = link_backoff(pause);
         futex_wait(&link->stopped, false, FUTEX_EVERYONE, MIN(now + pause, deadline));

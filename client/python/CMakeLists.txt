@@ -3,10 +3,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 set(package ${PROJECT_BINARY_DIR}/python/shmsync)
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
 
-add_library(python_core MODULE
-  core/atomic.c core/barrier.c core/buffer.c core/call.c core/dlpack.c core/exit.c core/gpu.c
-  core/greenlet.c core/handle.c core/hold.c core/lock.c core/memory.c core/module.c core/object.c
-  core/once.c core/poller.c core/rlock.c core/semaphore.c core/space.c core/tenure.c core/values.c)
+file(GLOB sources CONFIGURE_DEPENDS core/*.c)
+add_library(python_core MODULE ${sources})
 target_compile_definitions(python_core PRIVATE Py_LIMITED_API=0x030A0000)
 target_compile_options(python_core PRIVATE -fno-plt)
 target_link_libraries(python_core PRIVATE client shm Python::Module Threads::Threads ${CMAKE_DL_LIBS})

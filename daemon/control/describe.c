@@ -129,7 +129,9 @@ static cJSON *wait_new(const struct handle *handle, const char *name, uint32_t g
     cJSON_AddStringToObject(entry, "for", name);
     json_put_count(entry, "target", target);
     json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
-    cJSON_AddBoolToObject(entry, "idle", (handle->record->flags & SHMSYNC_IDLE) != 0);
+    cJSON_AddBoolToObject(entry, "idle",
+                          (handle->record->flags & SHMSYNC_IDLE) ||
+                              goal == kind_of(handle->object)->idle_goal);
     cJSON_AddStringToObject(entry, "cause", wait_cause(handle->object, goal, target));
     return entry;
 }
@@ -143,8 +145,10 @@ cJSON *describe_thread_wait(const struct handle *handle)
 
     if (!atomic_load(&note->waiters) || goal >= GOAL_LIMIT || !goals[goal])
         return NULL;
-    return wait_new(handle, goals[goal], goal, atomic_load(&note->target),
-                    atomic_load(&note->since));
+    uint64_t target = atomic_load(&note->target);
+    if (kind_of(handle->object)->target)
+        target = kind_of(handle->object)->target(handle, goal, target);
+    return wait_new(handle, goals[goal], goal, target, atomic_load(&note->since));
 }
 
 /* Nothing clears `parked`: a stream waits for as long as that count is not reached. */

@@ -73,6 +73,7 @@ static void event_send(const struct notice *notice)
         [NOTICE_MEMBER_LEFT] = "member_left",       [NOTICE_MEMBER_DIED] = "member_died",
         [NOTICE_OBJECT_CREATED] = "object_created", [NOTICE_OBJECT_UNLINKED] = "object_unlinked",
         [NOTICE_OBJECT_BROKEN] = "object_broken",   [NOTICE_OBJECT_CLOSED] = "object_closed",
+        [NOTICE_JOBS_DROPPED] = "jobs_dropped",
     };
     const struct catalog_header *catalog = notice->space->store.catalog;
     const struct object *object = notice->object;

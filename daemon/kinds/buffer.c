@@ -19,16 +19,6 @@ static bool is_current(uint64_t state, uint64_t generation)
            (once_phase(state) == ONCE_RUNNING && once_attempt(state) == generation);
 }
 
-static bool someone_has(const struct object *object, uint64_t generation)
-{
-    const struct handle *handle;
-    LIST_FOREACH(handle, &object->handles, object_link) {
-        if (handle_is_open(handle) && handle->record->generation == generation)
-            return true;
-    }
-    return false;
-}
-
 /* Frees memory that was never published, and drops a buffer whose memory is lost. */
 static void reconcile(struct object *object)
 {
@@ -42,17 +32,10 @@ static void reconcile(struct object *object)
         atomic_exchange(&cell->kept, deposit_generation(object)) != deposit_generation(object);
 
     if (object->deposit_fd < 0 && once_phase(state) == ONCE_READY &&
-        !someone_has(object, once_attempt(state)))
+        !deposit_has_backup(object, once_attempt(state)))
         news |= once_move(cell, state, ONCE_EMPTY, 0);
     if (news)
         object_wake(object);
-}
-
-static void handle_set_generation(struct handle *handle, uint64_t generation)
-{
-    struct store *store = &handle->object->space->store;
-    STORE_STAGE(store, handle->record->generation, generation);
-    store_commit(store);
 }
 
 /* A GPU's descriptor is opaque, so its sender is believed. */
@@ -115,7 +98,7 @@ static int deposit(struct handle *handle, const struct wire_request *request, in
     uint64_t generation = request->generation;
 
     if (*fd < 0 || !generation || !is_current(atomic_load(&cell->object.state), generation)) {
-        handle_set_generation(handle, 0);
+        deposit_note_backup(handle, 0);
         reconcile(object);
         return 0;
     }
@@ -124,7 +107,7 @@ static int deposit(struct handle *handle, const struct wire_request *request, in
     int result = lacking ? buffer_admit(handle, request, *fd, failure) : 0;
     if (result < 0)
         return result;
-    handle_set_generation(handle, generation);
+    deposit_note_backup(handle, generation);
     if (lacking)
         deposit_keep(object, fd_take(fd));
     reconcile(object);
@@ -138,7 +121,7 @@ static int buffer_drop_lost(struct handle *reporter, uint64_t generation, struct
     struct once_cell *cell = object_cell(object);
     struct handle *handle;
 
-    handle_set_generation(reporter, 0);
+    deposit_note_backup(reporter, 0);
     LIST_FOREACH(handle, &object->handles, object_link) {
         if (handle_is_open(handle) && atomic_load(&handle_cell(handle)->mapped) == generation)
             return failure_set(failure, SHMSYNC_EGPU,
@@ -168,7 +151,7 @@ static int fetch(struct handle *handle, const struct wire_request *request, int 
         return failure_set(failure, SHMSYNC_EAGAIN, "the daemon does not have buffer '%s' yet",
                            object->name);
     }
-    handle_set_generation(handle, generation);
+    deposit_note_backup(handle, generation);
     *fd = object->deposit_fd;
     return 0;
 }

@@ -30,13 +30,21 @@ uint32_t handle_roles(const struct handle *handle)
 void object_wake(struct object *object)
 {
     KIND_TELL(object, show_blame, object);
-    store_wake(&object->space->store, object_cell(object));
+    cell_wake(object->space->store.catalog, object->space->store.arena, object->record);
 }
 
 void object_wake_all(struct object *object)
 {
     object_wake(object);
     line_wake_all(object_cell(object));
+}
+
+void handle_uncount_waits(const struct handle *handle)
+{
+    struct object_cell *cell = object_cell(handle->object);
+    uint32_t waits = atomic_exchange(&handle_cell(handle)->waiters, 0);
+
+    atomic_fetch_sub(&cell->waiting, MIN(waits, atomic_load(&cell->waiting)));
 }
 
 bool handle_enter(struct handle *handle)

@@ -37,6 +37,9 @@ struct kind {
     int (*admit)(const struct member *member, const struct object *object,
                  const struct wire_request *open, struct failure *failure);
 
+    /* Fails if the user cannot afford the object that this open, completed, gives its size. */
+    int (*afford)(uid_t uid, const struct wire_request *open, struct failure *failure);
+
     /* Stages what an open changes in the object's record, and what undoes that. */
     void (*stage_open)(struct object *object, const struct wire_request *open);
     void (*undo_open)(struct handle *handle);
@@ -82,8 +85,14 @@ struct kind {
 
     void (*describe)(cJSON *entry, const struct object *object);
 
+    /* The target to show for a handle's waits, if that is not simply the one in its note. */
+    uint64_t (*target)(const struct handle *handle, uint32_t goal, uint64_t noted);
+
     /* What keeps a wait on a sound object from ending. */
     const char *(*cause)(const struct object *object, uint32_t goal, uint64_t target);
+
+    /* A goal for which long waits are normal, or GOAL_NONE. */
+    enum wait_goal idle_goal;
 
     /* Calls stall_add() for each of those causes that members could remove. */
     void (*stalls)(cJSON *stalls, const struct object *object);
@@ -113,6 +122,9 @@ void object_wake(struct object *object);
 
 /* The same, and its line too (shm/line.h): for what ends every wait. */
 void object_wake_all(struct object *object);
+
+/* For a `gone` hook: takes waits that will never end out of those that take turns at the cell. */
+void handle_uncount_waits(const struct handle *handle);
 
 /* Shows a new or adopted handle in its object's cell. False says that its record is damaged. */
 bool handle_enter(struct handle *handle);

@@ -39,12 +39,11 @@ static bool has_news(const struct object *object)
 static void gone(struct handle *handle, uint64_t death)
 {
     struct object_cell *cell = object_cell(handle->object);
-    uint32_t waits = atomic_exchange(&handle_cell(handle)->waiters, 0);
 
     (void)death;
-    if (waits)
+    if (atomic_load(&handle_cell(handle)->waiters))
         atomic_store(&cell->state, 0);
-    atomic_fetch_sub(&cell->waiting, MIN(waits, atomic_load(&cell->waiting)));
+    handle_uncount_waits(handle);
 }
 
 static void describe(cJSON *entry, const struct object *object)

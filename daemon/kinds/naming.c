@@ -23,6 +23,10 @@ cJSON *stall_add(cJSON *stalls, struct stall stall)
     cJSON_AddBoolToObject(entry, "all", stall.all);
     cJSON_AddBoolToObject(entry, "open", stall.open);
     json_put_count(entry, "absent", stall.absent);
+    if (stall.target)
+        json_put_count(entry, "target", stall.target);
+    if (stall.detail)
+        json_put_count(entry, stall.detail, stall.count);
     return cJSON_AddArrayToObject(entry, "blockers");
 }
 

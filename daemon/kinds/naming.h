@@ -13,9 +13,12 @@ cJSON *holder_add(cJSON *array, const struct handle *handle);
 
 struct stall {
     const char *cause;
-    bool all;        /* it takes every blocker to end the wait, and not just one */
-    bool open;       /* somebody who is not among the blockers could end it too */
-    uint64_t absent; /* blockers that have yet to open the object */
+    bool all;           /* it takes every blocker to end the wait, and not just one */
+    bool open;          /* somebody who is not among the blockers could end it too */
+    uint64_t absent;    /* blockers that have yet to open the object */
+    uint64_t target;    /* unless this is 0, it is only of the waits with that target */
+    const char *detail; /* the key of a further count, or NULL */
+    uint64_t count;
 };
 
 /* Adds the stall, and returns its array for blocker_add(). */

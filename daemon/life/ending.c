@@ -144,7 +144,8 @@ static void fault_record(const struct notice *notice)
         history_add(catalog, HISTORY_MEMBER, NULL, fault);
     else if (notice->what == NOTICE_SPACE_ENDED && fault->code != SHMSYNC_ECLOSED)
         history_add(catalog, HISTORY_SPACE, NULL, fault);
-    else if (notice->what == NOTICE_OBJECT_BROKEN && fault->code == SHMSYNC_EABORTED)
+    else if ((notice->what == NOTICE_OBJECT_BROKEN && fault->code == SHMSYNC_EABORTED) ||
+             notice->what == NOTICE_JOBS_DROPPED)
         history_add(catalog, HISTORY_OBJECT, notice->object->name, fault);
 }
 

@@ -87,6 +87,21 @@ static int check_size(const struct object *object, const struct wire_request *re
                        kind_name(request->kind), object->name, has, wanted);
 }
 
+static int check_terms(const struct object *object, const struct wire_request *request,
+                       struct failure *failure)
+{
+    for (size_t i = 0; i < TERM_COUNT && object->record->size; i++) {
+        const char *term = kind_rules(request->kind)->terms[i].name;
+        if (term && request->terms[i] && request->terms[i] != object->record->terms[i])
+            return failure_set(
+                failure, SHMSYNC_EMISMATCH,
+                "%s '%s' has %s of %lu, not %lu; use the same number everywhere, or unlink it",
+                kind_name(request->kind), object->name, term, object->record->terms[i],
+                request->terms[i]);
+    }
+    return 0;
+}
+
 static int check_join(const struct member *member, const struct object *object,
                       const struct wire_request *request, struct failure *failure)
 {
@@ -106,7 +121,7 @@ static int check_join(const struct member *member, const struct object *object,
                            object_persists(object) ? "SHMSYNC_PERSIST" : "SHMSYNC_TRANSIENT",
                            object_persists(object) ? "SHMSYNC_TRANSIENT" : "SHMSYNC_PERSIST");
 
-    int result = check_size(object, request, failure);
+    int result = check_size(object, request, failure) ?: check_terms(object, request, failure);
     if (result < 0 || !kind_of(object)->admit)
         return result;
     return kind_of(object)->admit(member, object, request, failure);
@@ -178,7 +193,7 @@ static int stage_create(const struct member *member, struct object *predecessor,
     return 0;
 }
 
-/* The first opener to state a number of signalers sets it. */
+/* The first opener to state a size sets it. */
 static void stage_join(struct object *object, const struct wire_request *request)
 {
     struct space *space = object->space;
@@ -190,8 +205,11 @@ static void stage_join(struct object *object, const struct wire_request *request
         STORE_STAGE(&space->store, object->record->flags, lifetime.flags);
     if (lifetime.tentative != object->record->tentative)
         STORE_STAGE(&space->store, object->record->tentative, lifetime.tentative);
-    if (!object->record->size && request->size)
-        STORE_STAGE(&space->store, object->record->size, request->size);
+    if (object->record->size || !request->size)
+        return;
+    STORE_STAGE(&space->store, object->record->size, request->size);
+    for (size_t i = 0; i < TERM_COUNT; i++)
+        STORE_STAGE(&space->store, object->record->terms[i], request->terms[i]);
 }
 
 /* Commits a handle on `holder`, or on a new object that takes its name, all in one step. */
@@ -277,5 +295,11 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
                         : check_join(member, holder, request, failure);
     if (result == 0)
         result = quota_check(member->record->uid, QUOTA_HANDLES, 1, failure);
-    return result < 0 ? result : commit_open(receipt, request, holder, create, ref, failure);
+
+    struct wire_request whole = *request;
+    const struct kind *kind = kind_numbered(request->kind);
+    kind_complete_open(&whole);
+    if (result == 0 && kind->afford && whole.size && (create || !holder->record->size))
+        result = kind->afford(member->record->uid, &whole, failure);
+    return result < 0 ? result : commit_open(receipt, &whole, holder, create, ref, failure);
 }

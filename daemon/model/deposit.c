@@ -48,3 +48,20 @@ void deposit_drop(struct object *object)
     quota_refund(object->record->depositor, QUOTA_BUFFER_BYTES, object->record->bytes);
     fd_close_later(&object->deposit_fd);
 }
+
+void deposit_note_backup(struct handle *handle, uint64_t generation)
+{
+    struct store *store = &handle->object->space->store;
+    STORE_STAGE(store, handle->record->generation, generation);
+    store_commit(store);
+}
+
+bool deposit_has_backup(const struct object *object, uint64_t generation)
+{
+    const struct handle *handle;
+    LIST_FOREACH(handle, &object->handles, object_link) {
+        if (handle_is_open(handle) && handle->record->generation == generation)
+            return true;
+    }
+    return false;
+}

@@ -141,7 +141,7 @@ void members_free(struct space *space, bool remove)
             shm_file_remove(space->store.id, member_lock_part(member).text);
     }
 
-    for (uint32_t ref = 0; ref < space->store.slot_count; ref++) {
+    for (uint32_t ref = 0; ref < space->store.place_count; ref++) {
         member = store_node(&space->store, ref, RECORD_MEMBER);
         if (!member)
             continue;

@@ -16,6 +16,7 @@ enum notice_what {
     NOTICE_OBJECT_UNLINKED,
     NOTICE_OBJECT_BROKEN,
     NOTICE_OBJECT_CLOSED,
+    NOTICE_JOBS_DROPPED,
     NOTICE_MEMBER_RELEASED, /* its node is about to lose all that ties it to a process */
     NOTICE_LIMIT,
 };

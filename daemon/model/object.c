@@ -74,6 +74,8 @@ int object_allocate(struct space *space, const struct wire_request *request, uin
     fields->creator = creator;
     fields->kind = request->kind;
     fields->size = request->size;
+    for (size_t i = 0; i < TERM_COUNT; i++)
+        fields->terms[i] = request->terms[i];
     text_clean(fields->name, NAME_SIZE, request->name);
     result = object_new(space, fields, out, failure);
     if (result < 0)

@@ -16,6 +16,7 @@ struct object {
     uint32_t keeper_count;   /* open handles of members other than observers */
     uint32_t signaler_count; /* open */
     bool in_cascade;         /* see kinds/cascade.c */
+    bool trimming;           /* see kinds/trim.h */
     struct object *cascade_next;
     int deposit_fd; /* see deposit.h */
 };

@@ -9,7 +9,7 @@
 enum history_subject {
     HISTORY_MEMBER = 1, /* a death */
     HISTORY_SPACE,      /* its end */
-    HISTORY_OBJECT,     /* an abort */
+    HISTORY_OBJECT,     /* an abort, or jobs that were dropped */
 };
 
 struct history_entry {

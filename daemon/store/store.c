@@ -12,7 +12,7 @@
 #define CREATE_TRIES 8
 #define PIN_TRIES 100
 
-union slot {
+union place {
     void *node;
     uintptr_t link; /* the next free reference * 2 + 1; a node's address is even */
 };
@@ -75,32 +75,32 @@ static bool journal_is_valid(const struct store *store)
 
 /* ---- Records ---- */
 
-static bool slots_reserve(struct store *store, size_t catalog_size)
+static bool places_reserve(struct store *store, size_t catalog_size)
 {
     size_t count = catalog_size / RECORD_ALIGN;
-    if (count <= store->slot_count)
+    if (count <= store->place_count)
         return true;
 
-    union slot *slots = realloc(store->slots, count * sizeof(*slots));
-    if (!slots)
+    union place *places = realloc(store->places, count * sizeof(*places));
+    if (!places)
         return false;
-    memset(slots + store->slot_count, 0, (count - store->slot_count) * sizeof(*slots));
-    store->slots = slots;
-    store->slot_count = count;
+    memset(places + store->place_count, 0, (count - store->place_count) * sizeof(*places));
+    store->places = places;
+    store->place_count = count;
     return true;
 }
 
 void store_set_node(struct store *store, const struct record *record, void *node)
 {
-    store->slots[store_ref(store, record)].node = node;
+    store->places[store_ref(store, record)].node = node;
 }
 
 void *store_node(const struct store *store, uint32_t ref, enum record_type type)
 {
-    if (ref >= store->slot_count || !store->slots[ref].node || (store->slots[ref].link & 1))
+    if (ref >= store->place_count || !store->places[ref].node || (store->places[ref].link & 1))
         return NULL;
     const struct record *record = catalog_at(store->catalog, ref);
-    return record->type == type ? store->slots[ref].node : NULL;
+    return record->type == type ? store->places[ref].node : NULL;
 }
 
 /* There are more pools than there are shapes of record, so only a damaged catalog runs out. */
@@ -120,7 +120,7 @@ void store_release(struct store *store, const struct record *record)
     struct pool *pool = pool_for(store, record->type, record->cell_size);
     uint32_t ref = store_ref(store, record);
 
-    store->slots[ref].link = (uintptr_t)(pool ? pool->first_free : 0) * 2 + 1;
+    store->places[ref].link = (uintptr_t)(pool ? pool->first_free : 0) * 2 + 1;
     if (pool)
         pool->first_free = ref;
 }
@@ -145,7 +145,7 @@ static int record_append(struct store *store, enum record_type type, uint32_t ce
     int error = region_reserve(&store->catalog_region, used);
     if (!error)
         error = region_reserve(&store->arena_region, arena_used);
-    if (!error && !slots_reserve(store, store->catalog_region.size))
+    if (!error && !places_reserve(store, store->catalog_region.size))
         error = ENOMEM;
     if (error)
         return failure_set_errno(failure, error, "cannot grow space '%s'", catalog->name);
@@ -174,7 +174,7 @@ int store_allocate(struct store *store, enum record_type type, uint32_t cell_siz
         abort(); /* growing the catalog would commit half of that change */
     if (pool && pool->first_free) {
         record = record_at(store, (size_t)pool->first_free * RECORD_ALIGN);
-        pool->first_free = (uint32_t)(store->slots[pool->first_free].link / 2);
+        pool->first_free = (uint32_t)(store->places[pool->first_free].link / 2);
     } else {
         int result = record_append(store, type, cell_size, &record, failure);
         if (!record)
@@ -322,7 +322,7 @@ int store_adopt(struct store *store, uint64_t id, struct failure *failure)
 {
     *store = (struct store){.id = id, .catalog_for_members = -1};
     int error = store_open(store, 0);
-    if (!error && !slots_reserve(store, store->catalog_region.size))
+    if (!error && !places_reserve(store, store->catalog_region.size))
         error = ENOMEM;
     if (error == ENOENT)
         return failure_set(failure, SHMSYNC_ENOENT, "one of its regions is missing");
@@ -355,5 +355,5 @@ void store_close(struct store *store, bool remove)
     fd_close(&store->catalog_for_members);
     region_close(&store->catalog_region);
     region_close(&store->arena_region);
-    free(store->slots);
+    free(store->places);
 }

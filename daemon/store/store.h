@@ -23,8 +23,8 @@ struct store {
     uint32_t staged;
 
     /* By reference: the daemon's node for a record, or the link of a free list. */
-    union slot *slots;
-    size_t slot_count;
+    union place *places;
+    size_t place_count;
     struct pool {
         uint32_t type;
         uint32_t cell_size;

@@ -416,7 +416,7 @@ def test_the_layout_of_a_tensor_gives_the_same_tensor(space):
     whole = memory.torch("bfloat16", (4, 6)).copy_(torch.arange(24).view(4, 6))
     for tensor in whole, whole[1:3, ::2].t(), whole[2, 3], whole[1].expand(2, 6):
         span = span_of(tensor.as_subclass(AsIfOnGpu))
-        again = span.layout.array_on(memory.slice(span.address - memory.address, span.size))
+        again = memory.slice(span.address - memory.address, span.size)._array(span.layout)
         assert torch.equal(again, tensor)
         assert (again.dtype, again.stride()) == (tensor.dtype, tensor.stride())
         assert span.layout.is_contiguous() == tensor.is_contiguous()

@@ -222,7 +222,8 @@ TEST(layout_is_that_of_version_1)
     CHECK_EQ(once_state(ONCE_READY, 5, 3), 0x1800002a);
     CHECK_EQ(mention_make(5, 3, 7), 0x700000500000003);
     CHECK_EQ(blame_make(0, BLAME_ABORT), 0xe00000000000000);
-    CHECK_EQ(door_bit_of(1000), 17);
+    static struct object_cell cells[1001];
+    CHECK_EQ(door_bit_of((struct arena_header *)cells, &cells[1000]), 17);
     CHECK_EQ(cell_size(KIND_LOCK, 9), 256);
     CHECK_EQ(cell_size(KIND_BARRIER, 1024), 8320);
 }

@@ -4,10 +4,10 @@
 #include "client/cli/base/list.h"
 
 struct index {
-    struct slot {
+    struct pair {
         uint64_t id;
         void *item;
-    } * slots;
+    } * pairs;
     size_t count;
 };
 

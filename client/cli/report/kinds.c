@@ -119,6 +119,9 @@ static const struct kind_view views[] = {
     [KIND_BARRIER] = {.state = barrier_append},
     [KIND_BUFFER] = {LIKE_A_ONCE},
     [KIND_GPU_BUFFER] = {LIKE_A_ONCE, .phrase = "GPU buffer"},
+    [KIND_EVENT] = {.state = unknown_append},
+    [KIND_CHANNEL] = {.state = unknown_append},
+    [KIND_QUEUE] = {.state = unknown_append},
 };
 _Static_assert(COUNT_OF(views) == KIND_LIMIT, "each kind needs a view");
 

@@ -165,6 +165,23 @@ static inline int call_end(struct call *call, int result)
     })
 #define CALL_BLOCKING(self, expression) CALL(self, (call_release_gil(), (expression)))
 
+/* For several calls that must reach one handle: a use of it, or NULL with an exception. */
+static inline struct resource *object_use(Object *self)
+{
+    if (!object_is_open(self) && !object_reopen(self))
+        return NULL;
+    self->resource->uses++;
+    return self->resource;
+}
+
+/* As CALL, on a resource of which the caller has a use. */
+#define CALL_ON(resource, expression)  \
+    __extension__({                    \
+        struct call call;              \
+        call_begin(&call, resource);   \
+        call_end(&call, (expression)); \
+    })
+
 /* The same, for a call that belongs to no object. */
 #define CALL_UNBOUND(expression)          \
     __extension__({                       \
@@ -229,16 +246,21 @@ PyObject *makers_set(PyObject *module, PyObject *args);
 
 extern PyType_Spec object_spec, handle_spec, space_spec, poller_spec, semaphore_spec, lock_spec,
     barrier_spec, atomic_spec, once_spec, buffer_spec, memory_spec, tenure_spec, rlock_spec,
-    hold_spec;
+    hold_spec, event_spec, channel_spec, loan_spec, queue_spec, call_spec, job_spec;
 extern PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type,
-    *tenure_type, *lock_type;
+    *tenure_type, *lock_type, *loan_type, *call_type;
 
 PyObject *object_close(Object *self, PyObject *unused);
 
 /* Gives a class the methods of its base in this module, none of which it may override. */
 PyObject *methods_repeat(PyObject *module, PyObject *args);
 
-/* For a semaphore or a barrier. Returns as CALL does, and 1 if the handle moved. */
+/* For a channel or a queue: ends its waits, and counts as closed even while its memory is in use.
+ */
+PyObject *handle_close_at_once(Object *self, PyObject *unused);
+PyObject *handle_cancel_method(Object *self, PyObject *cancelled);
+
+/* For a semaphore, a barrier or a channel. Returns as CALL does, and 1 if the handle moved. */
 int handle_renew_exclusively(Object *self, int (*renew)(void *pointer));
 
 /* For the owner of an attempt. */

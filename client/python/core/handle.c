@@ -21,9 +21,10 @@ static PyObject *handle_open_method(Object *self, PyObject *args)
     uint64_t home;
     void *handle = NULL;
 
-    if (!PyArg_ParseTuple(args, "O!IsIII(O&O&)", space_type, &space, &open.kind, &open.name,
+    if (!PyArg_ParseTuple(args, "O!IsIII(O&O&)|(O&O&)", space_type, &space, &open.kind, &open.name,
                           &open.flags, &open.size, &open.rank, count_convert, &home, count_convert,
-                          &open.object))
+                          &open.object, count_convert, &open.terms[0], count_convert,
+                          &open.terms[1]))
         return NULL;
 
     open.role = open.flags & HANDLE_ROLES;
@@ -58,6 +59,18 @@ static PyObject *handle_close_method(Object *self, PyObject *unused)
     if (object_is_open(self))
         handle_shut(self->resource->pointer);
     return object_close(self, unused);
+}
+
+PyObject *handle_close_at_once(Object *self, PyObject *unused)
+{
+    if (object_is_open(self) && self->resource->uses > 1)
+        CALL_BLOCKING(self, (handle_shut(pointer), handle_retire(pointer), 0));
+    return object_close(self, unused);
+}
+
+PyObject *handle_cancel_method(Object *self, PyObject *cancelled)
+{
+    return none_unless_failed(CALL(self, handle_cancel(pointer, cancelled == Py_True)));
 }
 
 static PyObject *handle_spare_method(Object *self, PyObject *spared)

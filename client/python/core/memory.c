@@ -2,12 +2,6 @@
 
 #include <sys/mman.h>
 
-/* PyBUF_WRITABLE, PyBUF_FORMAT, PyBUF_ND and PyBUF_STRIDES. */
-#define WANTS_WRITABLE 0x1
-#define WANTS_FORMAT 0x4
-#define WANTS_SHAPE 0x8
-#define WANTS_STRIDES 0x10
-
 int empty_memory_convert(PyObject *object, Memory **memory)
 {
     *memory = (Memory *)object;
@@ -63,18 +57,8 @@ int memory_get_buffer(Memory *self, struct buffer_view *view, int flags)
                                                : "this buffer is read-only");
         return -1;
     }
-    *view = (struct buffer_view){
-        .data = self->data,
-        .owner = Py_NewRef((PyObject *)self),
-        .size = (Py_ssize_t)self->size,
-        .item_size = 1,
-        .readonly = whole->readonly,
-        .dimensions = 1,
-        .format = flags & WANTS_FORMAT ? "B" : NULL,
-        .shape = flags & WANTS_SHAPE ? &view->size : NULL,
-        .strides = flags & WANTS_STRIDES ? &view->item_size : NULL,
-    };
-    return 0;
+    return PyBuffer_FillInfo(view, (PyObject *)self, self->data, (Py_ssize_t)self->size,
+                             whole->readonly, flags);
 }
 
 static bool range_check(const Memory *self, uint64_t offset, uint64_t size)

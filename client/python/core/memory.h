@@ -36,6 +36,9 @@ int empty_memory_convert(PyObject *object, Memory **memory);
 /* Returns the Memory that owns the bytes, or NULL with an exception if they cannot be used. */
 const Memory *memory_check(const Memory *self);
 
+#define WANTS_WRITABLE 0x1 /* PyBUF_WRITABLE */
+#define FOR_READING 0x100  /* PyBUF_READ */
+
 /* Py_buffer, which the stable ABI declares only from 3.11. It was the same in 3.10. */
 struct buffer_view {
     void *data;
@@ -51,6 +54,12 @@ struct buffer_view {
     void *internal;
 };
 #define SLOT_GET_BUFFER 1
+#define SLOT_RELEASE_BUFFER 2
+
+int PyObject_GetBuffer(PyObject *object, struct buffer_view *view, int flags);
+void PyBuffer_Release(struct buffer_view *view);
+int PyBuffer_FillInfo(struct buffer_view *view, PyObject *owner, void *data, Py_ssize_t size,
+                      int readonly, int flags);
 
 int memory_get_buffer(Memory *self, struct buffer_view *view, int flags);
 PyObject *memory_export_dlpack(Memory *self, PyObject *versioned);

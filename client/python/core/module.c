@@ -1,9 +1,9 @@
-#include "client/python/core/memory.h"
+#include "client/python/core/message.h"
 
 #include "shm/paths.h"
 
 PyTypeObject *handle_type, *space_type, *semaphore_type, *buffer_type, *memory_type, *tenure_type,
-    *lock_type;
+    *lock_type, *loan_type, *call_type;
 
 static bool types_add(PyObject *module)
 {
@@ -27,6 +27,12 @@ static bool types_add(PyObject *module)
         {&atomic_spec, &handle_type, NULL},
         {&once_spec, &handle_type, NULL},
         {&buffer_spec, &handle_type, &buffer_type},
+        {&event_spec, &handle_type, NULL},
+        {&channel_spec, &handle_type, NULL},
+        {&loan_spec, NULL, &loan_type},
+        {&queue_spec, &handle_type, NULL},
+        {&call_spec, NULL, &call_type},
+        {&job_spec, NULL, NULL},
     };
 
     for (size_t i = 0; i < COUNT_OF(types); i++) {
@@ -61,6 +67,9 @@ static bool constants_add(PyObject *module)
         PUBLIC(MEMBER_DIED) PUBLIC(MEMBER_GONE)
         INTERNAL(HANDLE_SIGNALER) INTERNAL(HANDLE_ONLOOKER) INTERNAL(HANDLE_DISPOSABLE)
         INTERNAL(HANDLE_NEXT_SET) INTERNAL(WAIT_OFFER) INTERNAL(ON_HOST)
+        INTERNAL(WRITER_RANK) INTERNAL(SLOTS_MOST) INTERNAL(ATTEMPTS_MOST) INTERNAL(CAPACITY_MOST)
+        INTERNAL(LIMIT_MOST) INTERNAL(FORM_BYTES) INTERNAL(FORM_PICKLE) INTERNAL(FORM_PIECES)
+        INTERNAL(JOB_HAS_FAILED)
         KINDS(KIND) GOALS(GOAL)
     };
     /* clang-format on */
@@ -81,6 +90,8 @@ static PyObject *kind_name_function(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyMethodDef functions[] = {
     METHOD("set_makers", makers_set, METH_VARARGS, NULL),
+    METHOD("set_packers", packers_set, METH_VARARGS, NULL),
+    METHOD("set_job_class", job_class_set, METH_O, NULL),
     METHOD("kind_name", kind_name_function, METH_VARARGS, NULL),
     METHOD("repeat_methods", methods_repeat, METH_VARARGS, NULL),
     METHOD("wait_semaphores", semaphores_wait, METH_VARARGS, NULL),

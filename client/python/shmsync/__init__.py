@@ -1,4 +1,4 @@
-"""Semaphores, once-init, locks, barriers and shared buffers that tell survivors of a death.
+"""Queues, channels, locks, barriers, once-init and shared buffers that tell survivors of a death.
 
 Start with `attach`::
 
@@ -15,6 +15,7 @@ from . import _core, _results
 from ._atomic import Atomic
 from ._barrier import Barrier
 from ._buffer import Buffer, Draft
+from ._channel import Channel
 from ._errors import (
     AbortedError,
     BrokenError,
@@ -26,6 +27,7 @@ from ._errors import (
     Fault,
     GpuError,
     InitFailedError,
+    JobFailedError,
     NoDaemonError,
     NotFoundError,
     PeerDiedError,
@@ -33,12 +35,16 @@ from ._errors import (
     TimeoutError,
     UsageError,
 )
+from ._event import Event
 from ._filelock import FileLock
 from ._gpu import get_include, gpu_available
+from ._job import Batch, Job
 from ._lock import Lock, Permit
 from ._members import Member, MemberEvent, MemberWatch
 from ._memory import Memory
+from ._mp_queue import JoinableMpQueue, MpQueue
 from ._once import Attempt, Once
+from ._queue import Queue
 from ._rlock import RLock
 from ._semaphore import (
     Semaphore,
@@ -58,28 +64,36 @@ __all__ = [
     "Atomic",
     "Attempt",
     "Barrier",
+    "Batch",
     "BrokenError",
     "Buffer",
     "BusyError",
     "CancelledError",
+    "Channel",
     "ClosedError",
     "DeadlockError",
     "Draft",
     "Error",
+    "Event",
     "Fault",
     "FileLock",
     "GpuError",
     "InitFailedError",
+    "Job",
+    "JobFailedError",
+    "JoinableMpQueue",
     "Lock",
     "Member",
     "MemberEvent",
     "MemberWatch",
     "Memory",
+    "MpQueue",
     "NoDaemonError",
     "NotFoundError",
     "Once",
     "PeerDiedError",
     "Permit",
+    "Queue",
     "QuotaError",
     "RLock",
     "Semaphore",

@@ -10,8 +10,8 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from . import _core
+from ._dispatch import current_caller
 from ._errors import DeadlockError, Error, Fault, UsageError, describe, encode_reason
-from ._events import current_caller
 from ._object import Closing
 from ._session import Session
 

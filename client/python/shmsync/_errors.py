@@ -64,12 +64,16 @@ class InitFailedError(Error):
     """An initialiser failed for good. The message has its reason."""
 
 
+class JobFailedError(Error):
+    """A worker failed the job, or an exception left its block. The message has the text."""
+
+
 class DeadlockError(Error):
-    """An initialiser, or the holder of a lock, would wait for itself."""
+    """An initialiser, or the holder of a lock or a loan, would wait for itself."""
 
 
 class BusyError(Error):
-    """Every signaler has come already, or the rank is taken."""
+    """Every signaler has come already, or the rank or the end of a channel is taken."""
 
 
 class NotFoundError(Error, LookupError):

@@ -14,8 +14,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
 
 from . import _core
+from ._dispatch import Caller
 from ._errors import ClosedError, Fault
-from ._events import Caller
 from ._lock import BaseLock
 from ._object import BY_NAME
 from ._rlock import Aliases, Reentrant

@@ -11,8 +11,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar, cast
 
 from . import _core
+from ._dispatch import Dispatcher, Waiter
 from ._errors import ClosedError
-from ._events import Dispatcher, Waiter
 from ._time import deadline_of
 
 T = TypeVar("T")

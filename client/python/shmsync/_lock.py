@@ -10,8 +10,8 @@ from types import TracebackType
 from typing import Any
 
 from . import _core
+from ._dispatch import Caller, current_caller, current_task
 from ._errors import DeadlockError, Fault
-from ._events import Caller, current_caller, current_task
 from ._object import Named
 from ._session import Session
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import _core
+from ._dispatch import Poller, wake
 from ._errors import ClosedError, Error, Fault, TimeoutError
-from ._events import Poller, wake
 from ._greenlets import wait_readable
 from ._session import Session
 from ._time import deadline_of, time_left

@@ -68,10 +68,12 @@ class Named(Dependant):
         self._open_first()
         return self
 
-    def _open_handle(self, size: int = 0, rank: int = 0, role: int = 0) -> None:
+    def _open_handle(
+        self, size: int = 0, rank: int = 0, role: int = 0, terms: tuple[int, int] = (0, 0)
+    ) -> None:
         """After the first time it opens that very object, whatever has become of its name."""
         flags = self._flags | role
-        self._open(self._space, self._kind, self._name, flags, size, rank, self._identity)
+        self._open(self._space, self._kind, self._name, flags, size, rank, self._identity, terms)
         self._identity = self._identify()
         self._flags &= ~_core.RENEW
 

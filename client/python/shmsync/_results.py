@@ -26,6 +26,7 @@ _CLASSES: dict[int, type[Error]] = {
     _core.EPERM: _errors.UsageError,
     _core.EDEADLK: _errors.DeadlockError,
     _core.EFAILED: _errors.InitFailedError,
+    _core.JOB_HAS_FAILED: _errors.JobFailedError,
     _core.EAGAIN: _errors.NotFoundError,
     _core.ERANGE: _errors.UsageError,
     _core.ENODAEMON: _errors.NoDaemonError,
@@ -34,6 +35,9 @@ _CLASSES: dict[int, type[Error]] = {
     _core.EGPU: _errors.GpuError,
     _core.EQUOTA: _errors.QuotaError,
 }
+
+# A timeout is frequent, and gives no advice. The other two quote the user.
+_AS_THEY_ARE = (_core.ETIMEDOUT, _core.EFAILED, _core.JOB_HAS_FAILED)
 
 # A message is made of tokens: words, and names in quotes, which may hold anything.
 _TOKEN = re.compile(r"(?<!\S)(?:'.*?'|\w+)(?=[,;:]?(?:\s|$))")
@@ -51,6 +55,7 @@ _SPELLINGS = {
     "SHMSYNC_WRITABLE": "writable=True",
     "shmsync_buffer_allocate": "Draft.allocate",
     "shmsync_once_get": "Once.get",
+    "shmsync_queue_open_worker": "worker=True",
     "shmsync_sem_open_signaler": "Space.signaler",
     "shmsync_sem_register": "Semaphore.register",
     "shmsync_sem_renew": "Semaphore.renew",
@@ -85,12 +90,12 @@ def make_fault(
 
 
 def make_error(code: int, message: bytes, fault: Fault | None) -> Error:
-    """A fault's words and an initialiser's are the user's own, and stay as they are."""
+    """A fault's words are the user's own, and stay as they are."""
     text = message.decode(errors="replace")
     if fault is not None:
         head, *tail = text.partition(f": {fault}")
         text = "".join([respell(head), *tail])
-    elif code not in (_core.EFAILED, _core.ETIMEDOUT):  # a timeout is frequent, and gives no advice
+    elif code not in _AS_THEY_ARE:
         text = respell(text)
     error = _CLASSES.get(code, Error)(text)
     error.fault = fault

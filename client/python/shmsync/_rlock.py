@@ -6,8 +6,8 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from . import _core
+from ._dispatch import Caller, current_caller
 from ._errors import UsageError
-from ._events import Caller, current_caller
 from ._lock import BaseLock
 from ._session import Session
 from ._time import deadline_of, time_left

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from . import _core, _process
 from ._buffer import Buffer
+from ._dispatch import Dispatcher, Outcome, Waiter
 from ._errors import BrokenError, ClosedError, Error, Fault, UsageError, encode_reason
-from ._events import Dispatcher, Outcome, Waiter
 from ._gpu import Device, Stream, gpu_of, on_device, on_stream
 from ._greenlets import run
 from ._object import BY_NAME, Closing

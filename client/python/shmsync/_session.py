@@ -8,8 +8,8 @@ import weakref
 from typing import ClassVar, NamedTuple
 
 from . import _core, _endings, _process, _programs
+from ._dispatch import LoopDispatcher
 from ._errors import ClosedError, Error, NotFoundError, UsageError, encode_reason
-from ._events import LoopDispatcher
 from ._gpu import collect
 from ._greenlets import HubDispatcher
 
@@ -53,6 +53,9 @@ class Dependant(_core.Handle):
 
     def _forget_parent(self) -> None:
         """Called in a forked child."""
+
+    def _flush(self) -> None:
+        """Before a clean leave: sends what this process has yet to."""
 
     def _keep_for(self, threads: set[int]) -> bool:
         """After a detach: whether one of these threads is still at work on what it owns."""
@@ -176,6 +179,12 @@ class Session(_core.Space):
 
     # ---- Leaving ----
 
+    def _flush(self) -> None:
+        with _process.mutex:
+            objects = list(self._objects)
+        for named in objects:
+            named._flush()
+
     def _spare_owners(self) -> None:
         with _process.mutex:
             owners = [named for named in self._objects if named._CAN_OWN]
@@ -203,7 +212,10 @@ class Session(_core.Space):
 
         A permit or an attempt that another thread has taken passes on when that thread is done.
         """
-        self._end(None)
+        try:
+            self._flush()
+        finally:
+            self._end(None)
 
     def abandon(self, reason: str = "") -> None:
         """Leave as a failure. To the peers it is a death, with `reason` in its fault."""
@@ -224,6 +236,8 @@ def _fail_all(reason: str, exit_status: int) -> None:
 
 def _spare_all() -> None:
     """Daemon threads run on through a clean exit, so what they own waits for its end."""
+    for session in list(sessions):
+        session._flush()
     if _process.other_threads():
         for session in list(sessions):
             session._spare_owners()

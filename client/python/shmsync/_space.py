@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import operator
 import os
 import subprocess
 from collections.abc import Callable
@@ -14,17 +15,22 @@ from . import _core, _process
 from ._atomic import Atomic
 from ._barrier import Barrier
 from ._buffer import Buffer
+from ._channel import Channel
 from ._errors import NotFoundError, UsageError, encode_reason, failure_of
+from ._event import Event
 from ._filelock import FileLock, names_of
 from ._gpu import Device, ordinal_of
 from ._lock import Lock
 from ._members import Member, MemberWatch, make_member
+from ._mp_queue import JoinableMpQueue, MpQueue, Shared
 from ._object import check_range, open_flags
 from ._once import Once
+from ._queue import Queue
 from ._rlock import RLock
 from ._semaphore import Semaphore
 from ._session import Session, Terms
 from ._tensors import Framework, Tensors
+from ._time import deadline_of
 
 if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
@@ -70,6 +76,11 @@ def attach(
     flags = (_core.VITAL if vital else 0) | (_core.JOIN if join else 0)
     space._join(name, None if dir is None else os.fsencode(dir), label, flags)
     return space
+
+
+def _term(what: str, number: int | None, most: int) -> int:
+    """The library takes 0 for one that is left out."""
+    return 0 if number is None else check_range(what, number, 1, most)
 
 
 class Space(Session):
@@ -291,6 +302,109 @@ class Space(Session):
     def atomic(self, name: str, *, persist: bool = False, transient: bool = False) -> Atomic:
         """Open an atomic."""
         return Atomic(self, name, open_flags(persist, transient, False))._opened()
+
+    def event(
+        self, name: str, *, persist: bool = False, transient: bool = False, idle: bool = False
+    ) -> Event:
+        """Open an event."""
+        return Event(self, name, open_flags(persist, transient, idle))._opened()
+
+    def channel_writer(
+        self,
+        name: str,
+        readers: int = 1,
+        *,
+        capacity: int | None = None,
+        limit: int | None = None,
+        renew: bool = False,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Channel:
+        """Open a channel as its one writer. Each of its `readers` gets every message.
+
+        The writer may be `capacity` bytes ahead of the slowest, by default 4 MiB. Messages larger
+        than that go without waiting while the unread ones total no more than `limit`, by default
+        2 GiB, which is also the largest message. With `renew`, a broken channel is replaced.
+        """
+        readers = check_range("readers", readers, 1, _core.GROUP_MAX)
+        terms = (
+            _term("limit", limit, _core.LIMIT_MOST),
+            _term("capacity", capacity, _core.CAPACITY_MOST),
+        )
+        flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
+        return Channel(self, name, flags, _core.WRITER_RANK, readers, terms)._opened()
+
+    def channel_reader(
+        self,
+        name: str,
+        rank: int = 0,
+        *,
+        renew: bool = False,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Channel:
+        """Open a channel as reader `rank`, before or after its writer does."""
+        rank = check_range("the rank", rank, 0, _core.GROUP_MAX - 1)
+        flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
+        return Channel(self, name, flags, rank, 0, (0, 0))._opened()
+
+    def queue(
+        self,
+        name: str,
+        slots: int | None = None,
+        *,
+        worker: bool = False,
+        attempts: int | None = None,
+        limit: int | None = None,
+        grace: float | None = 0,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
+    ) -> Queue:
+        """Open a queue, to send jobs or, as a `worker`, to take them too.
+
+        A size that is left out is the creator's.
+
+        Args:
+            name: The queue's.
+            slots: How many jobs it holds, until each is over. By default 1,024.
+            worker: Callers count on this process until it closes the queue or dies.
+            attempts: How many workers may die with one job. By default 3.
+            limit: The largest message, and the total of large requests. By default 2 GiB.
+            grace: How long this object's waits go on after the last worker has died or left.
+            persist: Keep it until it is unlinked.
+            transient: Remove it at its last close.
+            idle: Long waits for replies or for room are no sign of a hang.
+        """
+        deadline_of(grace)
+        terms = (
+            _term("limit", limit, _core.LIMIT_MOST),
+            _term("attempts", attempts, _core.ATTEMPTS_MOST),
+        )
+        flags = (_core.HANDLE_SIGNALER if worker else 0) | open_flags(persist, transient, idle)
+        return Queue(
+            self, name, flags, _term("slots", slots, _core.SLOTS_MOST), terms, grace
+        )._opened()
+
+    def mp_queue(self, name: str, maxsize: int = 0, *, grace: float | None = 10) -> MpQueue:
+        """Open a queue as a `multiprocessing.Queue`.
+
+        A wait for room raises PeerDiedError `grace` seconds after the last process that has called
+        `get` has died.
+        """
+        return MpQueue(self._open_shared(name, maxsize, grace))
+
+    def joinable_mp_queue(
+        self, name: str, maxsize: int = 0, *, grace: float | None = 10
+    ) -> JoinableMpQueue:
+        """Open a queue as a `multiprocessing.JoinableQueue`. `grace` holds for its `join` too."""
+        return JoinableMpQueue(self._open_shared(name, maxsize, grace))
+
+    def _open_shared(self, name: str, maxsize: int, grace: float | None) -> Shared:
+        deadline_of(grace)
+        return Shared(self, name, 0, max(operator.index(maxsize), 0), grace)._opened()
 
     def buffer(
         self,

@@ -68,7 +68,7 @@ def _nothing() -> None:
     pass
 
 
-def _outcome_of(event: _core.Event) -> Outcome | Error:
+def _outcome_of(event: _core.Report) -> Outcome | Error:
     _, result, permit, detail, _, _ = event
     return detail if isinstance(detail, Error) else Outcome(result, permit, detail)
 
