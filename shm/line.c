@@ -34,9 +34,9 @@ uint32_t line_join(struct object_cell *cell, uint64_t member)
     return (uint32_t)joined;
 }
 
-int line_sleep(struct object_cell *cell, uint32_t ticket, uint64_t member, int64_t deadline)
+int line_sleep(struct object_cell *cell, uint32_t armed, uint64_t member, int64_t deadline)
 {
-    return futex_wait(futex_of(cell), ticket, 1U << member_tone(member), deadline);
+    return futex_wait(futex_of(cell), armed, 1U << member_tone(member), deadline);
 }
 
 bool line_arm(struct object_cell *cell)

@@ -36,7 +36,7 @@
 uint32_t line_join(struct object_cell *cell, uint64_t member);
 
 /* Returns as futex_wait() does. */
-int line_sleep(struct object_cell *cell, uint32_t ticket, uint64_t member, int64_t deadline);
+int line_sleep(struct object_cell *cell, uint32_t armed, uint64_t member, int64_t deadline);
 
 /* Arms the line unless it is empty, and then returns true. */
 bool line_arm(struct object_cell *cell);

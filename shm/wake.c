@@ -8,9 +8,9 @@
 #define TONES_ARMED (TONES_MIRROR - 1)
 #define TONES_ARMING (UINT64_C(1) << 32)
 
-int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline)
+int wake_sleep(struct object_cell *cell, uint32_t armed, int64_t deadline)
 {
-    return futex_wait(&cell->sleep, ticket, FUTEX_EVERYONE, deadline);
+    return futex_wait(&cell->sleep, armed, FUTEX_EVERYONE, deadline);
 }
 
 void wake_arm_tone(struct object_cell *cell, unsigned tone)

@@ -46,7 +46,7 @@ static inline uint32_t wake_arm(struct object_cell *cell)
 }
 
 /* Returns as futex_wait() does. */
-int wake_sleep(struct object_cell *cell, uint32_t ticket, int64_t deadline);
+int wake_sleep(struct object_cell *cell, uint32_t armed, int64_t deadline);
 
 /* Arms `tone` for the next change. Read bell_rings() first. */
 void wake_arm_tone(struct object_cell *cell, unsigned tone);

@@ -286,16 +286,16 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     bool single = run->count == 1 && LIKELY(!run->yielding);
     struct object_cell *bed = wait_bed(run->waits);
     bool in_line = single && run->waits->in_line;
-    uint32_t ticket;
+    uint32_t armed;
 
     if (in_line) {
-        ticket = line_join(bed, space->member);
+        armed = line_join(bed, space->member);
     } else if (single) {
-        ticket = wake_arm(bed);
+        armed = wake_arm(bed);
     } else {
         if (UNLIKELY(run->yielding) && pollers_hear_bell(space) < 0)
             return SHMSYNC_ESYSTEM;
-        ticket = bell_rings(bell, tone);
+        armed = bell_rings(bell, tone);
         EACH_PENDING(wait, run)
             wake_arm_tone(wait_bed(wait), tone);
     }
@@ -315,11 +315,11 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
 
     int woken = 0;
     if (in_line)
-        woken = line_sleep(bed, ticket, space->member, until);
+        woken = line_sleep(bed, armed, space->member, until);
     else if (single)
-        woken = wake_sleep(bed, ticket, until);
+        woken = wake_sleep(bed, armed, until);
     else if (!run->yielding)
-        woken = bell_sleep(bell, tone, ticket, until);
+        woken = bell_sleep(bell, tone, armed, until);
     else
         result = run_heed_binding(run, space->link.binding.sleep(space, until));
     if (UNLIKELY(woken == -EINTR && interruptible))

@@ -61,7 +61,7 @@ static void life_thread_patrol(shmsync_space *space)
     bool recalled = false;
 
     for (;;) {
-        uint32_t ticket = atomic_load(&patrol->word);
+        uint32_t armed = atomic_load(&patrol->word);
         if (!is_in_outage(link))
             break;
 
@@ -80,7 +80,7 @@ static void life_thread_patrol(shmsync_space *space)
             until = now + hurry;
             hurry *= 2;
         }
-        futex_wait(&patrol->word, ticket, 1U << space->tone, until);
+        futex_wait(&patrol->word, armed, 1U << space->tone, until);
     }
     /* The daemon of 0.1 does not say that it is back. */
     if (!recalled && link_is_up(link) && returns == atomic_load(&patrol->returns))

@@ -9,7 +9,7 @@
 #include "tests/support/rig.h"
 
 #define FOREVER SHMSYNC_FOREVER
-#define REFERENCES_MAX 4
+#define REFERENCES_MAX 5
 #define ANY_CPU (-1)
 
 struct contender {
@@ -27,6 +27,7 @@ struct row {
     /* The target is on the medians, against the best reference. Unused parts are 0. */
     double at_most;    /* subject / reference */
     double faster_by;  /* reference / subject */
+    double slower_by;  /* subject - reference */
     double limit;      /* on the subject itself */
     bool limit_on_max; /* and then on its worst sample */
     double limit_on_p99;
@@ -43,6 +44,8 @@ extern const struct row scale_rows[];
 extern const struct row crowd_rows[];
 extern const struct row outage_rows[];
 extern const struct row command_rows[];
+extern const struct row message_rows[];
+extern const struct row pool_rows[];
 
 /* The C library's round trip, which is also a reference for Python's. */
 void shmsync_two_cores(void);
@@ -62,6 +65,21 @@ void sample(double value);
         if (batch)                                          \
             sample((double)(clock_now() - began) / (each)); \
     }
+
+/* Side 0 sends first, and takes the samples. */
+#define PLAY(side, batches, each, send, receive)                      \
+    if ((side) == 0) {                                                \
+        SAMPLE_BATCHES(batches, each, send; receive)                  \
+    } else {                                                          \
+        for (int trip = 0; trip < ((batches) + 1) * (each); trip++) { \
+            receive;                                                  \
+            send;                                                     \
+        }                                                             \
+    }
+
+/* Forks a peer onto `cpu`, keeps this process on the first, and returns each one's side. */
+int game_start(pid_t *peer, int cpu);
+void game_end(pid_t peer);
 
 /* Pins a thread (0 for this one) to the first or second CPU allowed, or to both. */
 void pin(pid_t thread, int cpu);

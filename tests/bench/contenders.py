@@ -10,43 +10,10 @@ import sys
 import tempfile
 import time
 
+import messages
+from games import trips, two_sides, zmq_pair
+
 import shmsync
-
-
-def measure(batches, each, run):
-    times = []
-    for _ in range(batches + 1):
-        began = time.perf_counter_ns()
-        run(each)
-        times.append((time.perf_counter_ns() - began) / each)
-    return times[1:]  # the first warms up
-
-
-def two_sides(play):
-    """Runs `play(side)` in two processes, each on its own core. Side 0 returns the samples."""
-    cpus = sorted(os.sched_getaffinity(0))
-
-    def pinned(side):
-        os.sched_setaffinity(0, [cpus[side]])
-        return play(side)
-
-    peer = multiprocessing.get_context("fork").Process(target=pinned, args=(1,))
-    peer.start()
-    samples = pinned(0)
-    peer.join()
-    assert peer.exitcode == 0
-    return samples
-
-
-def trips(side, batches, each, send, receive):
-    first, second = (receive, send) if side else (send, receive)
-
-    def run(count):
-        for _ in range(count):
-            first()
-            second()
-
-    return measure(batches, each, run)
 
 
 async def awaited_trips(side, batches, each, send, receive):
@@ -68,15 +35,6 @@ async def awaited_trips(side, batches, each, send, receive):
 def semaphores(side):
     with shmsync.attach() as space:
         yield space.signaler(f"from{side}"), space.semaphore(f"from{1 - side}")
-
-
-@contextlib.contextmanager
-def zmq_pair(context, side, directory):
-    import zmq
-
-    with context, context.socket(zmq.PAIR) as socket:
-        (socket.connect if side else socket.bind)(f"ipc://{directory}/pair")
-        yield socket
 
 
 def trip_shmsync():
@@ -178,4 +136,5 @@ def lock_filelock():
 
 
 if __name__ == "__main__":
-    print(*globals()[sys.argv[1]](), sep="\n")
+    contenders = globals() | vars(messages)
+    print(*contenders[sys.argv[1]](), sep="\n")

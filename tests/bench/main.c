@@ -47,6 +47,20 @@ shmsync_space *member(void)
     return attach_with(NULL, (shmsync_options){0});
 }
 
+int game_start(pid_t *peer, int cpu)
+{
+    *peer = child_fork();
+    pin(0, *peer ? 0 : cpu);
+    return *peer == 0;
+}
+
+void game_end(pid_t peer)
+{
+    if (!peer)
+        child_exit();
+    child_join(peer);
+}
+
 void sleep_for(int64_t duration)
 {
     struct timespec time = timespec_of(duration);
@@ -115,9 +129,13 @@ static int row_judge(const struct row *row, struct summary subject, double best)
                row->at_most);
         missed += verdict(subject.median <= best * row->at_most);
     } else if (row->faster_by > 0) {
-        printf("  %.1fx faster than the best; the target is at least %.0fx", best / subject.median,
+        printf("  %.2fx as fast as the best; the target is at least %gx", best / subject.median,
                row->faster_by);
         missed += verdict(best >= subject.median * row->faster_by);
+    } else if (row->slower_by > 0) {
+        printf("  %.0f us later than the reference; the target is at most %.0f us",
+               (subject.median - best) / MICROSECOND, row->slower_by / MICROSECOND);
+        missed += verdict(subject.median <= best + row->slower_by);
     }
     if (row->limit > 0 || row->limit_on_max) {
         double value = row->limit_on_max ? subject.max : subject.median;

@@ -41,6 +41,17 @@ IN_PYTHON(asyncio_shmsync)
 IN_PYTHON(asyncio_zmq)
 IN_PYTHON(pending_many)
 IN_PYTHON(pending_few)
+IN_PYTHON(short_channel)
+IN_PYTHON(short_queue)
+IN_PYTHON(short_pipe)
+IN_PYTHON(short_mp_queue)
+IN_PYTHON(short_zmq)
+IN_PYTHON(short_fifo)
+IN_PYTHON(short_iceoryx)
+IN_PYTHON(short_iceoryx_blocking)
+IN_PYTHON(long_channel)
+IN_PYTHON(long_lent)
+IN_PYTHON(long_iceoryx)
 
 const struct row python_rows[] = {
     {
@@ -85,6 +96,47 @@ const struct row python_rows[] = {
         .subject = {"10,000 pending", pending_many},
         .references = {{"1,000 pending", pending_few}},
         .at_most = 1.5,
+    },
+    {
+        .name = "Python messages: channel round trip, 64 B, against polling",
+        .rounds = 15,
+        .subject = {"shmsync", short_channel},
+        .references = {{"iceoryx2, polling", short_iceoryx}},
+        .faster_by = 8,
+    },
+    {
+        .name = "Python messages: channel round trip, 64 B, against blocking",
+        .rounds = 5,
+        .subject = {"shmsync", short_channel},
+        .references = {{"Pipe", short_pipe},
+                       {"multiprocessing.Queue", short_mp_queue},
+                       {"pyzmq over ipc", short_zmq},
+                       {"faster-fifo", short_fifo},
+                       {"iceoryx2, blocking", short_iceoryx_blocking}},
+        .faster_by = 20,
+    },
+    {
+        .name = "Python messages: queue call, 64 B",
+        .rounds = 5,
+        .subject = {"shmsync", short_queue},
+        .references = {{"multiprocessing.Queue", short_mp_queue},
+                       {"pyzmq over ipc", short_zmq},
+                       {"faster-fifo", short_fifo}},
+        .faster_by = 20,
+    },
+    {
+        .name = "Python messages: channel round trip, 1 MiB, copied",
+        .rounds = 15,
+        .subject = {"shmsync", long_channel},
+        .references = {{"iceoryx2, polling", long_iceoryx}},
+        .at_most = 1,
+    },
+    {
+        .name = "Python messages: channel round trip, 1 MiB, lent",
+        .rounds = 15,
+        .subject = {"shmsync", long_lent},
+        .references = {{"shmsync, 64 B copied", short_channel}},
+        .at_most = 3,
     },
     {0},
 };

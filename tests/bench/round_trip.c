@@ -6,42 +6,16 @@
 
 #include "tests/bench/bench.h"
 
-/* Side 0 sends first, and takes the samples. */
-#define PLAY(side, batches, each, send, receive)                      \
-    if ((side) == 0) {                                                \
-        SAMPLE_BATCHES(batches, each, send; receive)                  \
-    } else {                                                          \
-        for (int trip = 0; trip < ((batches) + 1) * (each); trip++) { \
-            receive;                                                  \
-            send;                                                     \
-        }                                                             \
-    }
-
 static struct {
     int peer_cpu;
     int batches;
     int each;
 } game;
 
-/* Forks the peer, and returns each process's side. */
-static int game_start(pid_t *peer)
-{
-    *peer = child_fork();
-    pin(0, *peer ? 0 : game.peer_cpu);
-    return *peer == 0;
-}
-
-static void game_end(pid_t peer)
-{
-    if (!peer)
-        child_exit();
-    child_join(peer);
-}
-
 static void play_shmsync(void)
 {
     pid_t peer;
-    int side = game_start(&peer);
+    int side = game_start(&peer, game.peer_cpu);
     shmsync_space *space = member();
     shmsync_sem *out = open_signaler(space, side ? "pong" : "ping", 1, 0);
     shmsync_sem *in = open_waiter(space, side ? "ping" : "pong", 0);
@@ -57,7 +31,7 @@ static ALWAYS_INLINE void play_counters(bool pause)
         _Alignas(128) _Atomic uint64_t count;
     } *counters = shared_alloc(2 * sizeof(*counters));
     pid_t peer;
-    int side = game_start(&peer);
+    int side = game_start(&peer, game.peer_cpu);
     uint64_t sent = 0;
     uint64_t seen = 0;
 
@@ -78,7 +52,7 @@ static void play_posix(void)
     pid_t peer;
 
     CHECK(sem_init(&sems[0].sem, true, 0) == 0 && sem_init(&sems[1].sem, true, 0) == 0);
-    int side = game_start(&peer);
+    int side = game_start(&peer, game.peer_cpu);
     PLAY(side, game.batches, game.each, OK(sem_post(&sems[side].sem)),
          OK(sem_wait(&sems[!side].sem)))
     game_end(peer);
@@ -89,7 +63,7 @@ static void play_eventfd(void)
     int fds[] = {eventfd(0, 0), eventfd(0, 0)};
     eventfd_t count;
     pid_t peer;
-    int side = game_start(&peer);
+    int side = game_start(&peer, game.peer_cpu);
 
     PLAY(side, game.batches, game.each, OK(eventfd_write(fds[side], 1)),
          OK(eventfd_read(fds[!side], &count)))
@@ -100,7 +74,7 @@ static void play_system_v(void)
 {
     int set = semget(IPC_PRIVATE, 2, 0600);
     pid_t peer;
-    int side = game_start(&peer);
+    int side = game_start(&peer, game.peer_cpu);
     struct sembuf up = {.sem_num = (unsigned short)side, .sem_op = 1};
     struct sembuf down = {.sem_num = !side, .sem_op = -1};
 
@@ -114,7 +88,7 @@ static void play_xshmfence(void)
     struct xshmfence *fences[] = {xshmfence_map_shm(xshmfence_alloc_shm()),
                                   xshmfence_map_shm(xshmfence_alloc_shm())};
     pid_t peer;
-    int side = game_start(&peer);
+    int side = game_start(&peer, game.peer_cpu);
 
     PLAY(side, game.batches, game.each, OK(xshmfence_trigger(fences[side])),
          (OK(xshmfence_await(fences[!side])), xshmfence_reset(fences[!side])))

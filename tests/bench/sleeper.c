@@ -46,6 +46,24 @@ static void ours_wait(int waiter)
     OK(shmsync_sem_wait(sem, FOREVER));
 }
 
+static shmsync_channel *channel;
+
+static void channel_open(int waiter)
+{
+    OK(waiter < 0 ? shmsync_channel_open_writer(member(), "c", 1, NULL, 0, &channel)
+                  : shmsync_channel_open_reader(member(), "c", 0, 0, &channel));
+}
+
+static void channel_send(int waiters)
+{
+    OK(shmsync_channel_send(channel, &waiters, sizeof(waiters), FOREVER));
+}
+
+static void channel_recv(int waiter)
+{
+    OK(shmsync_channel_recv(channel, &waiter, sizeof(waiter), &(size_t){0}, FOREVER));
+}
+
 static void posix_open(int waiter)
 {
     if (waiter >= 0)
@@ -122,6 +140,7 @@ static void eventfd_after_wait(void)
 }
 
 static const struct mechanism ours = {ours_open, ours_signal, ours_wait, NULL};
+static const struct mechanism messages = {channel_open, channel_send, channel_recv, NULL};
 static const struct mechanism posix = {posix_open, posix_signal, posix_wait, NULL};
 static const struct mechanism polled = {poller_open, ours_signal, epoll_sleep, poller_after_wait};
 static const struct mechanism event = {eventfd_open, eventfd_signal, epoll_sleep,
@@ -191,6 +210,7 @@ static void wake_sleepers(const struct mechanism *mechanism, struct schedule sch
     }
 
 SETTING(ours_idling, ours, 1, 200, 10 * MILLISECOND, true)
+SETTING(channel_idling, messages, 1, 200, 10 * MILLISECOND, true)
 SETTING(posix_idling, posix, 1, 200, 10 * MILLISECOND, true)
 SETTING(ours_crowd, ours, 8, 200, 2 * MILLISECOND, false)
 SETTING(posix_crowd, posix, 8, 200, 2 * MILLISECOND, false)
@@ -202,6 +222,13 @@ const struct row sleeper_rows[] = {
         .name = "Waiter's CPU time for each signal, at one every 10 ms",
         .rounds = 5,
         .subject = {"shmsync", ours_idling},
+        .references = {{"sem_t", posix_idling}},
+        .at_most = 1.5,
+    },
+    {
+        .name = "Messages: a receiver's CPU time for each, at one every 10 ms",
+        .rounds = 5,
+        .subject = {"shmsync", channel_idling},
         .references = {{"sem_t", posix_idling}},
         .at_most = 1.5,
     },
