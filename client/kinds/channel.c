@@ -82,8 +82,6 @@ static int writer_prepare(shmsync_channel *channel)
         return result;
     channel->reserved = channel->capacity;
     atomic_store(&cell->ready, true);
-    channel_close_if_deserted(cell, channel->handle.size);
-    handle_wake(handle_of(channel));
     return 0;
 }
 

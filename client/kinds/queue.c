@@ -131,6 +131,19 @@ int slot_take_chunks(shmsync_queue *queue, struct slot *slot, uint32_t heap, siz
                       slot_number(&queue->view, slot) + 1, chunk);
 }
 
+void slot_free_part(shmsync_queue *queue, struct slot *slot, uint64_t parcel, size_t kept)
+{
+    uint32_t from = spool_chunks_for(&queue->spool.plan, kept);
+    uint32_t to = spool_chunks_for(&queue->spool.plan, parcel_size(parcel));
+    if (from == to)
+        return;
+
+    heap_free(&queue->view.cell->heaps[HEAP_OF_REPLIES], parcel_chunk(parcel) + from, to - from,
+              slot_number(&queue->view, slot) + 1);
+    queue_wake_repliers(&queue->view);
+    spool_ask_trim(&queue->handle, queue->view.cell->heaps);
+}
+
 /* ---- The vacancy ---- */
 
 uint64_t queue_vacancy(shmsync_queue *queue)

@@ -81,6 +81,9 @@ static inline int slot_reserve(shmsync_queue *queue, struct slot *slot, size_t e
 int slot_take_chunks(shmsync_queue *queue, struct slot *slot, uint32_t heap, size_t size,
                      uint32_t *chunk);
 
+/* Frees the chunks of a part of the reply, but for those of its first `kept` bytes. */
+void slot_free_part(shmsync_queue *queue, struct slot *slot, uint64_t parcel, size_t kept);
+
 /* Follows the freeing of a slot that had chunks in any of `heaps`. */
 static inline void queue_ask_trim(shmsync_queue *queue, uint32_t heaps)
 {

@@ -106,15 +106,9 @@ static int call_check(const shmsync_call *call)
 static NOINLINE void part_return(shmsync_call *call, struct slot *slot)
 {
     shmsync_queue *queue = call->queue;
-    uint32_t chunk = parcel_chunk(call->opaque[OPAQUE_PARCEL]);
 
-    if (chunk != NO_CHUNK) {
-        heap_free(&queue->view.cell->heaps[HEAP_OF_REPLIES], chunk,
-                  spool_chunks_for(&queue->spool.plan, parcel_size(call->opaque[OPAQUE_PARCEL])),
-                  slot_number(&queue->view, slot) + 1);
-        queue_wake_repliers(&queue->view);
-        queue_ask_trim(queue, true);
-    }
+    if (parcel_chunk(call->opaque[OPAQUE_PARCEL]) != NO_CHUNK)
+        slot_free_part(queue, slot, call->opaque[OPAQUE_PARCEL], 0);
     atomic_store(&slot->read, (uint32_t)(RELAXED_LOAD(&slot->read) + call->opaque[OPAQUE_LENT]) &
                                   JOB_WRITTEN_MASK);
     call->opaque[OPAQUE_LENT] = 0;

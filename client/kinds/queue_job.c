@@ -26,18 +26,12 @@ static ALWAYS_INLINE int job_check(const shmsync_job *job, struct slot **slot)
                : negative(fail_over(job));
 }
 
-/* Frees the chunks of a part that was reserved, and will not be sent. */
-static void part_discard(shmsync_job *job, struct slot *slot)
+/* Ends the loan of a part, and frees the chunks that were reserved beyond its first `sent` bytes.
+ */
+static void part_unlend(shmsync_job *job, struct slot *slot, size_t sent)
 {
-    shmsync_queue *queue = job->queue;
-    uint64_t parcel = job->opaque[OPAQUE_PARCEL];
-
-    if (job->opaque[OPAQUE_LENT] && parcel_chunk(parcel) != NO_CHUNK) {
-        heap_free(&queue->view.cell->heaps[HEAP_OF_REPLIES], parcel_chunk(parcel),
-                  spool_chunks_for(&queue->spool.plan, parcel_size(parcel)),
-                  slot_number(&queue->view, slot) + 1);
-        queue_wake_repliers(&queue->view);
-    }
+    if (UNLIKELY(job->opaque[OPAQUE_LENT] && parcel_chunk(job->opaque[OPAQUE_PARCEL]) != NO_CHUNK))
+        slot_free_part(job->queue, slot, job->opaque[OPAQUE_PARCEL], sent);
     job->opaque[OPAQUE_LENT] = 0;
 }
 
@@ -175,7 +169,7 @@ int job_reserve(shmsync_job *job, size_t size, int64_t timeout, void **data)
 
     shmsync_queue *queue = job->queue;
     uint64_t word = atomic_load(&slot->word);
-    part_discard(job, slot);
+    part_unlend(job, slot, 0);
     *data = NULL;
     if (UNLIKELY(!job_is_awaited(word)))
         return 0;
@@ -219,7 +213,7 @@ int job_commit(shmsync_job *job, size_t size, uint8_t form, bool last)
     uint64_t parcel = parcel_make(size, form, parcel_chunk(job->opaque[OPAQUE_PARCEL]));
     RELAXED_STORE(&slot_entry(job->queue, slot, job_written(atomic_load(&slot->word)))->parcel,
                   parcel);
-    job->opaque[OPAQUE_LENT] = 0;
+    part_unlend(job, slot, size);
     job_answer(job, slot, last ? JOB_REPLIED : JOB_TAKEN,
                (uint32_t)(part_span(parcel) / CACHE_LINE));
     return 0;

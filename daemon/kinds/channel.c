@@ -60,9 +60,10 @@ static int admit(const struct member *member, const struct object *object,
                        object->name);
 }
 
-static int afford(uid_t uid, const struct wire_request *open, struct failure *failure)
+static int afford(uid_t uid, const struct object *object, const struct wire_request *open,
+                  struct failure *failure)
 {
-    return spool_afford(uid, channel_plan(open->terms), failure);
+    return spool_afford(uid, object, channel_plan(open->terms), failure);
 }
 
 static bool enter(struct handle *handle)
@@ -160,6 +161,7 @@ static int fetch(struct handle *handle, const struct wire_request *request, int 
     struct spool_plan plan = channel_plan(object->record->terms);
 
     (void)request;
+    reconcile(object); /* every reader may have closed before the writer said how many there are */
     deposit_note_backup(handle, 0);
     if (spool_is_lost(object) && atomic_load(&cell_of(object)->sent))
         return failure_set(failure, SHMSYNC_EABORTED,
@@ -195,9 +197,12 @@ static void describe(cJSON *entry, const struct object *object)
     if (writer)
         describe_identity(cJSON_AddObjectToObject(entry, "writer"), "member", writer->member);
 
+    cJSON *closed = cJSON_AddArrayToObject(entry, "closed_ranks");
     cJSON *holders = cJSON_AddArrayToObject(entry, "holders");
     for (uint32_t rank = 0; rank < (readers ?: SHMSYNC_GROUP_MAX); rank++) {
         const struct handle *reader = end_holder(object, rank);
+        if (!reader && atomic_load(&cell->ends[rank]))
+            json_put_count(closed, NULL, rank);
         if (!reader)
             continue;
         cJSON *holder = holder_add(holders, reader);
@@ -212,6 +217,8 @@ static const char *cause(const struct object *object, uint32_t goal, uint64_t ta
     struct channel_cell *cell = cell_of(object);
     uint64_t sent = atomic_load(&cell->sent);
 
+    if (goal == GOAL_READERS && !atomic_load(&cell->ends[WRITER_RANK]))
+        return "no_writer";
     if (goal == GOAL_READERS)
         return count_unopened(object) ? "unopened" : CAUSE_NOT_WOKEN;
     if (goal == GOAL_ROOM)

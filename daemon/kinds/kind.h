@@ -37,8 +37,10 @@ struct kind {
     int (*admit)(const struct member *member, const struct object *object,
                  const struct wire_request *open, struct failure *failure);
 
-    /* Fails if the user cannot afford the object that this open, completed, gives its size. */
-    int (*afford)(uid_t uid, const struct wire_request *open, struct failure *failure);
+    /* Fails if the user cannot afford the size that this open gives `object`, or a new one if NULL.
+     */
+    int (*afford)(uid_t uid, const struct object *object, const struct wire_request *open,
+                  struct failure *failure);
 
     /* Stages what an open changes in the object's record, and what undoes that. */
     void (*stage_open)(struct object *object, const struct wire_request *open);

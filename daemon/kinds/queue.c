@@ -127,9 +127,10 @@ static void jobs_drop_lost(struct object *object)
 
 /* ---- The spool ---- */
 
-static int afford(uid_t uid, const struct wire_request *open, struct failure *failure)
+static int afford(uid_t uid, const struct object *object, const struct wire_request *open,
+                  struct failure *failure)
 {
-    return spool_afford(uid, queue_plan(open->size, open->terms), failure);
+    return spool_afford(uid, object, queue_plan(open->size, open->terms), failure);
 }
 
 /* A handle that has ended may still give a job back, so a loss waits until those are gone. */

@@ -9,9 +9,11 @@
 
 #define MEMFD_NAME_SIZE 250
 
-int spool_afford(uid_t uid, struct spool_plan plan, struct failure *failure)
+int spool_afford(uid_t uid, const struct object *object, struct spool_plan plan,
+                 struct failure *failure)
 {
-    int result = quota_check(uid, QUOTA_BUFFERS, 1, failure);
+    bool counted = object && object->deposit_fd >= 0 && object->record->depositor == uid;
+    int result = counted ? 0 : quota_check(uid, QUOTA_BUFFERS, 1, failure);
     if (result == 0 &&
         (result = quota_check(uid, QUOTA_BUFFER_BYTES, spool_size(&plan), failure)) < 0)
         text_append(failure->message, MESSAGE_SIZE, ", or state a lower limit for messages");

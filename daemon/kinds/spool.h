@@ -9,7 +9,8 @@
 #include "daemon/kinds/kind.h"
 #include "shm/spool.h"
 
-int spool_afford(uid_t uid, struct spool_plan plan, struct failure *failure);
+int spool_afford(uid_t uid, const struct object *object, struct spool_plan plan,
+                 struct failure *failure);
 
 /* Whether there was one, and neither the daemon nor any open handle has it any more. */
 bool spool_is_lost(const struct object *object);

@@ -300,6 +300,6 @@ int open_object(const struct receipt *receipt, const struct wire_request *reques
     const struct kind *kind = kind_numbered(request->kind);
     kind_complete_open(&whole);
     if (result == 0 && kind->afford && whole.size && (create || !holder->record->size))
-        result = kind->afford(member->record->uid, &whole, failure);
+        result = kind->afford(member->record->uid, create ? NULL : holder, &whole, failure);
     return result < 0 ? result : commit_open(receipt, &whole, holder, create, ref, failure);
 }
