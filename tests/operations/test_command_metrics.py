@@ -27,6 +27,7 @@ def crowded(space):
     objects = [each.atomic(each.name) for each in spaces]
     objects += [space.lock("lock", 2), space.barrier("barrier", 1, 0), space.once("once")]
     objects += [space.buffer("buffer", 4096), space.atomic("twice")]
+    objects += [space.channel_writer("channel"), space.queue("queue"), space.event("event")]
     space.unlink("twice")
     space.atomic("twice").store(2**64 - 1)
     yield objects

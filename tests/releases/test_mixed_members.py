@@ -107,6 +107,10 @@ ADDITIONS = [
     ("0.2.0", "only if it exists", 'len(space.buffer("buffer", create=False).wait()) == 1'),
     ("0.2.0", "replace the value", 'once.replace(b"new") and once.get() == b"new"'),
     ("0.2.0", "under any label", "space.expect(child) is None"),
+    ("0.2.0", "kind of object", 'space.channel_writer("c").poll()'),
+    ("0.2.0", "kind of object", 'not space.channel_reader("c").poll()'),
+    ("0.2.0", "kind of object", 'space.queue("q").put(b"job") is None'),
+    ("0.2.0", "kind of object", 'not space.event("e").is_set()'),
 ]
 
 

@@ -14,30 +14,50 @@
 #include "shm/kinds.h"
 
 /* X(identifier, name after "shmsync_", help). A name that ends in "_total" is a counter's. */
-#define METRICS(X)                                                                            \
-    X(BUILD, "build_info", "The daemon's version, in a label.")                               \
-    X(START, "start_time_seconds", "When the daemon started.")                                \
-    X(SPACES, "spaces", "Spaces.")                                                            \
-    X(QUOTA_USED, "quota_used", "How much of a quota a user has taken.")                      \
-    X(QUOTA_LIMIT, "quota_limit", "How much of a quota a user may take.")                     \
-    X(LAST_FAULT, "last_fault_time_seconds", "When the latest fault of this cause happened.") \
-    X(ENDED, "space_ended", "1 if the space has ended.")                                      \
-    X(MEMBERS, "members", "Members.")                                                         \
-    X(EXPECTED, "expected_members", "Expected children that have yet to attach.")             \
-    X(OBJECTS, "objects", "Objects.")                                                         \
-    X(BROKEN, "broken_objects", "Objects that a death or an abort has broken.")               \
-    X(BYTES, "buffer_bytes", "Memory in buffers.")                                            \
-    X(WAITS, "waits", "Waits that have outlasted a short spin.")                              \
-    X(LONGEST, "longest_wait_seconds", "The age of the oldest wait that is not idle, or 0.")  \
-    X(DEADLOCKS, "deadlocks", "Deadlocks, certain or likely.")                                \
-    X(HANDLES, "object_handles", "Open handles on the object.")                               \
-    X(VALUE, "object_value", "The count of a semaphore, or the value of an atomic.")          \
-    X(PERMITS, "object_permits", "The permits of a lock.")                                    \
-    X(HELD, "object_held_permits", "The permits of a lock that are held.")                    \
-    X(ROUNDS, "object_rounds_total", "The rounds that a barrier has completed.")              \
-    X(ATTEMPTS, "object_attempts_total", "The attempts to initialise a once or a buffer.")    \
-    X(READY, "object_ready", "1 if a once or a buffer is published.")                         \
-    X(SIZE, "object_bytes", "The size of a buffer.")
+#define METRICS(X)                                                                                \
+    X(BUILD, "build_info", "The daemon's version, in a label.")                                   \
+    X(START, "start_time_seconds", "When the daemon started.")                                    \
+    X(SPACES, "spaces", "Spaces.")                                                                \
+    X(QUOTA_USED, "quota_used", "How much of a quota a user has taken.")                          \
+    X(QUOTA_LIMIT, "quota_limit", "How much of a quota a user may take.")                         \
+    X(LAST_FAULT, "last_fault_time_seconds", "When the latest fault of this cause happened.")     \
+    X(ENDED, "space_ended", "1 if the space has ended.")                                          \
+    X(MEMBERS, "members", "Members.")                                                             \
+    X(EXPECTED, "expected_members", "Expected children that have yet to attach.")                 \
+    X(OBJECTS, "objects", "Objects.")                                                             \
+    X(BROKEN, "broken_objects", "Objects that a death or an abort has broken.")                   \
+    X(BYTES, "buffer_bytes", "Memory in buffers.")                                                \
+    X(MEMORY, "message_bytes", "Memory in channels and queues.")                                  \
+    X(BACKLOG, "backlog_messages", "Messages that a channel's slowest reader has yet to read.")   \
+    X(QUEUED, "queued_jobs", "Jobs that wait for a worker.")                                      \
+    X(TAKEN, "taken_jobs", "Jobs that a worker has.")                                             \
+    X(JOB_AGE, "longest_job_seconds",                                                             \
+      "The longest that a worker has had a job that it still has.")                               \
+    X(WAITS, "waits", "Waits that have outlasted a short spin.")                                  \
+    X(LONGEST, "longest_wait_seconds", "The age of the oldest wait that is not idle, or 0.")      \
+    X(DEADLOCKS, "deadlocks", "Deadlocks, certain or likely.")                                    \
+    X(HANDLES, "object_handles", "Open handles on the object.")                                   \
+    X(VALUE, "object_value", "The count of a semaphore, or the value of an atomic.")              \
+    X(PERMITS, "object_permits", "The permits of a lock.")                                        \
+    X(HELD, "object_held_permits", "The permits of a lock that are held.")                        \
+    X(ROUNDS, "object_rounds_total", "The rounds that a barrier has completed.")                  \
+    X(ATTEMPTS, "object_attempts_total", "The attempts to initialise a once or a buffer.")        \
+    X(READY, "object_ready", "1 if a once or a buffer is published.")                             \
+    X(SIZE, "object_bytes", "The size of a buffer.")                                              \
+    X(SET, "object_set", "1 if an event is set.")                                                 \
+    X(SENT, "object_sent_total", "The messages or jobs that have been sent.")                     \
+    X(OWN_MEMORY, "object_message_bytes", "The memory that a channel or a queue takes.")          \
+    X(OWN_BACKLOG, "object_backlog_messages", "How far a channel's slowest reader is behind.")    \
+    X(UNOPENED, "object_unopened_readers", "The readers that have yet to open a channel.")        \
+    X(WORKERS, "object_workers", "The workers of a queue.")                                       \
+    X(SLOTS, "object_slots", "The slots of a queue.")                                             \
+    X(USED, "object_used_slots", "The slots of a queue that are in use.")                         \
+    X(OWN_QUEUED, "object_queued_jobs", "The jobs of a queue that wait for a worker.")            \
+    X(OWN_TAKEN, "object_taken_jobs", "The jobs of a queue that a worker has.")                   \
+    X(OWN_JOB_AGE, "object_longest_job_seconds", "The longest that one of those has been taken.") \
+    X(FAILED, "object_failed_jobs_total", "The jobs that a worker has failed.")                   \
+    X(RETRIED, "object_retried_jobs_total", "The jobs put back after a worker's death.")          \
+    X(DROPPED, "object_dropped_jobs_total", "The jobs without a caller that have been lost.")
 
 #define X(identifier, name, help) METRIC_##identifier,
 enum metric {
@@ -79,6 +99,11 @@ struct gathering {
         uint64_t broken;
         uint64_t host_bytes;
         uint64_t gpu_bytes;
+        uint64_t message_bytes;
+        uint64_t backlog;
+        uint64_t queued;
+        uint64_t taken;
+        uint64_t longest_held;
     } totals;
 };
 
@@ -182,8 +207,24 @@ static void fields_gather(struct list *samples, const cJSON *object)
         enum metric metric;
         const char *key;
     } fields[] = {
-        {METRIC_VALUE, "value"},   {METRIC_PERMITS, "permits"},  {METRIC_HELD, "held"},
-        {METRIC_ROUNDS, "rounds"}, {METRIC_ATTEMPTS, "attempt"}, {METRIC_SIZE, "bytes"},
+        {METRIC_VALUE, "value"},
+        {METRIC_PERMITS, "permits"},
+        {METRIC_HELD, "held"},
+        {METRIC_ROUNDS, "rounds"},
+        {METRIC_ATTEMPTS, "attempt"},
+        {METRIC_SIZE, "bytes"},
+        {METRIC_SENT, "sent"},
+        {METRIC_OWN_MEMORY, "memory"},
+        {METRIC_OWN_BACKLOG, "backlog"},
+        {METRIC_UNOPENED, "unopened"},
+        {METRIC_SLOTS, "slots"},
+        {METRIC_USED, "used"},
+        {METRIC_OWN_QUEUED, "queued"},
+        {METRIC_OWN_TAKEN, "taken"},
+        {METRIC_OWN_JOB_AGE, "longest_held_ns"},
+        {METRIC_FAILED, "failed"},
+        {METRIC_RETRIED, "retried"},
+        {METRIC_DROPPED, "dropped"},
     };
     struct labels labels = labelled(&unlabelled, "object", json_text(object, "name"));
 
@@ -197,13 +238,19 @@ static void fields_gather(struct list *samples, const cJSON *object)
     }
     if (json_has(object, "state"))
         sample_add(samples, METRIC_READY, &labels, json_is(object, "state", "ready"));
+    if (json_has(object, "set"))
+        sample_add(samples, METRIC_SET, &labels, json_flag(object, "set"));
+    if (json_has(object, "workers"))
+        sample_add(samples, METRIC_WORKERS, &labels, json_length(object, "workers"));
 }
 
 static void object_gather(void *context, const cJSON *object)
 {
     struct gathering *gathering = context;
     const cJSON *fault = json_item(object, "fault");
-    uint64_t bytes = kind_is_known(object) ? json_number(object, "bytes") : 0;
+    const cJSON *known = kind_is_known(object) ? object : NULL;
+    uint64_t bytes = json_number(known, "bytes");
+    uint64_t held = json_number(known, "longest_held_ns");
 
     kind_count(&gathering->kinds, json_text(object, "kind"))->count++;
     gathering->totals.broken += fault && !json_is(fault, "cause", "closed");
@@ -211,6 +258,11 @@ static void object_gather(void *context, const cJSON *object)
         gathering->totals.gpu_bytes += bytes;
     else
         gathering->totals.host_bytes += bytes;
+    gathering->totals.message_bytes += json_number(known, "memory");
+    gathering->totals.backlog += json_number(known, "backlog");
+    gathering->totals.queued += json_number(known, "queued");
+    gathering->totals.taken += json_number(known, "taken");
+    gathering->totals.longest_held = MAX(gathering->totals.longest_held, held);
 
     /* An unlinked object's name may be another's by now. */
     if (gathering->each_object && !json_flag(object, "unlinked"))
@@ -231,6 +283,11 @@ static void objects_finish(struct gathering *gathering, const struct labels *lab
     sample_add(samples, METRIC_BROKEN, labels, gathering->totals.broken);
     sample_add_by(samples, METRIC_BYTES, labels, "memory", "host", gathering->totals.host_bytes);
     sample_add_by(samples, METRIC_BYTES, labels, "memory", "gpu", gathering->totals.gpu_bytes);
+    sample_add(samples, METRIC_MEMORY, labels, gathering->totals.message_bytes);
+    sample_add(samples, METRIC_BACKLOG, labels, gathering->totals.backlog);
+    sample_add(samples, METRIC_QUEUED, labels, gathering->totals.queued);
+    sample_add(samples, METRIC_TAKEN, labels, gathering->totals.taken);
+    sample_add(samples, METRIC_JOB_AGE, labels, gathering->totals.longest_held);
 
     for (size_t i = 0; i < gathering->object_samples.count; i++) {
         AUTO_FREE struct sample *sample = gathering->object_samples.items[i];

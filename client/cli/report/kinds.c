@@ -8,17 +8,26 @@
 
 #define MEMBERS_NAMED 4
 
+/* The reader that is furthest behind comes first. */
+static int holder_compare(const void *a, const void *b)
+{
+    int order = json_compare(b, a, "behind");
+    return order ? order : member_compare(a, b);
+}
+
 /* Appends, for example, " by rank0, rank1 and 6 more". */
 static void members_append(struct table *table, const char *lead, const cJSON *object,
                            const char *key)
 {
-    AUTO_LIST struct list members = json_sorted(object, key, member_compare);
+    AUTO_LIST struct list members = json_sorted(object, key, holder_compare);
 
     for (size_t i = 0; i < MIN(members.count, MEMBERS_NAMED); i++) {
         const cJSON *member = members.items[i];
         table_append(table, "%s%s", i ? ", " : lead, json_text(member, "label"));
         if (json_number(object, "permits") > 1)
             table_append(table, " (permit %s)", json_text(member, "permit"));
+        if (json_number(member, "behind"))
+            table_append(table, " (%s behind)", json_text(member, "behind"));
     }
     if (members.count > MEMBERS_NAMED)
         table_append(table, " and %zu more", members.count - MEMBERS_NAMED);
@@ -64,6 +73,61 @@ static void lock_append(struct table *table, const cJSON *lock)
     members_append(table, " by ", lock, "holders");
 }
 
+static void event_append(struct table *table, const cJSON *event)
+{
+    table_append(table, "%s", json_flag(event, "set") ? "set" : "not set");
+}
+
+static void memory_append(struct table *table, const cJSON *object)
+{
+    if (json_number(object, "memory"))
+        table_append(table, ", %s", size_phrase(json_number(object, "memory")).text);
+}
+
+static void channel_append(struct table *table, const cJSON *channel)
+{
+    uint64_t sent = json_number(channel, "sent");
+    uint64_t unopened = json_number(channel, "unopened");
+
+    table_append(table, "%lu message%s", sent, plural(sent));
+    if (json_has(channel, "writer"))
+        table_append(table, " from %s", json_text(json_item(channel, "writer"), "label"));
+    members_append(table, " to ", channel, "holders");
+    if (!json_number(channel, "readers"))
+        table_append(table, ", no writer yet");
+    if (unopened)
+        table_append(table, ", %lu reader%s unopened", unopened, plural(unopened));
+    memory_append(table, channel);
+}
+
+static int job_compare(const void *a, const void *b)
+{
+    return json_compare(b, a, "held_ns");
+}
+
+static void queue_append(struct table *table, const cJSON *queue)
+{
+    static const char *const counts[] = {"queued", "taken", "failed", "retried", "dropped"};
+    AUTO_LIST struct list jobs = json_sorted(queue, "holders", job_compare);
+    uint64_t sent = json_number(queue, "sent");
+
+    table_append(table, "%lu job%s", sent, plural(sent));
+    members_append(table, " for ", queue, "workers");
+    if (!json_length(queue, "workers"))
+        table_append(table, ", no worker");
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        if (json_number(queue, counts[i]))
+            table_append(table, ", %s %s", json_text(queue, counts[i]), counts[i]);
+    }
+    if (json_number(queue, "used") == json_number(queue, "slots"))
+        table_append(table, ", full");
+    memory_append(table, queue);
+    if (jobs.count)
+        table_append(table, "; job %s has been with %s for %s", json_text(jobs.items[0], "job"),
+                     json_text(jobs.items[0], "label"),
+                     duration_phrase(json_number(jobs.items[0], "held_ns")).text);
+}
+
 static bool has_own_column(const char *key)
 {
     static const char *const keys[] = {"id", "name", "kind", "handles", "lifetime"};
@@ -87,9 +151,9 @@ static void unknown_append(struct table *table, const cJSON *object)
     }
 }
 
-static struct list lock_holders(const cJSON *lock)
+static struct list listed_holders(const cJSON *object)
 {
-    const cJSON *entries = json_item(lock, "holders");
+    const cJSON *entries = json_item(object, "holders");
     struct list holders = {0};
     const cJSON *entry;
 
@@ -115,13 +179,13 @@ static const struct kind_view views[] = {
     [KIND_SEMAPHORE] = {.state = value_append, .progress = " (count {value}, wanted {wanted})"},
     [KIND_ONCE] = {LIKE_A_ONCE},
     [KIND_ATOMIC] = {.state = value_append},
-    [KIND_LOCK] = {.state = lock_append, .holders = lock_holders, .holding = "permit"},
+    [KIND_LOCK] = {.state = lock_append, .holders = listed_holders, .holding = "permit"},
     [KIND_BARRIER] = {.state = barrier_append},
     [KIND_BUFFER] = {LIKE_A_ONCE},
     [KIND_GPU_BUFFER] = {LIKE_A_ONCE, .phrase = "GPU buffer"},
-    [KIND_EVENT] = {.state = unknown_append},
-    [KIND_CHANNEL] = {.state = unknown_append},
-    [KIND_QUEUE] = {.state = unknown_append},
+    [KIND_EVENT] = {.state = event_append},
+    [KIND_CHANNEL] = {.state = channel_append},
+    [KIND_QUEUE] = {.state = queue_append, .holders = listed_holders, .holding = "job"},
 };
 _Static_assert(COUNT_OF(views) == KIND_LIMIT, "each kind needs a view");
 

@@ -32,6 +32,23 @@ static int wait_compare(const void *a, const void *b)
     return order ? order : json_compare(b, a, "waited_ns");
 }
 
+/* An event's target is a count that means nothing to its users. */
+static void target_append(struct table *table, const cJSON *wait)
+{
+    uint64_t target = json_number(wait, "target");
+
+    if (!target || json_is(wait, "for", "set"))
+        return;
+    if (json_is(wait, "for", "room"))
+        table_append(table, " for %s", size_phrase(target).text);
+    else if (json_is(wait, "for", "reply"))
+        table_append(table, " to job %lu", target);
+    else if (json_is(wait, "for", "caller"))
+        table_append(table, " of job %lu", target);
+    else
+        table_append(table, " %lu", target);
+}
+
 static void wait_describe(struct table *table, const cJSON *wait)
 {
     bool idle = json_flag(wait, "idle");
@@ -41,8 +58,7 @@ static void wait_describe(struct table *table, const cJSON *wait)
     table_cell(table, "%s", json_text(wait, "pid"));
     table_cell(table, "%s", json_text(wait, "object"));
     table_cell(table, "%s", json_text(wait, "for"));
-    if (json_number(wait, "target"))
-        table_append(table, " %s", json_text(wait, "target"));
+    target_append(table, wait);
     table_cell(table, "%s%s", duration_phrase(json_number(wait, "waited_ns")).text,
                idle ? ", idle" : "");
 }
@@ -140,8 +156,11 @@ static void space_print(struct page *page, const cJSON *space)
     }
 }
 
+/* A member's abort breaks an object. Its other faults are dropped jobs, and a queue goes on. */
 static void fault_add_row(struct table *table, const cJSON *fault)
 {
+    bool broke = json_is(fault, "cause", "aborted") && !json_is(fault, "label", "");
+
     table_row(table, STYLE_PLAIN);
     table_cell(table, "%s ago", age_phrase(json_number(fault, "time_ns")).text);
     table_cell(table, "%s", json_text(fault, "space"));
@@ -149,7 +168,7 @@ static void fault_add_row(struct table *table, const cJSON *fault)
     if (json_is(fault, "what", "space"))
         table_cell(table, "the space ended: ");
     else if (json_is(fault, "what", "object"))
-        table_cell(table, "%s broke: ", json_text(fault, "object"));
+        table_cell(table, "%s%s: ", json_text(fault, "object"), broke ? " broke" : "");
     else
         table_cell(table, "%s", "");
     table_append(table, "%s", json_text(fault, "message"));

@@ -3,6 +3,7 @@
 #include "client/cli/report/kinds.h"
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
+#include "client/cli/why/wording.h"
 
 /* Takes the page. In a label, a backslash starts an escape and an ampersand an entity. */
 static void label_print(FILE *file, struct page *page)
@@ -37,6 +38,12 @@ static void stall_label(struct page *page, const struct stall *stall)
     }
     page_line(page, STYLE_PLAIN, "%s %s", kind_phrase(stall->object),
               json_text(stall->object, "name"));
+
+    const char *label = wording_of(stall).label;
+    if (label) {
+        phrase_fill(page, stall, label);
+        page_break(page);
+    }
     page_print(page, "%s", duration_phrase(stall->waited).text);
     if (stall->vertex.root && stall->vertex.root->vertex == &stall->vertex) {
         page_break(page);

@@ -38,11 +38,11 @@ static void waiters_add(cJSON *json, const struct stall *stall)
     }
 }
 
-static void unopened_add(cJSON *json, const cJSON *barrier)
+static void unopened_add(cJSON *json, const cJSON *object)
 {
     cJSON *unopened = cJSON_AddArrayToObject(json, "unopened_ranks");
     bool opened[SHMSYNC_GROUP_MAX];
-    size_t ranks = barrier_find_opened(barrier, opened);
+    size_t ranks = ranks_find_opened(object, opened);
 
     for (size_t rank = 0; rank < ranks; rank++) {
         if (!opened[rank])
@@ -50,8 +50,16 @@ static void unopened_add(cJSON *json, const cJSON *barrier)
     }
 }
 
+static bool needs_ranks(const struct stall *stall)
+{
+    if (json_is(stall->object, "kind", "channel"))
+        return strcmp(stall->cause, "readers") == 0 || strcmp(stall->cause, "unopened") == 0;
+    return json_is(stall->object, "kind", "barrier") && strcmp(stall->cause, "ranks") == 0;
+}
+
 static void stall_append(cJSON *array, const struct stall *stall)
 {
+    static const char *const details[] = {"target", "behind", "held_ns"};
     cJSON *json = json_append_object(array);
     struct page page;
 
@@ -69,8 +77,12 @@ static void stall_append(cJSON *array, const struct stall *stall)
     cJSON *blockers = cJSON_AddArrayToObject(json, "blockers");
     for (size_t i = 0; i < stall->vertex.needs.count; i++)
         member_append(blockers, stall->vertex.needs.items[i]);
-    if (json_is(stall->object, "kind", "barrier") && strcmp(stall->cause, "ranks") == 0)
+    if (needs_ranks(stall))
         unopened_add(json, stall->object);
+    for (size_t i = 0; i < COUNT_OF(details); i++) {
+        if (json_has(stall->stated, details[i]))
+            json_add_copy(json, stall->stated, details[i]);
+    }
 
     if (stall->vertex.root)
         json_add_number(json, "root", stall->vertex.root->number);

@@ -15,7 +15,8 @@ struct wait {
     struct member *member;
     uint64_t object_id;
     const char *cause;
-    const cJSON *stated; /* the object's stall of that cause, or NULL */
+    const cJSON *stated; /* the object's stall that it belongs to, or NULL */
+    uint64_t target;     /* that stall's, or 0 */
     bool idle;
 };
 
@@ -117,6 +118,7 @@ static void blockers_add(struct stall *stall, const cJSON *stated, const struct 
     const cJSON *blockers = json_item(stated, "blockers");
     const cJSON *id;
 
+    stall->stated = stated;
     stall->absent = json_number(stated, "absent");
     stall->all = json_flag(stated, "all");
     stall->open = !stated || json_flag(stated, "open");
@@ -125,13 +127,15 @@ static void blockers_add(struct stall *stall, const cJSON *stated, const struct 
     list_sort(&stall->vertex.needs, vertex_compare);
 }
 
-static const cJSON *stated_stall_find(const cJSON *object, const char *cause)
+static const cJSON *stated_stall_find(const struct wait *wait)
 {
-    const cJSON *stalls = json_item(object, "stalls");
+    const cJSON *stalls = json_item(wait->object, "stalls");
+    const char *target = json_text(wait->entry, "target");
     const cJSON *stall;
 
     cJSON_ArrayForEach(stall, stalls) {
-        if (json_is(stall, "cause", cause))
+        if (json_is(stall, "cause", wait->cause) &&
+            (!json_has(stall, "target") || json_is(stall, "target", target)))
             return stall;
     }
     return NULL;
@@ -146,7 +150,9 @@ static int wait_compare_groups(const struct wait *a, const struct wait *b)
         order = COMPARE(a->object_id, b->object_id);
     if (!order)
         order = COMPARE(!a->stated, !b->stated);
-    return order ? order : strcmp(a->cause, b->cause);
+    if (!order)
+        order = strcmp(a->cause, b->cause);
+    return order ? order : COMPARE(a->target, b->target);
 }
 
 static int wait_compare(const void *left, const void *right)
@@ -176,7 +182,8 @@ static void stalls_add(struct graph *graph, const struct index *members)
         if (!wait.member || !wait.object)
             continue;
         wait.cause = json_text(entry, "cause");
-        wait.stated = stated_stall_find(wait.object, wait.cause);
+        wait.stated = stated_stall_find(&wait);
+        wait.target = json_number(wait.stated, "target");
         list_add(&sorted, memcpy(memory_allocate(sizeof(wait)), &wait, sizeof(wait)));
     }
     list_sort(&sorted, wait_compare);

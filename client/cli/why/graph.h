@@ -1,10 +1,11 @@
 /*
  * Who waits for whom in one space.
  *
- * Members alternate with stalls. A stall is the waits on one object that have one cause: its
- * waiters need it, and it needs the members who could end it. With the stall between them, 1,000
- * waiters for 1,000 holders make 2,000 edges and not a million, and every pass here is linear in
- * the edges. The status says who could end each stall, so no kind of object is special here.
+ * Members alternate with stalls. A stall is the waits on one object that have one cause, or
+ * those of them that have one target: its waiters need it, and it needs the members who could end
+ * it. With the stall between them, 1,000 waiters for 1,000 holders make 2,000 edges and not a
+ * million, and every pass here is linear in the edges. The status says who could end each stall,
+ * so no kind of object is special here.
  */
 #pragma once
 
@@ -37,7 +38,7 @@ struct member {
     struct process halted;
 };
 
-/* A permit of a lock, or the attempt at a once. */
+/* A permit of a lock, the attempt at a once, or a job. */
 struct holding {
     const cJSON *object;
     const cJSON *holder;
@@ -48,6 +49,7 @@ struct stall {
     struct vertex vertex;
     const char *cause;
     const cJSON *object; /* NULL if it is on a program */
+    const cJSON *stated; /* its entry in the object's `stalls`, or NULL */
     struct list waits;   /* one for each of `vertex.needed_by`, unless it is on a program */
     bool idle;
     uint64_t waited; /* the longest of them */

@@ -85,26 +85,29 @@ static void holding_describe(struct page *page, const void *item)
 
 /* ---- Blanks ---- */
 
-size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX])
+size_t ranks_find_opened(const cJSON *object, bool opened[SHMSYNC_GROUP_MAX])
 {
-    const cJSON *holders = json_item(barrier, "holders");
-    uint64_t ranks = json_number(barrier, "parties");
+    const cJSON *holders = json_item(object, "holders");
+    const cJSON *closed = json_item(object, "closed_ranks");
+    uint64_t ranks = json_number(object, json_has(object, "parties") ? "parties" : "readers");
     const cJSON *holder;
+    const cJSON *rank;
 
     memset(opened, false, SHMSYNC_GROUP_MAX);
     cJSON_ArrayForEach(holder, holders)
         opened[json_number(holder, "rank") % SHMSYNC_GROUP_MAX] = true;
+    cJSON_ArrayForEach(rank, closed)
+        opened[json_as_number(rank) % SHMSYNC_GROUP_MAX] = true;
     return MIN(ranks, SHMSYNC_GROUP_MAX);
 }
 
-/* "ranks 2, 5-7" */
+/* "2, 5-7" */
 static void unopened_describe(struct page *page, const struct stall *stall)
 {
     bool opened[SHMSYNC_GROUP_MAX];
-    size_t ranks = barrier_find_opened(stall->object, opened);
+    size_t ranks = ranks_find_opened(stall->object, opened);
     size_t ranges = 0;
 
-    page_print(page, "rank%s", plural(stall->absent));
     for (size_t rank = 0; rank < ranks; rank++) {
         if (opened[rank])
             continue;
@@ -115,7 +118,7 @@ static void unopened_describe(struct page *page, const struct stall *stall)
             page_print(page, " and others");
             return;
         }
-        page_print(page, "%s %zu", ranges > 1 ? "," : "", first);
+        page_print(page, "%s%zu", ranges > 1 ? ", " : "", first);
         if (rank > first)
             page_print(page, "-%zu", rank);
     }
@@ -137,8 +140,17 @@ static void targets_describe(struct page *page, const struct stall *stall)
         page_print(page, " to %lu", most);
 }
 
+static void last_worker_describe(struct page *page, const cJSON *worker)
+{
+    if (worker)
+        page_print(page, "; the last was %s (pid %s)", json_text(worker, "label"),
+                   json_text(worker, "pid"));
+}
+
 static void blank_fill(struct page *page, const struct stall *stall, const char *blank)
 {
+    uint64_t behind = json_number(stall->stated, "behind");
+
     if (strcmp(blank, "object") == 0)
         object_describe(page, stall->object);
     else if (strcmp(blank, "waiters") == 0)
@@ -155,12 +167,19 @@ static void blank_fill(struct page *page, const struct stall *stall, const char 
         unopened_describe(page, stall);
     else if (strcmp(blank, "cause") == 0)
         page_print(page, "%s", stall->cause);
+    else if (strcmp(blank, "is") == 0)
+        page_print(page, "%s", stall->vertex.needs.count == 1 ? "is" : "are");
+    else if (strcmp(blank, "behind") == 0)
+        page_print(page, "%lu message%s", behind, plural(behind));
+    else if (strcmp(blank, "held") == 0)
+        page_print(page, "%s", duration_phrase(json_number(stall->stated, "held_ns")).text);
+    else if (strcmp(blank, "last") == 0)
+        last_worker_describe(page, json_item(stall->object, "last_worker"));
     else
         page_print(page, "%s", json_text(stall->object, blank));
 }
 
-/* Prints a phrase, which may be NULL, with its blanks filled. */
-static void phrase_fill(struct page *page, const struct stall *stall, const char *phrase)
+void phrase_fill(struct page *page, const struct stall *stall, const char *phrase)
 {
     AUTO_FREE char *copy = phrase ? memory_check(strdup(phrase)) : NULL;
 
@@ -214,11 +233,13 @@ static void blockers_describe(struct page *page, const struct stall *stall,
     AUTO_LIST struct list blockers = blockers_choose(stall, wording);
     const char *conjunction = stall->all ? "and" : "or";
 
-    page_print(page, " for ");
+    phrase_fill(page, stall, wording->lead);
     series_describe(page, &blockers, conjunction, member_describe);
 
     const struct member *only = blockers.count == 1 ? blockers.items[0] : NULL;
-    if (only && only->holdings.count) {
+    if (wording->about && blockers.count) {
+        phrase_fill(page, stall, wording->about);
+    } else if (only && only->holdings.count) {
         page_print(page, ", which holds ");
         series_describe(page, &only->holdings, "and", holding_describe);
     } else {

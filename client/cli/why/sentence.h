@@ -17,5 +17,8 @@ void root_describe(struct page *page, const struct root *root);
 void series_describe(struct page *page, const struct list *items, const char *conjunction,
                      void (*describe)(struct page *page, const void *item));
 
-/* Sets `opened[rank]` for each rank of a barrier that somebody has open. Returns how many exist. */
-size_t barrier_find_opened(const cJSON *barrier, bool opened[SHMSYNC_GROUP_MAX]);
+/* Prints a phrase of wording.h's, which may be NULL, with its blanks filled. */
+void phrase_fill(struct page *page, const struct stall *stall, const char *phrase);
+
+/* Sets `opened[rank]` for each rank or reader that has come. Returns how many there are. */
+size_t ranks_find_opened(const cJSON *object, bool opened[SHMSYNC_GROUP_MAX]);

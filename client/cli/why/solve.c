@@ -8,6 +8,7 @@
  * the cycles among the stuck are the deadlocks. Every doubt counts as progress.
  */
 #include "client/cli/why/graph.h"
+#include "client/cli/why/wording.h"
 
 #define LONE_THREADS 2 /* the main thread, and the one that the library keeps */
 
@@ -148,8 +149,10 @@ static void root_spread(struct root *root, struct list *reached)
 /* Whether nothing but the waits that are known can be going on here. */
 static bool is_fully_known(const struct vertex *vertex)
 {
-    if (vertex->is_stall)
-        return ((const struct stall *)vertex)->object;
+    if (vertex->is_stall) {
+        const struct stall *stall = (const struct stall *)vertex;
+        return stall->object && !wording_of(stall).newcomer_would_do;
+    }
     return ((const struct member *)vertex)->process.threads == LONE_THREADS;
 }
 
