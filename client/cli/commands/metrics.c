@@ -31,8 +31,7 @@
     X(BACKLOG, "backlog_messages", "Messages that a channel's slowest reader has yet to read.")   \
     X(QUEUED, "queued_jobs", "Jobs that wait for a worker.")                                      \
     X(TAKEN, "taken_jobs", "Jobs that a worker has.")                                             \
-    X(JOB_AGE, "longest_job_seconds",                                                             \
-      "The longest that a worker has had a job that it still has.")                               \
+    X(JOB_AGE, "longest_job_seconds", "How long the oldest taken job has been with its worker.")  \
     X(WAITS, "waits", "Waits that have outlasted a short spin.")                                  \
     X(LONGEST, "longest_wait_seconds", "The age of the oldest wait that is not idle, or 0.")      \
     X(DEADLOCKS, "deadlocks", "Deadlocks, certain or likely.")                                    \
@@ -54,7 +53,7 @@
     X(USED, "object_used_slots", "The slots of a queue that are in use.")                         \
     X(OWN_QUEUED, "object_queued_jobs", "The jobs of a queue that wait for a worker.")            \
     X(OWN_TAKEN, "object_taken_jobs", "The jobs of a queue that a worker has.")                   \
-    X(OWN_JOB_AGE, "object_longest_job_seconds", "The longest that one of those has been taken.") \
+    X(OWN_JOB_AGE, "object_longest_job_seconds", "How long a queue's oldest job has been taken.") \
     X(FAILED, "object_failed_jobs_total", "The jobs that a worker has failed.")                   \
     X(RETRIED, "object_retried_jobs_total", "The jobs put back after a worker's death.")          \
     X(DROPPED, "object_dropped_jobs_total", "The jobs without a caller that have been lost.")

@@ -7,9 +7,8 @@
  *   {waiters}   "a and b"               {s}        "s", unless that is 1
  *   {have}      "has" or "have"         {ranks}    "2, 5-7", which nobody has opened
  *   {wanted}    the waits' targets      {cause}    as the daemon gave it
- *   {is}        "is" or "are", of the blockers     {held}     how long the job has been taken
- *   {behind}    "3 messages"                       {last}     "; the last was a (pid 7)", or
- * nothing
+ *   {is}        "is" or "are"           {held}     how long the job has been taken
+ *   {behind}    "3 messages"            {last}     "; the last was a (pid 7)", if there was one
  *
  * Any other is the object's field of that name.
  */
