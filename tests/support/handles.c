@@ -60,6 +60,9 @@ CLOSER(atomic, shmsync_atomic_close)
 CLOSER(lock, shmsync_lock_close)
 CLOSER(barrier, shmsync_barrier_close)
 CLOSER(buffer, shmsync_buffer_close)
+CLOSER(event_handle, shmsync_event_close)
+CLOSER(channel, shmsync_channel_close)
+CLOSER(queue, shmsync_queue_close)
 CLOSER(poller, shmsync_poller_close)
 
 #define RETURN_OPENED(kind, function, ...) \
@@ -118,6 +121,34 @@ shmsync_buffer *open_buffer(shmsync_space *space, const char *name, uint32_t fla
 shmsync_buffer *open_gpu_buffer(shmsync_space *space, const char *name, uint32_t flags)
 {
     RETURN_OPENED(buffer, shmsync_gpu_buffer_open, space, name, flags);
+}
+
+shmsync_event_handle *open_event(shmsync_space *space, const char *name, uint32_t flags)
+{
+    RETURN_OPENED(event_handle, shmsync_event_open, space, name, flags);
+}
+
+shmsync_channel *open_writer(shmsync_space *space, const char *name, uint32_t readers,
+                             const shmsync_channel_options *options, uint32_t flags)
+{
+    RETURN_OPENED(channel, shmsync_channel_open_writer, space, name, readers, options, flags);
+}
+
+shmsync_channel *open_reader(shmsync_space *space, const char *name, uint32_t rank, uint32_t flags)
+{
+    RETURN_OPENED(channel, shmsync_channel_open_reader, space, name, rank, flags);
+}
+
+shmsync_queue *open_caller(shmsync_space *space, const char *name,
+                           const shmsync_queue_options *options)
+{
+    RETURN_OPENED(queue, shmsync_queue_open, space, name, options, 0);
+}
+
+shmsync_queue *open_worker(shmsync_space *space, const char *name,
+                           const shmsync_queue_options *options)
+{
+    RETURN_OPENED(queue, shmsync_queue_open_worker, space, name, options, 0);
 }
 
 shmsync_poller *open_poller(shmsync_space *space)

@@ -124,6 +124,14 @@ shmsync_barrier *open_barrier(shmsync_space *space, const char *name, uint32_t p
                               uint32_t rank, uint32_t flags);
 shmsync_buffer *open_buffer(shmsync_space *space, const char *name, uint32_t flags);
 shmsync_buffer *open_gpu_buffer(shmsync_space *space, const char *name, uint32_t flags);
+shmsync_event_handle *open_event(shmsync_space *space, const char *name, uint32_t flags);
+shmsync_channel *open_writer(shmsync_space *space, const char *name, uint32_t readers,
+                             const shmsync_channel_options *options, uint32_t flags);
+shmsync_channel *open_reader(shmsync_space *space, const char *name, uint32_t rank, uint32_t flags);
+shmsync_queue *open_caller(shmsync_space *space, const char *name,
+                           const shmsync_queue_options *options);
+shmsync_queue *open_worker(shmsync_space *space, const char *name,
+                           const shmsync_queue_options *options);
 shmsync_poller *open_poller(shmsync_space *space);
 void *rig_track(void *handle, void (*close)(void *handle));
 

@@ -8,10 +8,12 @@
 #include "shm/arena.h"
 #include "shm/barrier.h"
 #include "shm/catalog.h"
+#include "shm/channel.h"
 #include "shm/gpu.h"
 #include "shm/kinds.h"
 #include "shm/life.h"
 #include "shm/lock.h"
+#include "shm/queue.h"
 #include "shm/wire.h"
 #include "shmsync_cuda.h"
 #include "tests/support/test.h"
@@ -139,6 +141,42 @@ static const struct pin layout[] = {
     IS(ONCE_ORPHANED, 6),
 };
 
+static const struct pin messages[] = {
+    AT(object_record, terms, 72), AT(handle_cell, duty, 32), AT(wire_request, terms, 72),
+
+    SIZE(heap, 8256), AT(heap, attended, 0), AT(heap, chunks, 64),
+
+    SIZE(entry, 16), AT(entry, stamp, 0), AT(entry, parcel, 8), AT(entry, bytes, 16),
+
+    SIZE(channel_cell, 20992), AT(channel_cell, object, 0), AT(channel_cell, room, 64),
+    AT(channel_cell, sent, 128), AT(channel_cell, ready, 256), AT(channel_cell, last_closer, 264),
+    AT(channel_cell, ends, 272), AT(channel_cell, cursors, 4480), AT(channel_cell, heap, 12672),
+
+    SIZE(slot, 128), AT(slot, word, 0), AT(slot, ticket, 8), AT(slot, parcel, 16),
+    AT(slot, blame, 24), AT(slot, taken_at, 32), AT(slot, sender, 40), AT(slot, read, 44),
+    AT(slot, reserved, 48), AT(slot, heaps, 52), AT(slot, bed, 64),
+
+    AT(queue_cell, object, 0), AT(queue_cell, room, 64), AT(queue_cell, tail, 128),
+    AT(queue_cell, head, 256), AT(queue_cell, front, 264), AT(queue_cell, failed, 272),
+    AT(queue_cell, retried, 280), AT(queue_cell, dropped, 288), AT(queue_cell, heaps, 320),
+    AT(queue_cell, slots, 16896),
+
+    IS(KIND_EVENT, 8), IS(KIND_CHANNEL, 9), IS(KIND_QUEUE, 10), IS(FEATURE_MESSAGES, 16),
+    IS(TERM_LIMIT, 0), IS(TERM_CAPACITY, 1), IS(TERM_ATTEMPTS, 1), IS(GOAL_MESSAGE, 7),
+    IS(GOAL_ROOM, 8), IS(GOAL_READERS, 9), IS(GOAL_JOB, 10), IS(GOAL_REPLY, 11),
+    IS(GOAL_CALLER, 12), IS(GOAL_EMPTY, 13), IS(GOAL_SET, 14),
+    IS(SPOOL_PAGE, 4096), IS(SPOOL_ALIGN, 0x200000), IS(HEAP_CHUNKS, 1024),
+    IS(HEAP_TRIMMER, 0xffffffffff), IS(CHUNK_OWNER_SHIFT, 24), IS(CHUNK_RECENT, 0x800000),
+    IS(CHUNK_PAGES, 0x7fffff), IS(WRITER_RANK, 1024), IS(END_USED, 0x1000000),
+    IS(END_CLOSED, 0x2000000), IS(AREA_TEXT_SIZE, 1024), IS(AREA_MESSAGE_MOST, 7168),
+    IS(AREA_RING_AT, 8192), IS(AREA_RING_SIZE, 65536), IS(AREA_SIZE, 81920),
+    IS(AREA_LARGE_SPAN, 4096), IS(HEAP_OF_REQUESTS, 0), IS(HEAP_OF_REPLIES, 1), IS(JOB_FREE, 0),
+    IS(JOB_HELD, 1), IS(JOB_QUEUED, 2), IS(JOB_FRONT, 3), IS(JOB_TAKEN, 4), IS(JOB_REPLIED, 5),
+    IS(JOB_FINISHED, 6), IS(JOB_FAILED, 7), IS(JOB_LOST, 8), IS(JOB_PHASE, 15), IS(JOB_CALLED, 16),
+    IS(JOB_CANCELLED, 32), IS(JOB_ANSWERED, 64), IS(JOB_ATTEMPT, 256), IS(JOB_WRITTEN_SHIFT, 40),
+    IS(DUTY_OPENED, 0), IS(DUTY_HANDED_ON, 1), IS(DUTY_WORKING, 2),
+};
+
 static const struct pin wire[] = {
     SIZE(wire_head, 12), AT(wire_head, magic, 0), AT(wire_head, version, 4), AT(wire_head, type, 6),
     AT(wire_head, number, 8),
@@ -190,6 +228,21 @@ static const struct pin abi[] = {
     AT(shmsync_device_sem, state, 8), AT(shmsync_device_sem, local, 16),
     AT(shmsync_device_sem, flags, 24),
 
+    SIZE(shmsync_piece, 16), AT(shmsync_piece, data, 0), AT(shmsync_piece, size, 8),
+
+    SIZE(shmsync_channel_options, 48), AT(shmsync_channel_options, capacity, 0),
+    AT(shmsync_channel_options, limit, 8), AT(shmsync_channel_options, reserved, 16),
+
+    SIZE(shmsync_queue_options, 56), AT(shmsync_queue_options, slots, 0),
+    AT(shmsync_queue_options, attempts, 4), AT(shmsync_queue_options, limit, 8),
+    AT(shmsync_queue_options, grace_ns, 16), AT(shmsync_queue_options, reserved, 24),
+
+    SIZE(shmsync_call, 64), AT(shmsync_call, id, 0), AT(shmsync_call, queue, 8),
+
+    SIZE(shmsync_job, 80), AT(shmsync_job, id, 0), AT(shmsync_job, queue, 8),
+    AT(shmsync_job, message, 16), AT(shmsync_job, attempt, 32),
+
+    IS(SHMSYNC_PART, 3),
     IS(SHMSYNC_CHOSEN, 1), IS(SHMSYNC_OWNER_DIED, 2), IS(SHMSYNC_ETIMEDOUT, -1),
     IS(SHMSYNC_EPEERDIED, -2), IS(SHMSYNC_EABORTED, -3), IS(SHMSYNC_ECLOSED, -4),
     IS(SHMSYNC_ECANCELED, -5), IS(SHMSYNC_EFORKED, -6), IS(SHMSYNC_EINTR, -7),
@@ -226,6 +279,30 @@ TEST(layout_is_that_of_version_1)
     CHECK_EQ(door_bit_of((struct arena_header *)cells, &cells[1000]), 17);
     CHECK_EQ(cell_size(KIND_LOCK, 9), 256);
     CHECK_EQ(cell_size(KIND_BARRIER, 1024), 8320);
+}
+
+TEST(channels_and_queues_are_laid_out_as_in_version_1)
+{
+    static struct channel_cell cell;
+
+    pins_check(messages, COUNT_OF(messages));
+    CHECK_EQ(parcel_make(5, 3, 7), 0x8030000000005);
+    CHECK_EQ(entry_span(49), 128);
+    CHECK_EQ(channel_stamp(0x70, 0x140), 0x131);
+    CHECK_EQ(cursor_make(0x140, 3), 0x500000003);
+    CHECK_EQ(channel_cursor(&cell, 67) - cell.cursors, 49);
+    CHECK_EQ(channel_owner(5), 6);
+    CHECK_EQ(job_moved(JOB_CALLED, JOB_TAKEN, 5), 0x50014);
+    CHECK_EQ(cell_size(KIND_EVENT, 0), 128);
+    CHECK_EQ(cell_size(KIND_QUEUE, 64), 25728);
+    CHECK_EQ(cell_size(KIND_QUEUE, 257), 156288);
+
+    struct spool_plan plan = channel_plan((uint64_t[]){5 << 20, 3 << 19});
+    CHECK_EQ(spool_chunk_at(&plan, 0, 3), 0x406000);
+    CHECK_EQ(spool_size(&plan), 0x900000);
+    plan = queue_plan(26, (uint64_t[]){5000, 3});
+    CHECK_EQ(spool_chunk_at(&plan, HEAP_OF_REPLIES, 1), 0x403000);
+    CHECK_EQ(spool_size(&plan), 0x404000);
 }
 
 /* A record whose shape has no pool would never be reused. */
