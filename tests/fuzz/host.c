@@ -54,8 +54,8 @@ static void configure(void)
     snprintf(config_path, sizeof(config_path), "%s/shmsyncd.json", home_dir());
     snprintf(text, sizeof(text),
              "{\"log_level\": \"error\", \"shared_spaces\": {\"shared\": {\"users\": [%u, %u]}},"
-             " \"quotas\": {\"connections\": 6, \"spaces\": 2, \"objects\": 10, \"handles\": 20,"
-             " \"buffers\": 2, \"buffer_bytes\": 10000}}",
+             " \"quotas\": {\"connections\": 6, \"spaces\": 2, \"objects\": 13, \"handles\": 26,"
+             " \"buffers\": 4, \"buffer_bytes\": \"7MiB\"}}",
              geteuid(), OTHER_UID);
     file_write(config_path, text, strlen(text));
     REQUIRE(settings_load(config_path, false, &failure) == 0);
@@ -170,10 +170,28 @@ void host_status(void)
     REQUIRE(converse(request, strlen(request)));
 }
 
+static void timer_hasten(uv_handle_t *handle, void *unused)
+{
+    uv_timer_t *timer = (uv_timer_t *)handle;
+
+    (void)unused;
+    if (handle->type == UV_TIMER && uv_is_active(handle))
+        uv_timer_start(timer, timer->timer_cb, 0, uv_timer_get_repeat(timer));
+}
+
+/* Fires every timer now. The trim of a spool looks once more, or ends if its object has gone. */
+static void timers_fire(void)
+{
+    uv_walk(uv_default_loop(), timer_hasten, NULL);
+    for (host_run(); uv_default_loop()->active_reqs.count;)
+        host_await();
+}
+
 void host_forget(void)
 {
     LIST_EACH_SAFE(space, &spaces, link)
         space_free(space, false);
+    timers_fire();
 }
 
 void host_adopt(void)
@@ -213,14 +231,14 @@ void host_reset(void)
 {
     struct failure failure;
 
-    for (host_run(); members_kill();)
+    for (timers_fire(); members_kill();)
         host_await();
     spaces_purge("the input is over");
     LIST_EACH_SAFE(space, &spaces_aside, link) {
         space_free(space, true);
         fence_drop();
     }
-    for (host_run(); descriptors_count() > idle_descriptors;)
+    for (timers_fire(); descriptors_count() > idle_descriptors;)
         host_await();
 
     REQUIRE(!accounts);

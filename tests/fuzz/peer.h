@@ -6,7 +6,7 @@
 
 #include "shm/wire.h"
 
-#define PEER_HANDLES 8
+#define PEER_HANDLES 11
 
 /* All zeros is one that has no connection and is no member. */
 struct peer {

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 
 #include "shm/life.h"
-#include "shm/once.h"
 #include "tests/fuzz/host.h"
 #include "tests/fuzz/peer.h"
 
@@ -15,7 +14,8 @@ static struct peer peers[PEERS];
 
 static const char *name_at(uint8_t index)
 {
-    static const char *const names[] = {"job", "shared", "a", "b", "c", "d", "e", "f", "\"\\é", ""};
+    static const char *const names[] = {"job", "shared", "a", "b", "c", "d", "e",
+                                        "f",   "\"\\é",  "",  "g", "h", "i"};
     return names[index % COUNT_OF(names)];
 }
 
@@ -70,6 +70,10 @@ static struct wire_request request_build(struct peer *peer, const struct move *m
         .bytes = move->value,
     };
 
+    if (type == WIRE_OPEN) {
+        request.terms[TERM_LIMIT] = move->value >> LIMIT_SHIFT;
+        request.terms[TERM_CAPACITY] = (uint8_t)(move->value >> CAPACITY_SHIFT);
+    }
     peer->number += !(move->quirks & QUIRK_REPEAT);
     request.head.number = peer->number;
     text_clean(request.name, NAME_SIZE, name_at(move->name));
@@ -129,8 +133,7 @@ static void move_play(const struct move *move, struct input *input)
         store(peer, move, MIN(MAX(move->detail, RECORD_MEMBER), RECORD_HANDLE), move->value);
         break;
     case ACTION_OWN:
-        store(peer, move, RECORD_OBJECT,
-              owner << (move->value ? ONCE_PHASE_BITS : 0) | move->value);
+        store(peer, move, RECORD_OBJECT, owner << move->detail % 64 | move->value);
         break;
     case ACTION_HANG_UP:
         peer_hang_up(peer);

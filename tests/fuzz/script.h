@@ -12,7 +12,7 @@ enum action {
     ACTION_RAW,     /* the same, with the next `size` bytes of input laid over it at `value` */
     ACTION_CUT,     /* the same, but only its first `size` bytes */
     ACTION_STORE,   /* `value` in word `size` of the cell of a record of type `detail` */
-    ACTION_OWN, /* as a store in the object's cell, of a permit or a once's state that it owns */
+    ACTION_OWN,     /* as a store in the object's cell, with the handle from bit `detail` on */
     ACTION_HANG_UP,
     ACTION_END, /* with `value` in its life word */
     ACTION_RESTART,
@@ -42,6 +42,11 @@ struct move {
     uint32_t size;
     uint64_t value; /* in a request: the rank, the generation and the bytes */
 };
+
+/* An open's terms are in `value`, above the rank. A queue's attempts take the capacity's place. */
+#define CAPACITY_SHIFT 32
+#define LIMIT_SHIFT 40
+#define SMALL_TERMS (UINT64_C(16384) << LIMIT_SHIFT | UINT64_C(2) << CAPACITY_SHIFT)
 
 #define QUIRK_REPEAT 1U   /* it has the number of the last request */
 #define QUIRK_BY_ID 2U    /* an open names the object of the handle in `slot` */

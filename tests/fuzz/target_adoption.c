@@ -61,6 +61,10 @@ static const struct move visit[] = {
      .size = 1},
     {ACTION_REQUEST, WIRE_OPEN, .name = 3, .kind = KIND_BARRIER, .size = 2},
     {ACTION_REQUEST, WIRE_OPEN, .name = 3, .kind = KIND_BARRIER, .flags = SHMSYNC_RENEW, .size = 2},
+    {ACTION_REQUEST, WIRE_OPEN, .name = 10, .kind = KIND_CHANNEL},
+    {ACTION_REQUEST, WIRE_FETCH, .slot = 0},
+    {ACTION_REQUEST, WIRE_OPEN, .name = 11, .kind = KIND_QUEUE, .flags = HANDLE_SIGNALER},
+    {ACTION_REQUEST, WIRE_FETCH, .slot = 0},
     {ACTION_REQUEST, WIRE_UNLINK, .name = 7},
 };
 

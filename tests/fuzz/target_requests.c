@@ -1,4 +1,5 @@
 /* Scripts of requests, stores to the arena, deaths and restarts, served by the real daemon. */
+#include "shm/channel.h"
 #include "shm/kinds.h"
 #include "shm/life.h"
 #include "shm/wire.h"
@@ -36,6 +37,22 @@ static const struct move sequels[][SEQUEL_LENGTH] = {
         {ACTION_REQUEST, WIRE_RESUME, .quirks = QUIRK_ABANDONS},
         {ACTION_CUT, WIRE_UNLINK, .peer = 2, .size = 16},
         {ACTION_RAW, WIRE_OPEN, .size = 4},
+    },
+    {
+        {ACTION_REQUEST, WIRE_OPEN, .slot = 8, .name = 10, .kind = KIND_CHANNEL,
+         .flags = SHMSYNC_RENEW | HANDLE_SIGNALER, .size = 2, .value = SMALL_TERMS | WRITER_RANK},
+        {ACTION_REQUEST, WIRE_FETCH, .slot = 8},
+        {ACTION_REQUEST, WIRE_BREAK, .slot = 8, .name = 2},
+        {ACTION_STORE, RECORD_HANDLE, .slot = 9, .value = CLOSURE_DONE},
+        {ACTION_REQUEST, WIRE_REVIEW, .slot = 9},
+    },
+    {
+        {ACTION_RESTART, .peer = 0},
+        {ACTION_HANG_UP, .peer = 0},
+        {ACTION_REQUEST, WIRE_RESUME, .peer = 0},
+        {ACTION_REQUEST, WIRE_DEPOSIT, .slot = 9, .attachment = ATTACHMENT_SEALED_MEMORY,
+         .value = 1},
+        {ACTION_REQUEST, WIRE_FETCH, .slot = 9},
     },
 };
 
