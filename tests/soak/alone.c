@@ -7,7 +7,6 @@
 #include "tests/soak/worker.h"
 
 #define LONGEST_ABSENCE_NS (4 * MILLISECOND)
-#define LONGEST_LINGER_NS (30 * MILLISECOND)
 
 static const struct prize {
     const char *name;
@@ -27,12 +26,6 @@ struct visit {
     shmsync_lock *lock; /* one of these two is NULL */
     shmsync_once *once;
 };
-
-static void rest(struct worker *worker, uint32_t longest_ns)
-{
-    struct timespec pause = timespec_of(worker_draw(worker, longest_ns));
-    nanosleep(&pause, NULL);
-}
 
 static struct visit arrive(struct worker *worker)
 {
@@ -76,7 +69,7 @@ _Noreturn static void linger(const struct visit *visit)
         worker_dawdle(worker);
         owns = take(visit, 0);
     }
-    rest(worker, LONGEST_LINGER_NS);
+    worker_rest(worker, LONGEST_LINGER_NS);
     if (owns && *visit->owner != worker->life)
         rig_failf(__FILE__, __LINE__, "%u was marked but still runs, and another took what it owns",
                   worker->life);
@@ -86,7 +79,7 @@ _Noreturn static void linger(const struct visit *visit)
 
 static void step(struct worker *worker)
 {
-    rest(worker, LONGEST_ABSENCE_NS);
+    worker_rest(worker, LONGEST_ABSENCE_NS);
     struct visit visit = arrive(worker);
     if (life_at(worker->life)->lingers)
         linger(&visit);

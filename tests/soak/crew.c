@@ -7,8 +7,9 @@
 #define LONGEST_FUSE_BITS 20 /* a millisecond */
 
 static const struct load *const loads[] = {
-    &addition_load, &alone_load, &barrier_load,   &buffer_load, &churn_load,
-    &lock_load,     &once_load,  &semaphore_load, &watch_load,
+    &addition_load,     &alone_load,     &barrier_load, &buffer_load,        &channel_load,
+    &churn_load,        &lock_load,      &once_load,    &queue_auditor_load, &queue_caller_load,
+    &queue_worker_load, &semaphore_load, &watch_load,
 };
 
 static struct seat {

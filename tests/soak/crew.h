@@ -3,7 +3,7 @@
 
 #include "tests/soak/worker.h"
 
-#define CREW_MAX 48
+#define CREW_MAX 64
 
 /* Starts every load on every space. The workers draw their seeds, and it its victims, from this. */
 void crew_start(uint64_t *random);

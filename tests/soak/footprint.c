@@ -6,16 +6,16 @@
 
 #define PATIENCE (60 * SECOND)
 
-static long shm_mapping_count(void)
+long mapping_count(pid_t pid, const char *part)
 {
     char line[512];
     long count = 0;
 
-    snprintf(line, sizeof(line), "/proc/%d/maps", daemon_pid);
+    snprintf(line, sizeof(line), "/proc/%d/maps", pid);
     FILE *file = fopen(line, "re");
     CHECK(file);
     while (fgets(line, sizeof(line), file))
-        count += strstr(line, "/dev/shm/") != NULL;
+        count += strstr(line, part) != NULL;
     fclose(file);
     return count;
 }
@@ -46,7 +46,7 @@ struct footprint footprint_read(void)
         .threads = daemon_proc_sum("Threads:"),
         .memory_kib = daemon_proc_sum("RssAnon:"),
         .shm_files = (long)rig_regions("", NULL),
-        .shm_mappings = shm_mapping_count(),
+        .shm_mappings = mapping_count(daemon_pid, "/dev/shm/"),
         .spaces = cJSON_GetArraySize(cJSON_GetObjectItem(status, "spaces")),
         .charges = -1,
     };

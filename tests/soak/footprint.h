@@ -1,6 +1,8 @@
 /* What a daemon has while no worker runs. */
 #pragma once
 
+#include <sys/types.h>
+
 struct footprint {
     long descriptors;
     long threads;
@@ -11,6 +13,9 @@ struct footprint {
     long spaces;
     long charges; /* the sum of the other quota accounts, less the query's own connection */
 };
+
+/* The mappings of a process whose names contain `part`. */
+long mapping_count(pid_t pid, const char *part);
 
 struct footprint footprint_read(void);
 

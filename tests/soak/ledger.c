@@ -21,13 +21,20 @@ uint32_t life_find(const char *label, pid_t pid)
     return number;
 }
 
-uint32_t ledger_check_death(void)
+uint32_t ledger_culprit(void)
 {
     const shmsync_fault *fault = shmsync_last_fault();
 
     CHECK(fault);
+    return life_find(fault->label, fault->pid);
+}
+
+uint32_t ledger_check_death(void)
+{
+    const shmsync_fault *fault = shmsync_last_fault();
+    uint32_t number = ledger_culprit();
+
     CHECK_EQ(fault->code, SHMSYNC_EPEERDIED);
-    uint32_t number = life_find(fault->label, fault->pid);
     if (!life_at(number)->doomed)
         rig_failf(__FILE__, __LINE__, "a live process was declared dead: %s", shmsync_last_error());
     CHECK(fault->signal == SIGKILL || fault->signal == 0);

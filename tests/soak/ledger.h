@@ -13,6 +13,8 @@
 #define PERMITS 2
 #define PRIZES 4
 #define GENERATIONS_KEPT 1024
+#define RUNS_KEPT 1024
+#define ORDERS_KEPT 64
 
 /* One process. Its number, from 1, is its label: a pid comes round again within a long run. */
 struct life {
@@ -28,6 +30,48 @@ struct life {
     _Atomic uint32_t signals_received;
 };
 
+/* One writer's messages on one successor of the channel. */
+struct run {
+    _Atomic uint32_t sent;
+    _Atomic uint32_t closer;
+};
+
+enum ending {
+    ENDING_REPLY,
+    ENDING_FINISH,
+    ENDING_FAILURE,
+    ENDING_COUNT,
+};
+
+/* One job. See order.h. */
+struct order {
+    uint32_t number; /* among those of its sender's rank, from 1 */
+    uint32_t sender;
+    uint32_t unseen_before; /* the page's `unseen_deaths` */
+    uint32_t parts;
+    size_t size;
+    size_t reply_size;
+    enum ending ending;
+    bool is_put;
+
+    _Atomic bool may_cancel;
+    _Atomic bool answered; /* a part has gone to its caller */
+    _Atomic bool done;     /* a worker is about to end it */
+    _Atomic uint32_t holder;
+    _Atomic uint32_t deaths; /* before the holder's attempt */
+
+    /* Each is set to `number`, after that call has returned. */
+    _Atomic uint32_t accepted; /* the put */
+    _Atomic uint32_t closed;   /* the caller's close */
+    _Atomic uint32_t over;     /* the reply, the finish or the failure */
+};
+
+struct sender {
+    _Atomic uint32_t begun;
+    _Atomic uint32_t audited;
+    struct order orders[ORDERS_KEPT];
+};
+
 /* The objects of one space. Where an entry names a process, it holds the number of its life. */
 struct page {
     _Atomic uint32_t holders[PERMITS];
@@ -37,12 +81,23 @@ struct page {
     _Atomic uint64_t rounds[RANKS];            /* that each rank is arriving for */
     _Atomic uint32_t additions[RANKS];
     _Atomic uint32_t winners[PRIZES]; /* of the objects that nobody keeps */
+
+    _Atomic uint32_t last_run;
+    struct run runs[RUNS_KEPT];
+
+    struct sender senders[RANKS];
+    _Atomic uint32_t unseen[RANKS]; /* a worker that may have jobs whose orders do not say so */
+    _Atomic uint32_t unseen_deaths; /* of such workers, as their successors count them */
 };
 
 struct ledger {
     _Atomic uint32_t roll_call;
     _Atomic uint64_t steps;
     _Atomic uint64_t faults; /* that have been checked */
+    _Atomic uint64_t messages;
+    _Atomic uint64_t jobs;
+    _Atomic uint64_t retries;
+    _Atomic uint64_t losses; /* of jobs, by right */
     struct page pages[SPACES];
     size_t life_count;
     struct life lives[];
@@ -56,6 +111,9 @@ struct life *life_at(uint64_t number);
 
 /* The number of the life that has this label, which must also have this pid. */
 uint32_t life_find(const char *label, pid_t pid);
+
+/* The life that the thread's last fault names. */
+uint32_t ledger_culprit(void);
 
 /* The thread's last fault must be the death of a process that was killed. Returns which. */
 uint32_t ledger_check_death(void);

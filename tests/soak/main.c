@@ -198,5 +198,7 @@ int main(int argc, char **argv)
            "%u roll calls\n",
            plan.client_kills, plan.daemon_kills, (clock_now() - start) / SECOND, ledger->steps,
            ledger->faults, ledger->roll_call);
+    printf("%lu messages read; %lu jobs, of which %lu were tried again and %lu lost by right\n",
+           ledger->messages, ledger->jobs, ledger->retries, ledger->losses);
     return EXIT_SUCCESS;
 }

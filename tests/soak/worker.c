@@ -24,11 +24,16 @@ shmsync_space *worker_attach(const struct worker *worker, const char *space, uin
     return attached;
 }
 
+void worker_rest(struct worker *worker, uint32_t longest_ns)
+{
+    struct timespec pause = timespec_of(worker_draw(worker, longest_ns));
+    nanosleep(&pause, NULL);
+}
+
 void worker_dawdle(struct worker *worker)
 {
-    struct timespec pause = timespec_of(worker_draw(worker, LONGEST_DAWDLE_NS));
     if (one_in(worker, 3))
-        nanosleep(&pause, NULL);
+        worker_rest(worker, LONGEST_DAWDLE_NS);
 }
 
 shmsync_event worker_await(struct worker *worker, int started)

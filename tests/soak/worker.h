@@ -8,6 +8,8 @@
 
 #include "tests/soak/ledger.h"
 
+#define LONGEST_LINGER_NS (30 * MILLISECOND)
+
 struct worker {
     const struct load *load;
     uint32_t space_index;
@@ -31,8 +33,9 @@ struct load {
     void (*step)(struct worker *worker);
 };
 
-extern const struct load addition_load, alone_load, barrier_load, buffer_load, churn_load,
-    lock_load, once_load, semaphore_load, watch_load;
+extern const struct load addition_load, alone_load, barrier_load, buffer_load, channel_load,
+    churn_load, lock_load, once_load, queue_auditor_load, queue_caller_load, queue_worker_load,
+    semaphore_load, watch_load;
 
 /* What a worker sends its parent when it has answered a roll call. */
 #define SIGNAL_ANSWERED SIGUSR1
@@ -56,6 +59,8 @@ static inline bool one_in(struct worker *worker, uint32_t odds)
 {
     return worker_draw(worker, odds) == 0;
 }
+
+void worker_rest(struct worker *worker, uint32_t longest_ns);
 
 /* Sometimes sleeps a little, so that peers have to sleep too, and a kill finds something held. */
 void worker_dawdle(struct worker *worker);

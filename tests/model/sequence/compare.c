@@ -11,7 +11,11 @@ struct summary {
     const char *kind;
     const char *lifetime;
     size_t handles;
-    uint64_t number; /* its value, its rounds, the permits that are held, or its attempt */
+    uint64_t
+        number; /* its value, its rounds, the permits that are held, its attempt or what was sent */
+    uint64_t queued;
+    uint64_t used;
+    bool lacks_memory; /* a new daemon has yet to get it from those who have it open */
     struct fault fault;
 };
 
@@ -34,6 +38,14 @@ static uint64_t model_number(const struct object *object)
                                      : object->value;
 }
 
+static uint64_t jobs_count(const struct object *object, enum job_state state)
+{
+    uint64_t count = 0;
+    EACH(job, object->queue.jobs)
+        count += job->state == state;
+    return count;
+}
+
 static struct picture model_picture(void)
 {
     struct picture picture = {
@@ -49,6 +61,8 @@ static struct picture model_picture(void)
                                                             : "space",
             .handles = object_handle_count(object),
             .number = model_number(object),
+            .queued = jobs_count(object, WAITING),
+            .used = QUEUE_SLOTS - jobs_count(object, VACANT),
             .fault = object->fault,
         };
     }
@@ -99,7 +113,12 @@ static struct picture real_picture(const cJSON *space)
             .lifetime = text_at(object, "lifetime"),
             .handles = number_at(object, "handles"),
             .number = number_at(object, "value") + number_at(object, "rounds") +
-                      number_at(object, "held") + number_at(object, "attempt"),
+                      number_at(object, "held") + number_at(object, "attempt") +
+                      number_at(object, "sent") + (bool)cJSON_IsTrue(cJSON_GetObjectItem(object, "set")),
+            .queued = number_at(object, "queued"),
+            .used = number_at(object, "used"),
+            .lacks_memory =
+                number_at(object, "handles") && cJSON_IsNull(cJSON_GetObjectItem(object, "memory")),
             .fault = fault_of(object),
         };
     }
@@ -118,9 +137,11 @@ static char *picture_text(const struct picture *picture)
             picture->lock_files, picture->end.code, picture->end.culprit);
     EACH(object, picture->objects) {
         if (object->kind)
-            fprintf(file, "  '%s': %s %s, %zu handles, at %lu, fault %d by %u\n",
-                    object_names[object - picture->objects], object->lifetime, object->kind,
-                    object->handles, object->number, object->fault.code, object->fault.culprit);
+            fprintf(
+                file, "  '%s': %s %s, %zu handles, at %lu, %lu of %lu queued, fault %d by %u%s\n",
+                object_names[object - picture->objects], object->lifetime, object->kind,
+                object->handles, object->number, object->queued, object->used, object->fault.code,
+                object->fault.culprit, object->lacks_memory ? ", no memory" : "");
     }
     fclose(file);
     return text;

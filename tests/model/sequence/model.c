@@ -84,6 +84,17 @@ static struct outcome name_unlink(uint32_t name)
     return outcome_of(object ? 0 : SHMSYNC_ENOENT);
 }
 
+/* Only the daemon had the memory of an object that nobody has open. */
+static void messages_lose(void)
+{
+    EACH(object, model.objects) {
+        if (object_handle_count(object))
+            continue;
+        object->channel.lost = object->value;
+        memset(object->queue.jobs, 0, sizeof(object->queue.jobs));
+    }
+}
+
 static struct outcome step_apply(const struct step *step)
 {
     struct member *member = &model.members[step->member];
@@ -91,6 +102,7 @@ static struct outcome step_apply(const struct step *step)
 
     switch (step->verb) {
     case RESTART:
+        messages_lose();
         break;
     case ATTACH:
         return member_attach(member, step);

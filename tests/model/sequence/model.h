@@ -1,9 +1,10 @@
 /*
- * docs/concepts.md as plain data: one space, in which each step happens whole and at once.
+ * docs/concepts.md and docs/messages.md as plain data: one space, in which each step happens whole
+ * and at once.
  *
- * It shares no code with shmsync and knows of no daemon, so a restart has to change nothing.
- * model.c has the space and its members, model_handle.c names and lifetimes, and model_use.c what
- * each kind of object does.
+ * It shares no code with shmsync and knows of no daemon, so a restart has to change nothing, but
+ * for losing the messages of an object that nobody has open. model.c has the space and its members,
+ * model_handle.c names and lifetimes, and the other files what each kind of object does.
  */
 #pragma once
 
@@ -39,6 +40,51 @@ enum overdue {
     EXPIRING,
 };
 
+struct channel {
+    struct end {
+        enum {
+            UNOPENED,
+            OPENED,
+            LEFT
+        } state;
+        uint64_t read;
+    } ends[LARGEST + 1];
+    struct message messages[CAPACITY / 64]; /* the latest */
+    uint32_t last_closer;
+    bool lost;
+};
+
+#define PARTS 4 /* of one reply: too few to hold its worker back, unless they are large */
+
+struct job {
+    enum job_state {
+        VACANT,
+        WAITING,
+        TAKEN,
+        REPLIED,
+        FINISHED,
+        REFUSED,
+        LOST
+    } state;
+    uint64_t id;
+    struct message request;
+    const struct handle *caller;
+    const struct handle *worker;
+    bool cancelled;
+    uint32_t attempt;
+    uint32_t died; /* the label of the last worker that died with it */
+    struct fault loss;
+    struct message parts[PARTS];
+    uint32_t written;
+    uint32_t read;
+    uint32_t returned; /* the parts that have been read, and are no longer lent */
+};
+
+struct queue {
+    struct job jobs[QUEUE_SLOTS];
+    struct fault vacancy;
+};
+
 struct object {
     enum kind kind;
     uint32_t name;
@@ -49,10 +95,12 @@ struct object {
     uint32_t size;
     uint32_t come; /* signalers */
     struct fault fault;
-    uint64_t value; /* signals, arrivals, an atomic's word or what a once has published */
+    uint64_t value; /* what has been sent, signalled, added, set or published; or arrivals */
     enum phase phase;
     uint64_t attempt;
     struct possession possessions[LARGEST];
+    struct channel channel;
+    struct queue queue;
 };
 
 struct handle {
@@ -61,6 +109,8 @@ struct handle {
     struct step opening;
     uint64_t cursor; /* signals taken, or rounds completed */
     bool arrived;
+    struct job *calls[AT_ONCE];
+    struct job *jobs[AT_ONCE];
 };
 
 struct member {
@@ -93,11 +143,30 @@ size_t object_handle_count(const struct object *object);
 /* Its lifetime is over. It keeps its name while an observer may own something in it. */
 void object_outlive(struct object *object, enum overdue overdue);
 
+void object_break(struct object *object, int code, const struct member *culprit);
+
 struct outcome handle_open(struct handle *handle, const struct step *step);
 struct outcome handle_renew(struct handle *handle);
 struct outcome handle_abort(struct handle *handle);
 void handle_end(struct handle *handle, bool died);
 struct outcome handle_use(struct handle *handle, const struct step *step);
+
+/* The result of a call that can go no further. The space's end is the cause, so it comes first. */
+struct outcome blocked(const struct handle *handle);
+
+struct outcome channel_admit(struct object *object, const struct step *opening);
+struct outcome channel_enter(struct handle *handle);
+void channel_leave(struct object *object, const struct handle *handle, bool died);
+struct outcome channel_use(struct handle *handle, const struct step *step);
+
+void queue_enter(struct handle *handle);
+void queue_leave(struct object *object, const struct handle *handle, bool died);
+struct outcome queue_use(struct handle *handle, const struct step *step);
+
+static inline uint32_t chunked_size(uint32_t bytes)
+{
+    return ROUND_UP(bytes, 4096U);
+}
 
 static inline struct handle *handle_at(uint32_t member, uint32_t slot)
 {

@@ -41,7 +41,8 @@ static bool is_counted(const struct step *opening)
 
 static bool is_participant(const struct step *opening)
 {
-    return opening->kind == BARRIER || is_signaler(opening) || (opening->flags & SHMSYNC_BOUND);
+    return opening->kind == BARRIER || opening->kind == CHANNEL || is_signaler(opening) ||
+           (opening->flags & SHMSYNC_BOUND);
 }
 
 static bool may_own(const struct handle *handle)
@@ -85,9 +86,11 @@ static struct object *object_create(const struct step *opening, struct object *p
     return object;
 }
 
-static struct outcome object_admit(const struct object *object, const struct step *opening)
+static struct outcome object_admit(struct object *object, const struct step *opening)
 {
-    if (object->fault.code && (opening->kind == BARRIER || is_signaler(opening)))
+    bool is_writer = opening->kind == CHANNEL && opening->size;
+
+    if (object->fault.code && (opening->kind == BARRIER || is_signaler(opening) || is_writer))
         return outcome_of_fault(object->fault);
     if (((object->lifetime | opening->flags) & LIFETIMES) == LIFETIMES ||
         (object->size && opening->size && object->size != opening->size))
@@ -100,7 +103,7 @@ static struct outcome object_admit(const struct object *object, const struct ste
             other->opening.argument == opening->argument)
             return outcome_of(SHMSYNC_EBUSY);
     }
-    return outcome_of(0);
+    return object->kind == CHANNEL ? channel_admit(object, opening) : outcome_of(0);
 }
 
 /* Leaves `handle` alone if it fails. With `renew`, a broken holder of the name is replaced. */
@@ -125,7 +128,9 @@ static struct outcome handle_bind(struct handle *handle, struct step opening, bo
     object->come += is_counted(&opening);
     *handle = (struct handle){
         .object = object, .member = &model.members[opening.member], .opening = opening};
-    return outcome;
+    if (object->kind == QUEUE)
+        queue_enter(handle);
+    return object->kind == CHANNEL ? channel_enter(handle) : outcome;
 }
 
 struct outcome handle_open(struct handle *handle, const struct step *step)
@@ -147,7 +152,7 @@ struct outcome handle_renew(struct handle *handle)
 
 /* ---- Ending ---- */
 
-static void object_break(struct object *object, int code, const struct member *culprit)
+void object_break(struct object *object, int code, const struct member *culprit)
 {
     if (!object->fault.code)
         object->fault = (struct fault){code, culprit->label};
@@ -169,7 +174,11 @@ void handle_end(struct handle *handle, bool died)
     handle->object = NULL;
     bool last_signaler =
         is_counted(opening) && object->come == object->size && !handles_count(object, signals);
-    if (died && is_participant(opening) && opening->size != SHMSYNC_ANYONE)
+    if (object->kind == CHANNEL)
+        channel_leave(object, handle, died);
+    else if (object->kind == QUEUE)
+        queue_leave(object, handle, died);
+    else if (died && is_participant(opening) && opening->size != SHMSYNC_ANYONE)
         object_break(object, SHMSYNC_EPEERDIED, handle->member);
     else if (last_signaler || object->kind == BARRIER)
         object_break(object, SHMSYNC_ECLOSED, handle->member);

@@ -1,8 +1,7 @@
-/* What each kind of object does in the model. */
+/* What each kind of object does in the model, but for those that carry messages. */
 #include "tests/model/sequence/model.h"
 
-/* The result of a call that can go no further. The space's end is the cause, so it comes first. */
-static struct outcome blocked(const struct handle *handle)
+struct outcome blocked(const struct handle *handle)
 {
     if (handle->member->end.code)
         return outcome_of_fault(handle->member->end);
@@ -14,7 +13,8 @@ static struct outcome blocked(const struct handle *handle)
 static struct outcome possession_take(struct possession *possession, const struct handle *handle,
                                       int result)
 {
-    struct outcome outcome = {possession->died ? SHMSYNC_OWNER_DIED : result, possession->died, 0};
+    struct outcome outcome = {.result = possession->died ? SHMSYNC_OWNER_DIED : result,
+                              .culprit = possession->died};
     *possession = (struct possession){.owner = handle};
     return outcome;
 }
@@ -117,9 +117,26 @@ static struct outcome once_reset(struct object *once, uint64_t generation)
     return outcome_of(SHMSYNC_CHOSEN);
 }
 
+static struct outcome event_use(const struct handle *handle, enum verb verb)
+{
+    if (verb == WAIT)
+        return handle->object->value ? outcome_of(0) : blocked(handle);
+    if (verb == ASK)
+        return outcome_of((int)handle->object->value);
+    handle->object->value = verb == SET;
+    return outcome_of(0);
+}
+
 struct outcome handle_use(struct handle *handle, const struct step *step)
 {
     struct object *object = handle->object;
+
+    if (object->kind == EVENT)
+        return event_use(handle, step->verb);
+    if (object->kind == CHANNEL)
+        return channel_use(handle, step);
+    if (object->kind == QUEUE)
+        return queue_use(handle, step);
 
     switch (step->verb) {
     case SIGNAL:

@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "tests/model/sequence/puppet_messages.h"
+
 static struct puppet {
     pid_t pid;
     int socket;
@@ -19,6 +21,9 @@ static struct slot {
         shmsync_once *once;
         shmsync_atomic *atomic;
         shmsync_buffer *buffer;
+        shmsync_event_handle *event;
+        shmsync_channel *channel;
+        struct queue_user queue;
     };
 } slots[SLOTS];
 
@@ -41,6 +46,12 @@ static int slot_open(struct slot *slot, const struct step *step)
         return shmsync_once_open(space, name, step->flags, &slot->once);
     case ATOMIC:
         return shmsync_atomic_open(space, name, step->flags, &slot->atomic);
+    case EVENT:
+        return shmsync_event_open(space, name, step->flags, &slot->event);
+    case CHANNEL:
+        return puppet_open_channel(space, step, &slot->channel);
+    case QUEUE:
+        return puppet_open_queue(space, step, &slot->queue.handle);
     default:
         return shmsync_buffer_open(space, name, step->flags, &slot->buffer);
     }
@@ -54,14 +65,23 @@ static void slot_close(struct slot *slot)
     shmsync_once_close(slot->kind == ONCE ? slot->once : NULL);
     shmsync_atomic_close(slot->kind == ATOMIC ? slot->atomic : NULL);
     shmsync_buffer_close(slot->kind == BUFFER ? slot->buffer : NULL);
+    shmsync_event_close(slot->kind == EVENT ? slot->event : NULL);
+    shmsync_channel_close(slot->kind == CHANNEL ? slot->channel : NULL);
+    shmsync_queue_close(slot->kind == QUEUE ? slot->queue.handle : NULL);
     *slot = (struct slot){0};
 }
 
-static int slot_use(struct slot *slot, const struct step *step, uint64_t *value)
+static int slot_use(struct slot *slot, const struct step *step, struct outcome *outcome)
 {
+    uint64_t *value = &outcome->value;
     uint64_t argument = step->argument;
     uint32_t permit = 0;
     int result;
+
+    if (slot->kind == CHANNEL)
+        return puppet_use_channel(slot->channel, step, outcome);
+    if (slot->kind == QUEUE)
+        return puppet_use_queue(&slot->queue, step, outcome);
 
     switch (step->verb) {
     case RENEW:
@@ -73,7 +93,14 @@ static int slot_use(struct slot *slot, const struct step *step, uint64_t *value)
     case SIGNAL:
         return shmsync_sem_signal(slot->sem);
     case WAIT:
-        return shmsync_sem_wait(slot->sem, 0);
+        return slot->kind == EVENT ? shmsync_event_wait(slot->event, 0)
+                                   : shmsync_sem_wait(slot->sem, 0);
+    case SET:
+        return shmsync_event_set(slot->event);
+    case CLEAR:
+        return shmsync_event_clear(slot->event);
+    case ASK:
+        return shmsync_event_is_set(slot->event);
     case ARRIVE:
         return shmsync_barrier_wait(slot->barrier, 0);
     case ACQUIRE:
@@ -111,7 +138,7 @@ static int member_attach(const char *name, const struct step *step)
     return shmsync_attach(name, &options, &space);
 }
 
-static int member_act(const char *name, const struct step *step, uint64_t *value)
+static int member_act(const char *name, const struct step *step, struct outcome *outcome)
 {
     switch (step->verb) {
     case ATTACH:
@@ -134,13 +161,14 @@ static int member_act(const char *name, const struct step *step, uint64_t *value
         slot_close(&slots[step->slot]);
         return 0;
     default:
-        return slot_use(&slots[step->slot], step, value);
+        return slot_use(&slots[step->slot], step, outcome);
     }
 }
 
-static bool has_fault(int result)
+/* Some calls answer a question with a positive number. */
+static bool has_fault(const struct step *step, int result)
 {
-    return result == SHMSYNC_OWNER_DIED || result == SHMSYNC_EPEERDIED ||
+    return (result == SHMSYNC_OWNER_DIED && step->verb != ASK) || result == SHMSYNC_EPEERDIED ||
            result == SHMSYNC_EABORTED || result == SHMSYNC_ECLOSED;
 }
 
@@ -149,8 +177,8 @@ static void member_serve(const char *name, int socket)
     for (struct step step; recv(socket, &step, sizeof(step), 0) == sizeof(step);) {
         struct outcome outcome = {0};
 
-        outcome.result = member_act(name, &step, &outcome.value);
-        if (has_fault(outcome.result) && shmsync_last_fault())
+        outcome.result = member_act(name, &step, &outcome);
+        if (has_fault(&step, outcome.result) && shmsync_last_fault())
             outcome.culprit = (uint32_t)strtoul(shmsync_last_fault()->label, NULL, 10);
         CHECK_EQ(send(socket, &outcome, sizeof(outcome), MSG_NOSIGNAL), sizeof(outcome));
     }

@@ -31,12 +31,14 @@ _Noreturn static void sequence_fail(void)
 static void take(struct step step)
 {
     struct outcome expected = model_take(&step);
+    step.succeeds = expected.result == 0;
     struct outcome actual = puppets_take(sequence.space, &step);
 
     sequence.steps[sequence.length] = step;
     sequence.outcomes[sequence.length++] = actual;
     if (actual.result != expected.result || actual.culprit != expected.culprit ||
-        actual.value != expected.value) {
+        actual.value != expected.value || actual.message.bytes != expected.message.bytes ||
+        actual.message.fill != expected.message.fill) {
         fputs("The model has: ", stderr);
         step_print(&step, &expected, stderr);
         sequence_fail();
@@ -80,7 +82,7 @@ static uint64_t setting(const char *variable, uint64_t otherwise)
 TEST(random_sequences_agree_with_a_model)
 {
     uint64_t first = setting("SHMSYNC_SEED", 1);
-    uint64_t count = setting("SHMSYNC_SEQUENCES", 10);
+    uint64_t count = setting("SHMSYNC_SEQUENCES", 20);
 
     daemon_is_quiet = true;
     daemon_restart();

@@ -3,6 +3,7 @@
 const char *const kind_names[KIND_COUNT] = {
     [SEMAPHORE] = "semaphore", [BARRIER] = "barrier", [LOCK] = "lock",
     [ONCE] = "once",           [ATOMIC] = "atomic",   [BUFFER] = "buffer",
+    [EVENT] = "event",         [CHANNEL] = "channel", [QUEUE] = "queue",
 };
 
 const char *const object_names[NAMES] = {"a", "b", "c"};
@@ -33,6 +34,20 @@ static const char *const verbs[VERB_COUNT] = {
     [GET] = "get",
     [RESET] = "reset",
     [ADD] = "add",
+    [SET] = "set",
+    [CLEAR] = "clear",
+    [ASK] = "ask",
+    [SEND] = "send",
+    [RECEIVE] = "receive",
+    [CONNECT] = "wait for the other ends",
+    [PUT] = "put",
+    [START] = "start a call",
+    [NEXT] = "read a part",
+    [CLOSE_CALL] = "close a call",
+    [TAKE] = "take",
+    [SEND_PART] = "send a part",
+    [REPLY] = "reply",
+    [FINISH] = "finish",
 };
 
 void step_print(const struct step *step, const struct outcome *outcome, FILE *file)
@@ -48,6 +63,11 @@ void step_print(const struct step *step, const struct outcome *outcome, FILE *fi
         fprintf(file, ", size %d", (int)step->size);
     if (step->flags)
         fprintf(file, ", flags %#x", step->flags);
-    fprintf(file, " (%u) -> %d, value %lu, culprit %u\n", step->argument, outcome->result,
+    if (step->message.bytes)
+        fprintf(file, ", %u bytes of %u", step->message.bytes, step->message.fill);
+    fprintf(file, " (%u) -> %d, value %lu, culprit %u", step->argument, outcome->result,
             outcome->value, outcome->culprit);
+    if (outcome->message.bytes)
+        fprintf(file, ", %u bytes of %u", outcome->message.bytes, outcome->message.fill);
+    fputc('\n', file);
 }
