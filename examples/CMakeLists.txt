@@ -1,6 +1,6 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-set(examples demo once lock barrier buffer event_loop broadcast credits)
+set(examples demo once lock barrier buffer event_loop broadcast pool)
 set(examples ${examples} PARENT_SCOPE)
 foreach(name ${examples})
   add_executable(example-${name} ${name}.c)

@@ -18,8 +18,8 @@ from .text import Tokenizer
 
 
 async def _serve(space: shmsync.Space, options: Options, tokenizer: Tokenizer) -> None:
-    pool = Pool(space, options, tokenizer.context)
-    # Cancelling the handler of a client that has left is what frees its worker.
+    pool = Pool(space, options)
+    # Cancelling the handler of a client that has left is what cancels its job.
     runner = web.AppRunner(
         Api(pool, tokenizer, options.model).app,
         handler_cancellation=True,
@@ -40,6 +40,7 @@ async def _serve(space: shmsync.Space, options: Options, tokenizer: Tokenizer) -
             await running
     finally:
         await runner.cleanup()
+        await pool.close()
 
 
 def main() -> None:

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import json
+import sys
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from .job import Job, UnavailableError
+from .caller import Reply, UnavailableError
 from .pool import Pool
 from .text import Tokenizer
 
@@ -44,21 +45,23 @@ class Api:
 
     async def _generate(self, request: web.Request) -> web.StreamResponse:
         query = await self._parse(await _read_object(request))
-        with self._pool.submit(query.prompt, query.limit) as job:
+        async with self._pool.caller.submit(query.prompt, query.limit) as reply:
             if query.stream:
-                return await _send_lines(request, self._lines(job))
-            tokens = [token async for token in job.tokens()]
-        return web.json_response({"text": self._tokenizer.decode(tokens), **_summary(job, tokens)})
+                return await _send_lines(request, self._lines(reply))
+            tokens = [token async for token in reply.tokens()]
+        return web.json_response(
+            {"text": self._tokenizer.decode(tokens), **_summary(reply, tokens)}
+        )
 
-    async def _lines(self, job: Job) -> AsyncIterator[dict[str, Any]]:
+    async def _lines(self, reply: Reply) -> AsyncIterator[dict[str, Any]]:
         tokens: list[int] = []
         try:
-            async for piece in self._tokenizer.pieces(job.tokens(), tokens):
-                yield {"text": piece, "worker": job.worker}
+            async for piece in self._tokenizer.pieces(reply.tokens(), tokens):
+                yield {"text": piece, "worker": reply.worker}
         except UnavailableError as error:  # too late for an HTTP status
             yield _failure(error)
         else:
-            yield {"text": "", **_summary(job, tokens)}
+            yield {"text": "", **_summary(reply, tokens)}
 
     async def _parse(self, body: dict[str, Any]) -> _Query:
         prompt = body.get("prompt")
@@ -109,6 +112,8 @@ async def _send_lines(
     request: web.Request, lines: AsyncIterator[dict[str, Any]]
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    if request.transport:  # a client that reads slowly must not hold up its worker's batch
+        request.transport.set_write_buffer_limits(sys.maxsize)
     with contextlib.suppress(ConnectionError):  # the client has left
         await response.prepare(request)
         async for line in lines:
@@ -116,9 +121,9 @@ async def _send_lines(
     return response
 
 
-def _summary(job: Job, tokens: list[int]) -> dict[str, Any]:
-    finish = "length" if len(tokens) == job.limit else "stop"
-    return {"worker": job.worker, "tokens": len(tokens), "finish": finish}
+def _summary(reply: Reply, tokens: list[int]) -> dict[str, Any]:
+    finish = "length" if len(tokens) == reply.limit else "stop"
+    return {"worker": reply.worker, "tokens": len(tokens), "finish": finish}
 
 
 def _failure(error: UnavailableError) -> dict[str, Any]:

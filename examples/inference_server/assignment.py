@@ -5,23 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 
-import shmsync
-
 from .options import Options
-
-
-@dataclasses.dataclass(frozen=True)
-class Seat:
-    """A place at the barrier where workers that start together meet the front end, rank 0."""
-
-    barrier: str
-    parties: int
-    rank: int
-
-    def open(self, space: shmsync.Space) -> shmsync.Barrier:
-        return space.barrier(
-            self.barrier, self.parties, self.rank, renew=True, transient=True, idle=True
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +13,7 @@ class Assignment:
     dir: str
     space: str
     label: str
-    channel: str
-    seat: Seat
+    prefix: str  # of the names of this process's own objects
     options: Options
 
     def to_json(self) -> str:
@@ -39,5 +22,5 @@ class Assignment:
     @staticmethod
     def from_json(text: str) -> Assignment:
         fields = json.loads(text)
-        seat, options = Seat(**fields.pop("seat")), Options(**fields.pop("options"))
-        return Assignment(**fields, seat=seat, options=options)
+        options = Options(**fields.pop("options"))
+        return Assignment(**fields, options=options)

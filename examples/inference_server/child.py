@@ -7,78 +7,68 @@ import contextlib
 import sys
 import time
 
+import shmsync
+
 from .assignment import Assignment
-from .channel import FrontSide
-from .job import Job
 
 _EXIT_PATIENCE = 5
 
 
 class Child:
-    def __init__(self, label: str, channel: FrontSide, process: asyncio.subprocess.Process) -> None:
-        self.label = label
-        self.pid = process.pid
-        self.exit = asyncio.create_task(process.wait())
+    def __init__(self, space: shmsync.Space, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._ready = space.semaphore(f"{assignment.prefix}/ready", transient=True, idle=True)
+        self._busy = space.event(f"{assignment.prefix}/busy", transient=True)
+        self.served = space.atomic(f"{assignment.prefix}/served", transient=True)
         self.ready_since: float | None = None
-        self.served = 0
-        self.job: Job | None = None
-        self._channel = channel
-        self._process = process
 
-    @staticmethod
-    async def spawn(assignment: Assignment, channel: FrontSide) -> Child:
-        command = [sys.executable, "-m", f"{__package__}.worker", assignment.to_json()]
+    async def spawn(self) -> Child:
+        command = [sys.executable, "-m", f"{__package__}.worker", self._assignment.to_json()]
         # In a session of its own it misses Ctrl-C, which is for the front end to act on.
-        process = await asyncio.create_subprocess_exec(
+        self.process = await asyncio.create_subprocess_exec(
             *command, stdin=asyncio.subprocess.DEVNULL, start_new_session=True
         )
-        return Child(assignment.label, channel, process)
+        self._exit = asyncio.create_task(self.process.wait())
+        return self
 
     @property
     def state(self) -> str:
-        if self.exit.done():
+        if self._exit.done():
             return "down"
         if self.ready_since is None:
             return "starting"
-        return "busy" if self.job else "idle"
+        return "busy" if self._busy.is_set() else "idle"
 
-    @property
-    def seconds_ready(self) -> float:
-        return 0 if self.ready_since is None else time.monotonic() - self.ready_since
+    async def wait_ready(self) -> bool:
+        """Returns False if it ended first."""
+        if ready := await self._wait_signal():
+            self.ready_since = time.monotonic()
+        return ready
 
-    def fault(self) -> str | None:
-        """How it ended, if it has.
+    async def wait_fault(self) -> str:
+        """Returns how it ended.
 
-        The channel tells sooner than the kernel does, and with an exception's text. But it knows
+        The semaphore tells sooner than the kernel does, and with an exception's text. But it knows
         nothing of a process that ended before it attached.
         """
-        if fault := self._channel.fault():
-            return fault
-        if (status := self._process.returncode) is None:
-            return None
+        await self._wait_signal()  # there is no second one
+        if fault := self._ready.fault:
+            return str(fault)
+        status = self._exit.result()
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        return f"{self.label} (pid {self.pid}) {how}"
+        return f"{self._assignment.label} (pid {self.process.pid}) {how}"
 
-    async def run(self, job: Job) -> None:
-        """Serve a job. If this raises or is cancelled, the job is left for `stop` to fail."""
-        self.job, job.worker = job, self.label
-        async for token in self._channel.generate(job.prompt, job.limit):
-            job.deliver(token)
-            if job.abandoned:
-                self._channel.cancel()
-        job.finish()
-        self.job = None
-        self.served += 1
+    async def _wait_signal(self) -> bool:
+        signal = asyncio.create_task(self._ready.wait_async())
+        try:
+            await asyncio.wait([signal, self._exit], return_when=asyncio.FIRST_COMPLETED)
+            return signal.done() and not signal.exception()
+        finally:
+            signal.cancel()
 
-    async def stop(self, reason: str) -> None:
-        """Fail its job with `reason` at once, and return when the process is gone."""
-        if self.job:
-            self.job.fail(reason)
-            self.job = None
-        self._channel.close()
-        if self.ready_since is not None:  # it is watching the channel, and will leave by itself
-            await asyncio.wait([self.exit], timeout=_EXIT_PATIENCE)
-        if not self.exit.done():
-            with contextlib.suppress(ProcessLookupError):
-                self._process.kill()
-            await asyncio.wait([self.exit])
+    async def reap(self, patient: bool = True) -> int:
+        """Returns its exit status. It is killed unless it leaves by itself."""
+        await asyncio.wait([self._exit], timeout=_EXIT_PATIENCE if patient else 0)
+        with contextlib.suppress(ProcessLookupError):
+            self.process.kill()
+        return await asyncio.shield(self._exit)

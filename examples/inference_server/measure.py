@@ -34,13 +34,17 @@ class _Server:
     def workers(self) -> Any:
         return self._call("GET", "/status")["workers"]
 
-    def generate(self, tokens: int) -> str:
-        """Returns the label of the worker that served it."""
+    def generate(self, tokens: int, label: str) -> None:
+        """Any worker may take a request, so the others are stopped meanwhile."""
+        while any(worker["state"] != "idle" for worker in self.workers()):
+            time.sleep(_POLL)
         body = json.dumps({"prompt": "The quick brown fox", "max_tokens": tokens})
-        reply = self._call("POST", "/generate", body)
-        if "error" in reply:
-            sys.exit(reply["error"])
-        return str(reply["worker"])
+        with contextlib.ExitStack() as stopped:
+            for pid in (worker["pid"] for worker in self.workers() if worker["label"] != label):
+                os.kill(pid, signal.SIGSTOP)
+                stopped.callback(os.kill, pid, signal.SIGCONT)
+            if error := self._call("POST", "/generate", body).get("error"):
+                sys.exit(error)
 
 
 @contextlib.contextmanager
@@ -67,17 +71,16 @@ def _restart_seconds(server: _Server) -> float:
     victim = server.workers()[0]
     start = time.monotonic()
     os.kill(victim["pid"], signal.SIGKILL)
-    while (heir := server.workers()[0])["pid"] == victim["pid"] or heir["state"] != "idle":
+    while server.workers()[0]["pid"] == victim["pid"]:
         time.sleep(_POLL)
-    while server.generate(1) != victim["label"]:
-        pass
+    server.generate(1, victim["label"])
     return time.monotonic() - start
 
 
 def _measure(arguments: list[str], kills: int) -> str:
     with _serving(arguments) as server:
-        while not all(worker["served"] for worker in server.workers()):
-            server.generate(32)
+        for worker in server.workers():
+            server.generate(32, worker["label"])
         front = _pss_mib(server.pid)
         workers = sum(_pss_mib(worker["pid"]) for worker in server.workers())
         restarts = [_restart_seconds(server) for _ in range(kills)]

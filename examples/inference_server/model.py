@@ -1,6 +1,7 @@
 """Building a model around shared weights, and running it. Only workers import this."""
 
 import contextlib
+import dataclasses
 import gc
 import os
 from collections.abc import Callable
@@ -33,7 +34,7 @@ def load_model(space: shmsync.Space, options: Options) -> Any:
         gc.collect()  # a cycle may hold the copy that was read
         model = _build_around(tensors, options.model)
 
-    generate(model, [0], 1, emit=lambda _: None, stop=lambda: False)
+    generate(model, [Row(lambda token, last: last, [0], 1)])
     return model
 
 
@@ -70,33 +71,42 @@ def _build_around(tensors: dict[str, Any], name: str) -> Any:
     return model.eval()
 
 
-class _Streamer:
-    """What `model.generate` gives first the prompt, and then each new token."""
+@dataclasses.dataclass
+class Row:
+    """One request of a batch."""
 
-    def __init__(self, emit: Callable[[int], None]) -> None:
-        self._emit = emit
-        self._past_prompt = False
-
-    def put(self, tokens: Any) -> None:
-        if self._past_prompt:
-            self._emit(tokens.item())
-        self._past_prompt = True
-
-    def end(self) -> None:
-        pass
+    emit: Callable[[int, bool], bool]  # gets a token and whether it is the last; says if to stop
+    tokens: list[int]
+    left: int
 
 
-def generate(
-    model: Any, prompt: list[int], limit: int, emit: Callable[[int], None], stop: Callable[[], bool]
-) -> None:
-    """Give `emit` up to `limit` greedy tokens, asking `stop` after each."""
-    tokens = torch.tensor([prompt], device=model.device)
+def generate(model: Any, rows: list[Row]) -> None:
+    """Continue the rows greedily and together, until each has stopped."""
+    while rows := [row for row in rows if row.left]:
+        _advance(model, rows)
+
+
+def _advance(model: Any, rows: list[Row]) -> None:
+    """Padding uses up context, so a short row may have some tokens left for another round."""
+    ends = model.generation_config.eos_token_id
+    ends = ends if isinstance(ends, list) else [ends]
+    width = max(len(row.tokens) for row in rows)
+    # A repetition penalty sees the padding, so that repeats a token that the row has anyway.
+    padded = [row.tokens[:1] * (width - len(row.tokens)) + row.tokens for row in rows]
+    mask = [[0] * (width - len(row.tokens)) + [1] * len(row.tokens) for row in rows]
+
+    def after_step(tokens: Any, *_: Any, **__: Any) -> Any:
+        for row, token in zip(rows, tokens[:, -1].tolist(), strict=True):
+            if row.left:
+                row.tokens.append(token)
+                row.left = 0 if row.emit(token, row.left == 1 or token in ends) else row.left - 1
+        return torch.tensor([not row.left for row in rows], device=model.device)
+
     model.generate(
-        tokens,
-        attention_mask=torch.ones_like(tokens),
-        max_new_tokens=limit,
+        torch.tensor(padded, device=model.device),
+        attention_mask=torch.tensor(mask, device=model.device),
+        max_new_tokens=max(len(row.tokens) + row.left for row in rows) - width,
         do_sample=False,
         num_beams=1,
-        streamer=_Streamer(emit),
-        stopping_criteria=[lambda *_, **__: torch.tensor([stop()], device=model.device)],
+        stopping_criteria=[after_step],
     )

@@ -1,43 +1,43 @@
 """A worker process. The front end runs it as ``python -m inference_server.worker ASSIGNMENT``.
 
-It handles no error of its own. An exception leaves the space's `with` block, which to the front end
-is a death with the exception's text as its reason.
+It handles no error of its own. An exception fails its batch, and then leaves the space's `with`
+block, which to the front end is a death with the exception's text as its reason.
 """
 
 import contextlib
+import functools
 import sys
 
 import shmsync
 
-from .assignment import Assignment, Seat
-from .channel import WorkerSide
-from .model import generate, load_model
-
-
-def _report_ready(space: shmsync.Space, seat: Seat, channel: WorkerSide) -> None:
-    with seat.open(space) as barrier:
-        while True:
-            try:
-                barrier.wait()
-                return
-            except shmsync.BrokenError:
-                if channel.orphaned():
-                    raise
-                barrier.renew()  # another worker died: meet its replacement
+from .assignment import Assignment
+from .model import Row, generate, load_model
 
 
 def _serve(space: shmsync.Space, assignment: Assignment) -> None:
-    options = assignment.options
-    channel = WorkerSide(space, assignment.channel)
+    options, prefix = assignment.options, assignment.prefix
+    ready = space.signaler(f"{prefix}/ready")
+    busy = space.event(f"{prefix}/busy")
+    served = space.atomic(f"{prefix}/served")
     compute = space.lock("compute", options.concurrency, idle=True)
     model = load_model(space, options)
-    _report_ready(space, assignment.seat, channel)
+    requests = space.queue("requests", worker=True)
+    ready.signal()
+
+    def emit(job: shmsync.Job, token: int, last: bool) -> bool:
+        if last or job.cancelled:
+            served.add()
+            job.reply((assignment.label, token))
+        else:
+            job.send((assignment.label, token))
+        return job.done
 
     while True:
-        prompt, limit = channel.receive()
-        with compute:  # guards no data, so a holder's death leaves nothing to repair
-            generate(model, prompt, limit, emit=channel.send, stop=channel.unwanted)
-        channel.finish()
+        with requests.take_batch(options.batch_size, options.linger) as batch:
+            busy.set()
+            with compute:  # guards no data, so a holder's death leaves nothing to repair
+                generate(model, [Row(functools.partial(emit, job), *job.message) for job in batch])
+        busy.clear()
 
 
 def main() -> None:

@@ -1,8 +1,10 @@
-"""The recipes run as they are printed."""
+"""The code in the manual runs as it is printed."""
 
 import re
 import signal
 import socket
+import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -10,8 +12,13 @@ from rig import Child
 
 import shmsync
 
-PAGE = Path(__file__).parents[2] / "docs/recipes.md"
-BLOCKS = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+
+def blocks_of(page):
+    text = (Path(__file__).parents[2] / page).read_text()
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
+BLOCKS = blocks_of("docs/recipes.md")
 
 SERVER = """
 import uvicorn
@@ -30,6 +37,21 @@ uvicorn.run(app, fd={fd}, log_level="error")
 def test_the_recipes_run():
     assert len(BLOCKS) > 5
     assert Child("\n".join(BLOCKS), attach=None).wait() == 0
+
+
+def test_the_pool_in_the_readme_runs(tmp_path):
+    script = tmp_path / "pool.py"  # a start method other than fork imports it
+    script.write_text(blocks_of("README.md")[0])
+    assert subprocess.check_output([sys.executable, script]) == b"HELLO\n"
+
+
+def test_the_pool_is_built_step_by_step_and_prints_what_the_page_says():
+    code = "\n".join(blocks_of("docs/pool.md"))
+    program = Child(code, attach=None)
+    assert program.wait() == 0
+    # What follows the first clause depends on pids and on scheduling.
+    promised = re.findall(r"print\(error\) +# ([^:,]*)", code)
+    assert [re.split("[:,]", line)[0] for line in program.process.stdout] == promised != []
 
 
 def test_an_orderly_stop_of_the_asgi_server_is_no_death():

@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -90,11 +91,14 @@ class Server:
         assert line.startswith(word), line or f"the server ended with {self.process.wait()}"
         self.address = line.partition("http://")[2].strip()
 
-    def call(self, method, path, body=None, **options):
+    def send(self, method, path, body=None, **options):
         connection = http.client.HTTPConnection(self.address, timeout=PATIENCE)
         self.cleanup.callback(connection.close)
         connection.request(method, path, body, {"Connection": "close"}, **options)
-        return connection.getresponse()
+        return connection
+
+    def call(self, *request, **options):
+        return self.send(*request, **options).getresponse()
 
     def post(self, body, **options):
         with self.call("POST", "/generate", body, **options) as response:
@@ -120,11 +124,33 @@ class Server:
     def await_replacement(self, label, pid):
         eventually(lambda: self.workers("idle").get(label, pid) != pid)
 
+    @contextlib.contextmanager
+    def pausing(self, *, but=None):
+        """Stops the workers while they are idle, so that they take nothing."""
+        eventually(lambda: self.workers("idle") == self.workers())
+        with contextlib.ExitStack() as stopped:
+            for pid in (pid for label, pid in self.workers().items() if label != but):
+                os.kill(pid, signal.SIGSTOP)
+                stopped.callback(os.kill, pid, signal.SIGCONT)
+            yield
+
     def text_from(self, label):
-        """Idle workers take turns, so this ends."""
-        while (reply := self.generate()[1])["worker"] != label:
-            pass
+        with self.pausing(but=label):
+            reply = self.generate()[1]
+        assert reply["worker"] == label
         return reply["text"]
+
+    @contextlib.contextmanager
+    def withholding_the_permit(self):
+        """With a concurrency of 1, workers then take requests but make no token."""
+        with shmsync.attach(self.status()["space"]) as space, space.lock("compute", 1):
+            yield
+
+    def kill_the_busy_worker(self):
+        ((label, pid),) = eventually(lambda: self.workers("busy")).items()
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: pid not in self.workers("busy").values())
+        return label, pid
 
 
 @pytest.fixture
@@ -165,10 +191,86 @@ def test_the_text_is_what_one_process_gives(serve, expected):
 
     final = server.status()
     assert final["weight_reads"] == 1
-    assert all(worker["served"] for worker in final["workers"])
+    assert sum(worker["served"] for worker in final["workers"]) == 2 * len(prompts)
 
 
-def test_a_kill_fails_only_its_own_request(serve, expected, daemon):
+def test_requests_that_wait_together_are_one_batch(serve, expected, daemon):
+    server = serve("--workers", 1)
+    # The longest prompt and the longest reply together exceed the context.
+    requests = [(PROMPT, 30), ("def main():", 3), (" a" * 1020, 4)]
+    with server.withholding_the_permit():
+        with server.pausing():
+            replies = [in_thread(server.generate, *request) for request in requests]
+            eventually(lambda: server.status()["queued"] == len(requests))
+        eventually(lambda: server.workers("busy"))
+        assert daemon.object("requests")["taken"] == len(requests)
+
+    for request, reply in zip(requests, replies, strict=True):
+        assert reply.result()[1]["text"] == expected(*request)
+        assert reply.result()[1]["tokens"] == request[1]
+
+
+def test_a_row_of_a_batch_ends_by_itself(serve, expected, llama):
+    config = json.loads((llama / "generation_config.json").read_text())
+    config["repetition_penalty"] = 1.5
+    config["eos_token_id"] = ord(expected("a", 1, llama)) - ord(" ")
+    ending = llama / "ending"
+    shutil.copytree(llama, ending, ignore=shutil.ignore_patterns(ending.name))
+    (ending / "generation_config.json").write_text(json.dumps(config))
+
+    server = serve("--model", ending, "--workers", 1)
+    with server.pausing():
+        replies = {prompt: in_thread(server.generate, prompt) for prompt in ("a", "b", PROMPT)}
+        eventually(lambda: server.status()["queued"] == len(replies))
+    for prompt, reply in replies.items():
+        assert reply.result()[1]["text"] == expected(prompt, 16, ending)
+    assert replies["a"].result()[1]["finish"] == "stop"
+    assert replies[PROMPT].result()[1]["tokens"] > replies["a"].result()[1]["tokens"]
+
+
+def test_another_worker_finishes_a_request_that_had_no_token_yet(serve, expected, llama, daemon):
+    server = serve("--model", llama, "--workers", 2, "--concurrency", 1)
+    with server.withholding_the_permit():
+        reply = in_thread(lambda: list(server.stream(PROMPT, 16)))
+        victim, _ = server.kill_the_busy_worker()
+        eventually(lambda: server.workers("busy"))
+
+    lines = reply.result()
+    assert "".join(line["text"] for line in lines) == expected(PROMPT, 16, llama)
+    assert {line["worker"] for line in lines} == {"worker0", "worker1"} - {victim}
+    assert daemon.object("requests")["retried"] == 1
+
+
+def test_a_client_that_disconnects_cancels_its_job(serve, daemon):
+    server = serve("--workers", 1)
+    body = json.dumps({"prompt": PROMPT, "max_tokens": LONG})
+
+    def requests():
+        return daemon.object("requests")
+
+    with server.withholding_the_permit():
+        taken = server.send("POST", "/generate", body)
+        eventually(lambda: server.workers("busy"))
+        waiting = server.send("POST", "/generate", body)
+        eventually(lambda: requests()["queued"] == 1)
+        waiting.close()
+        eventually(lambda: requests()["queued"] == 0)
+        taken.close()
+        eventually(lambda: requests()["holders"][0]["cancelled"])
+    eventually(lambda: server.workers("idle"))
+    assert server.status()["workers"][0]["served"] == 1
+
+    leaver = server.stream()
+    next(leaver)
+    pid = server.workers()["worker0"]
+    os.kill(pid, signal.SIGSTOP)
+    leaver.close()
+    eventually(lambda: requests()["holders"][0]["cancelled"])
+    os.kill(pid, signal.SIGCONT)
+    eventually(lambda: requests()["used"] == 0)
+
+
+def test_a_kill_fails_only_the_request_that_was_being_answered(serve, expected, daemon):
     server = serve("--workers", 2, "--concurrency", 1)
     doomed = server.stream()
     victim = next(doomed)["worker"]
@@ -204,16 +306,18 @@ def test_the_weights_outlive_every_worker_and_their_file(serve, expected, llama)
     server = serve("--model", llama, "--workers", 1)
     (llama / "model.safetensors").unlink()
 
-    pid = server.workers()["worker0"]
-    os.kill(pid, signal.SIGSTOP)
-    doomed = in_thread(server.generate)
-    eventually(lambda: server.workers("busy"))
-    os.kill(pid, signal.SIGKILL)
-    code, reply = doomed.result()
+    with server.withholding_the_permit():
+        reply = in_thread(server.generate)
+        server.kill_the_busy_worker()
+    assert reply.result()[1]["text"] == text  # it waits for the replacement
+
+    with server.withholding_the_permit():
+        eventually(lambda: server.workers("idle"))
+        doomed = in_thread(server.generate)
+        *_, (_, pid) = [server.kill_the_busy_worker() for _ in range(3)]
+        code, reply = doomed.result()
     assert (code, reply["worker"]) == (503, "worker0")
     assert f"worker0 (pid {pid})" in reply["error"]
-
-    assert server.generate()[1]["text"] == text  # it waits for the replacement
 
 
 def test_private_weights_are_read_by_every_worker(serve, expected, llama):
@@ -261,12 +365,12 @@ def test_workers_share_one_copy_of_the_weights_on_their_device(serve, expected, 
         assert server.process.wait() == 0
 
 
-def test_the_barrier_waits_for_a_worker_that_is_killed_while_starting(serve, expected, daemon):
+def test_the_start_waits_for_a_worker_that_is_killed_meanwhile(serve, expected):
     server = serve("--workers", 2, until=["listening"])
     pid = eventually(lambda: server.workers().get("worker1"))
     os.kill(pid, signal.SIGSTOP)
 
-    eventually(lambda: sum(wait["object"] == "ready" for wait in daemon.entries("waits")) == 2)
+    eventually(lambda: server.workers("idle"))
     assert server.call("GET", "/status").status == 503
     assert server.generate() == (503, {"error": "the server is starting", "worker": None})
     survivor = server.workers()["worker0"]
@@ -278,7 +382,7 @@ def test_the_barrier_waits_for_a_worker_that_is_killed_while_starting(serve, exp
     assert server.status()["weight_reads"] == 1
 
 
-def test_bad_clients_cost_no_worker(serve, expected, daemon):
+def test_bad_clients_cost_no_worker(serve, expected):
     server = serve("--workers", 1)
     for body, code, cause in [
         ("{", 400, "not JSON"),
@@ -301,13 +405,7 @@ def test_bad_clients_cost_no_worker(serve, expected, daemon):
         assert cause in reply["error"]
     assert server.post(iter([b" " * 200_000]))[0] == 413  # chunked
 
-    leaver = server.stream()
-    next(leaver)
-    leaver.close()
-    assert server.generate()[1]["text"] == expected(PROMPT, 16)
-    assert daemon.object("worker0.0/replies")["value"] < LONG
-
-    assert server.generate(" a" * 1023, 1)[1]["text"] == expected(" a" * 1023, 1)  # a full channel
+    assert server.generate(" a" * 1023, 1)[1]["text"] == expected(" a" * 1023, 1)  # a full context
     assert server.status()["workers"][0]["restarts"] == 0
 
 
