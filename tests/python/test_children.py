@@ -30,6 +30,64 @@ def run_all(context, target, *args, count=1, meanwhile=lambda: None):
     return [child.exitcode for child in children]
 
 
+def relay(inp, out, work, jobs, ready):
+    assert ready.wait()
+    with work.take() as job:
+        job.reply(inp.recv())
+    jobs.put("from the child")
+    out.send("from the child")
+
+
+def test_ends_and_workers_that_the_parent_opened_are_the_childs_once_it_uses_them(space, context):
+    down, up = space.channel_writer("down"), space.channel_reader("up")
+    given = space.channel_reader("down"), space.channel_writer("up"), space.queue("q", worker=True)
+    jobs, results, ready = space.queue("q"), space.queue("r", worker=True), space.event("e")
+
+    def converse():
+        down.send("from the parent")
+        ready.set()
+        assert jobs.call(1) == "from the parent"
+        assert [results.get(), *up] == ["from the child"] * 2
+
+    assert run_all(context, relay, *given, space.queue("r"), ready, meanwhile=converse) == [0]
+    for use in lambda: jobs.call(1), lambda: down.send(1):
+        with pytest.raises(shmsync.ClosedError):
+            use()
+
+
+def is_busy(out):
+    with pytest.raises(shmsync.BusyError, match="is test "):
+        out.send("second")
+
+
+def test_an_end_that_the_parent_has_used_stays_its_own(space):
+    out, inp = space.channel_writer("c"), space.channel_reader("c")
+    out.send(1)
+    assert run_all(multiprocessing.get_context("fork"), is_busy, out) == [0]
+    out.send(2)
+    assert [inp.recv(), inp.recv()] == [1, 2]
+
+
+def test_a_forked_child_leaves_its_parents_jobs_and_calls_alone():
+    child = Child("""
+        work = space.queue("q", worker=True)
+        parts, job = work.stream(1), work.take()
+        if not os.fork():
+            for use in parts.__next__, lambda: job.reply("child"):
+                try:
+                    use()
+                except shmsync.ClosedError:
+                    print("closed")
+            with job:
+                work.put(2)
+            sys.exit(work.close())
+        os.wait()
+        job.reply("parent")
+        print(*parts, work.get())
+    """)
+    assert [child.line() for _ in range(3)] == ["closed", "closed", "parent 2"]
+
+
 def work(go, done, barrier, lock, rlock, once, buffer, ranks):
     assert go.wait() == 2, "it starts at its parent's cursor"
     ranks.add(1 << barrier.wait())

@@ -153,3 +153,52 @@ def test_a_cancel_that_is_cleared_at_once_ends_the_wait_of_every_greenlet(run):
         print(*set(map(result, greenlets)))
     """)
     assert child.line() == "cancelled"
+
+
+def test_every_wait_for_a_message_yields(run):
+    child = run("""
+        def outcome(wait, *arguments):
+            try:
+                return wait(*arguments)
+            except shmsync.Error as error:
+                return type(error).__name__
+
+        out, ready = space.channel_writer("c", capacity=4096), space.event("e")
+        def write():
+            out.wait_connected()
+            for number in range(200):
+                out.send(number)
+                with out.reserve(1) as view:
+                    view[0] = number
+            out.close()
+        def read(inp):
+            assert ready.wait() and inp.poll(None)
+            for number in range(200):
+                assert inp.recv() == number
+                with inp.borrow() as view:
+                    assert view[0] == number and outcome(inp.recv) == "DeadlockError"
+            return list(inp)
+        writer = spawn(write); sleep(0)
+        reader = spawn(read, space.channel_reader("c")); sleep(0); ready.set()
+        print(result(reader), result(writer), outcome(space.channel_reader("none").recv, 0.001))
+
+        jobs, work = space.queue("q", 4), space.queue("q", worker=True)
+        def serve():
+            while True:
+                with work.take_batch(3, linger=0.001) as batch:
+                    for job in batch:
+                        [job.send(part) for part in range(job.message[0])]
+                        job.reply(job.message[1])
+        killed = spawn(work.take); sleep(0); killed.kill()
+        server = spawn(outcome, serve)
+        calls = [spawn(jobs.call, (0, number)) for number in range(50)]
+        print(list(map(result, calls)) == list(range(50)), len(list(jobs.stream((2000, 0)))))
+        work.cancel()
+        print(result(server))
+
+        items = space.joinable_mp_queue("mp", 1)
+        producer = spawn(lambda: [items.put(number) for number in range(3)] and items.join())
+        print([(items.get(), items.task_done())[0] for _ in range(3)], result(producer))
+    """)
+    lines = ["[] None TimeoutError", "True 2001", "CancelledError", "[0, 1, 2] None"]
+    assert [child.line() for _ in lines] == lines

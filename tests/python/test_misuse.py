@@ -16,6 +16,11 @@ WAITS = {
     "buffer": (lambda s: s.buffer("x"), lambda o: o.wait()),
     "lock": (lambda s: s.lock("x"), lambda o: o.acquire() and o.acquire()),
     "barrier": (lambda s: s.barrier("x", 2), lambda o: o.wait()),
+    "event": (lambda s: s.event("x"), lambda o: o.wait()),
+    "reader": (lambda s: s.channel_reader("x"), lambda o: o.recv()),
+    "writer": (lambda s: s.channel_writer("x"), lambda o: [o.send(bytes(3 << 20)) for _ in "12"]),
+    "caller": (lambda s: s.queue("x"), lambda o: o.call(1)),
+    "worker": (lambda s: s.queue("x", worker=True), lambda o: o.take_batch(2)),
 }
 
 
@@ -80,6 +85,26 @@ def test_a_close_ends_another_threads_wait_and_every_later_call(space, daemon, k
         (lambda s: s.buffer("b").memory, TimeoutError, "nobody is initialising"),
         (lambda s: s.buffer("b", 8).memory.slice(4, 5), ValueError, "do not fit in 8"),
         (lambda s: memoryview(shmsync.Memory()), BufferError, "not mapped"),
+        (lambda s: s.channel_writer("c", 0), ValueError, "readers must be 1 to 1024"),
+        (lambda s: s.channel_writer("c", capacity=0), ValueError, "capacity must be 1 to"),
+        (lambda s: s.channel_writer("c").recv(), ValueError, "cannot receive"),
+        (lambda s: s.channel_writer("c").borrow().__enter__(), ValueError, "cannot receive"),
+        (lambda s: s.channel_reader("c").send(1), ValueError, "cannot send"),
+        (lambda s: s.channel_writer("c").send(), TypeError, "'message' is missing"),
+        (lambda s: s.channel_writer("c").reserve(-1), ValueError, "not between 0"),
+        (lambda s: s.channel_writer("c").reserve(2**64 - 1).__enter__(), ValueError, "limit"),
+        (lambda s: memoryview(s.channel_writer("c").reserve(1)), BufferError, "`with`"),
+        (lambda s: (s.channel_writer("c"), s.channel_reader("c", 1)), ValueError, "0 to 0, not 1"),
+        (lambda s: (s.channel_reader("c"), s.channel_reader("c")), shmsync.BusyError, "test"),
+        (lambda s: s.queue("q").take(), ValueError, "worker=True"),
+        (lambda s: s.queue("q").call(1, -1), ValueError, "0 seconds or more"),
+        (lambda s: s.queue("q", grace=-1), ValueError, "0 seconds or more"),
+        (lambda s: s.queue("q", attempts=256), ValueError, "attempts must be 1 to 255"),
+        (lambda s: (s.queue("q", 4), s.queue("q", 5)), ValueError, "4 slots, not 5"),
+        (lambda s: s.queue("q", worker=True).take_batch(0), ValueError, "batch must be 1"),
+        (lambda s: s.queue("q", worker=True).take_batch(1, -1), ValueError, "0 seconds or more"),
+        (lambda s: shmsync.Job().reply(1), ValueError, "is over"),
+        (lambda s: s.event("e").wait(math.nan), ValueError, "0 seconds or more"),
         (lambda s: shmsync.wait_any([]), ValueError, "1 to 1024 targets"),
         (lambda s: shmsync.wait_any([(s.once("o"), 1)]), TypeError, "Semaphore"),
         (lambda s: shmsync.attach("none", join=True), LookupError, "join=True"),
@@ -129,11 +154,13 @@ def test_a_program_may_end_while_its_threads_wait(space, daemon):
     child = Child("""
         import threading
         space.signaler("s")
-        for wait in space.semaphore("x").wait, space.once("o").wait, space.buffer("b").wait:
+        work = space.queue("q", worker=True)
+        waits = space.semaphore("x").wait, space.once("o").wait, space.buffer("b").wait, work.take
+        for wait in waits:
             threading.Thread(target=wait, daemon=True).start()
         input()
     """)
-    daemon.await_waits(3)
+    daemon.await_waits(4)
     child.proceed()
     assert child.wait() == 0
     with pytest.raises(shmsync.ClosedError, match="child"):

@@ -266,3 +266,27 @@ def test_a_buffer_can_be_opened_only_if_it_exists(space, peer, daemon):
     assert len(space.buffer("b", create=False)) == len(space.buffer("b", 8, create=False)) == 8
     with pytest.raises(shmsync.UsageError, match="8 bytes, not 9"):
         space.buffer("b", 9, create=False)
+
+
+def test_an_event_ends_every_wait_even_if_it_is_cleared_again(space, peer, daemon):
+    mine, theirs = space.event("ready"), peer.event("ready")
+    assert (mine.is_set(), mine.wait(0.001), mine.wait(timeout=-1)) == (False, False, False)
+    waits = [in_thread(mine.wait), in_thread(theirs.wait)]
+    daemon.await_waits(2)
+    theirs.set()
+    theirs.clear()
+    assert ([wait.result() for wait in waits], mine.is_set()) == ([True] * 2, False)
+    mine.set()
+    mine.set()
+    assert (theirs.wait(), theirs.wait(0), theirs.is_set()) == (True, True, True)
+
+
+def test_an_event_hears_only_of_a_vital_members_death(space):
+    ready = space.event("ready")
+    for vital in False, True:
+        setter = Child("space.event('ready'); print(); input()", f"vital={vital}")
+        setter.line()
+        assert not ready.wait(0.001)
+        setter.kill()
+    with pytest.raises(shmsync.PeerDiedError, match="child"):
+        ready.wait()

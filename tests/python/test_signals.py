@@ -42,6 +42,36 @@ def test_ctrl_c_ends_the_wait(daemon, wait):
     assert [child.line(), child.line(), child.wait()] == ["", "interrupted", 0]
 
 
+def test_ctrl_c_ends_each_wait_for_a_message_and_the_object_works_on(daemon):
+    child = Child("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        out, inp = space.channel_writer("full", capacity=4096), space.channel_reader("empty")
+        full, work = space.queue("full-q", 1, worker=True), space.queue("q", worker=True)
+        items = space.joinable_mp_queue("mp", 1)
+        parts, job = full.stream(0), full.take()
+        out.send(bytes(4080)); items.put(0); [job.send(b"") for _ in range(1024)]
+        for wait in (
+            out.wait_connected, lambda: out.send(1), out.reserve(1).__enter__, inp.recv,
+            inp.borrow().__enter__, lambda: inp.poll(None), lambda: full.put(1),
+            lambda: job.send(1), lambda: job.reply(1), lambda: work.call(1),
+            lambda: next(work.stream(1)), work.take, work.get, lambda: work.poll(None),
+            lambda: work.put("lingering") or work.take_batch(2, 600), space.event("e").wait,
+            space.mp_queue("none").get, lambda: items.put(1), items.join,
+        ):
+            try:
+                print("waits"); wait()
+            except KeyboardInterrupt:
+                continue
+            sys.exit("it returned")
+        space.channel_writer("empty").send("on"); next(parts); job.reply(1)
+        print(inp.recv(), work.get(), work.qsize())
+    """)
+    while (line := child.line()) == "waits":
+        daemon.await_waits(1)
+        child.process.send_signal(signal.SIGINT)
+    assert line == "on lingering 0"
+
+
 def test_ctrl_c_ends_the_wait_when_another_thread_takes_the_signal(daemon):
     prelude = (
         "import threading; threading.Thread(target=input, daemon=True).start(); "
@@ -114,11 +144,16 @@ def test_a_handler_may_use_what_is_being_waited_on(daemon, handler, outcome):
         ("with lock: pass", "not lock.locked()"),
         ("with lock.hold(): pass", "not lock.locked()"),
         ("with rlock: pass", "not rlock.locked()"),
+        ("with out.reserve(1): inp.poll() and inp.recv()", "out.poll()"),
+        ("with out.send([1]) or inp.borrow(): pass", "not out.send(1) and inp.poll()"),
+        ("with jobs.put(1) or jobs.take(): pass", "jobs.get(0) if jobs.poll() else caller.poll()"),
     ],
 )
 def test_an_interrupt_at_any_moment_strands_nothing(work, is_free):
     child = Child(f"""
         once, lock, rlock = space.once("o"), space.lock("l"), space.rlock("r")
+        out, inp = space.channel_writer("c"), space.channel_reader("c")
+        jobs, caller = space.queue("q", 1, worker=True), space.queue("q")
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         sys.unraisablehook = lambda _: signal.setitimer(signal.ITIMER_REAL, 1e-4)
         for round in range(500):

@@ -101,9 +101,12 @@ static int renew(void *channel)
     return shmsync_channel_renew(channel);
 }
 
+/* Returns False if a call or a view still uses the handle, whose memory a renewal would unmap. */
 static PyObject *channel_renew(Object *self, PyObject *Py_UNUSED(unused))
 {
-    return none_unless_failed(handle_renew_exclusively(self, renew));
+    if (object_is_open(self) && self->resource->uses > 1)
+        return PyBool_FromLong(false);
+    return handle_renew_exclusively(self, renew) < 0 ? NULL : PyBool_FromLong(true);
 }
 
 static PyObject *channel_abort(Object *self, PyObject *args)
@@ -126,9 +129,10 @@ static PyMethodDef methods[] = {
         "reserve", channel_reserve, BY_KEYWORD,
         "reserve($self, size, timeout=None)\n--\n\n"
         "Lend a `with` block a memoryview to fill, and then send it. An exception sends nothing."),
-    METHOD("borrow", channel_borrow, BY_KEYWORD,
-           "borrow($self, timeout=None)\n--\n\n"
-           "Lend a `with` block the next message, as a read-only memoryview."),
+    METHOD(
+        "borrow", channel_borrow, BY_KEYWORD,
+        "borrow($self, timeout=None)\n--\n\n"
+        "Lend a `with` block the next message, as a read-only memoryview. It unpickles nothing."),
     METHOD("_wait", channel_wait, METH_VARARGS, NULL),
     METHOD("_renew", channel_renew, METH_NOARGS, NULL),
     METHOD("_abort", channel_abort, METH_VARARGS, NULL),

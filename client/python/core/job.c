@@ -1,5 +1,4 @@
-/* A job that this process has taken. Its message is copied at once, and unpickled at its first use.
- */
+/* A job that this process has taken. Its message is copied at once, and unpickled when used. */
 #include "client/python/core/message.h"
 
 typedef struct Job {
@@ -12,6 +11,7 @@ typedef struct Job {
     uint8_t form; /* FORM_BYTES once the message is loaded */
     bool entered;
     bool busy;
+    bool kept; /* see job_settle() */
     unsigned long thread;
     LIST_ENTRY(Job) link;
 } Job;
@@ -19,8 +19,31 @@ typedef struct Job {
 static PyTypeObject *job_class;
 static LIST_HEAD(, Job) unfinished;
 
+/* Finishes what a JoinableQueue's get() gave, after a detach too. Only a death passes that on. */
+static void job_settle(Job *self)
+{
+    shmsync_queue *queue = self->job.queue;
+    uint64_t *slot = &self->job.opaque[OPAQUE_SLOT];
+
+    if (self->kept && *slot && self->queue->lineage == lineage &&
+        !atomic_load(&queue->handle.space->abandoned)) {
+        queue_answer(&queue->view, slot_at(queue, *slot), JOB_FINISHED, 0);
+        queue_ask_trim(queue, true);
+        *slot = 0;
+    }
+}
+
+static void on_process_exit(int status, void *Py_UNUSED(unused))
+{
+    LIST_EACH_SAFE(job, &unfinished, link) {
+        if (status == 0)
+            job_settle(job);
+    }
+}
+
 PyObject *job_class_set(PyObject *Py_UNUSED(module), PyObject *type)
 {
+    on_exit(on_process_exit, NULL);
     job_class = (PyTypeObject *)Py_NewRef(type);
     Py_RETURN_NONE;
 }
@@ -32,17 +55,20 @@ static void job_let_go(Job *self)
 
     if (!queue || self->busy)
         return;
+    if (self->job.opaque[OPAQUE_SLOT]) {
+        job_settle(self);
+        job_give_back(&self->job);
+    }
     self->queue = NULL;
     LIST_REMOVE(self, link);
-    if (self->job.opaque[OPAQUE_SLOT])
-        job_give_back(&self->job);
     resource_drop(queue);
 }
 
 void jobs_give_back(struct resource *queue)
 {
     LIST_EACH_SAFE(job, &unfinished, link) {
-        if (job->queue == queue && !job->entered && job->thread == PyThread_get_thread_ident())
+        if (job->queue == queue &&
+            (job->kept || (!job->entered && job->thread == PyThread_get_thread_ident())))
             job_let_go(job);
     }
 }
@@ -152,6 +178,12 @@ static PyObject *job_give_back_method(Job *self, PyObject *Py_UNUSED(unused))
     Py_RETURN_NONE;
 }
 
+static PyObject *job_keep(Job *self, PyObject *Py_UNUSED(unused))
+{
+    self->kept = true;
+    Py_RETURN_NONE;
+}
+
 static PyObject *job_enter(Job *self, PyObject *Py_UNUSED(unused))
 {
     self->entered = true;
@@ -177,11 +209,16 @@ static PyObject *job_target_method(Job *self, PyObject *number)
                : NULL;
 }
 
-/* The job of a member that has failed is left to be tried again. */
+/*
+ * The job of a member that has failed is left to be tried again. So is one that the interpreter's
+ * end drops: the exit status will say whether that was an attempt.
+ */
 static void job_dealloc(Job *self)
 {
-    if (self->queue && self->queue->lineage == lineage &&
-        !atomic_load(&self->job.queue->handle.space->abandoned))
+    if (self->queue && !Py_IsInitialized())
+        self->job.opaque[OPAQUE_SLOT] = 0;
+    else if (self->queue && self->queue->lineage == lineage &&
+             !atomic_load(&self->job.queue->handle.space->abandoned))
         shmsync_job_fail(&self->job, "the worker dropped it; take each job in a `with` block");
     job_let_go(self);
     Py_XDECREF(self->message);
@@ -252,6 +289,7 @@ static PyMethodDef methods[] = {
     METHOD("__exit__", job_exit, METH_FASTCALL, NULL),
     METHOD("_end", job_end, METH_O, NULL),
     METHOD("_give_back", job_give_back_method, METH_NOARGS, NULL),
+    METHOD("_keep", job_keep, METH_NOARGS, NULL),
     METHOD("_target", job_target_method, METH_O, NULL),
     {0},
 };

@@ -15,6 +15,7 @@ typedef struct {
     size_t exports;
     int64_t timeout;
     bool writable;
+    bool awaited; /* the channel's `_borrower` says by whom */
 } Loan;
 
 PyObject *loan_new(Object *channel, bool writable, uint64_t size, int64_t timeout)
@@ -85,6 +86,7 @@ static PyObject *loan_enter(Loan *self, PyObject *Py_UNUSED(unused))
 
 static PyObject *loan_try(Loan *self, PyObject *Py_UNUSED(unused))
 {
+    self->awaited = true;
     return loan_enter_within(self, 0);
 }
 
@@ -96,6 +98,9 @@ static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count)
     if (!view)
         Py_RETURN_NONE;
     self->view = NULL;
+    if (UNLIKELY(self->awaited) &&
+        PyObject_SetAttrString((PyObject *)self->channel, "_borrower", Py_None) < 0)
+        PyErr_Clear();
 
     shmsync_channel *channel = self->resource->pointer;
     bool sends = self->writable && count && args[0] == Py_None;

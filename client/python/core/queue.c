@@ -200,8 +200,10 @@ static PyObject *queue_qsize(Object *self, PyObject *Py_UNUSED(unused))
 
 static PyObject *queue_close(Object *self, PyObject *unused)
 {
-    if (object_is_open(self))
+    if (object_is_open(self)) {
+        calls_close(self->resource);
         jobs_give_back(self->resource);
+    }
     return handle_close_at_once(self, unused);
 }
 

@@ -1,13 +1,16 @@
 /* A call whose reply is read part by part. Dropping it cancels the job. */
 #include "client/python/core/message.h"
 
-typedef struct {
+typedef struct Call {
     PyObject head;
     struct resource *queue; /* NULL once it is closed */
     shmsync_call call;
     bool busy;
     bool closing;
+    LIST_ENTRY(Call) link;
 } Call;
+
+static LIST_HEAD(, Call) unclosed;
 
 PyObject *call_new(struct resource *queue, shmsync_call *call)
 {
@@ -16,6 +19,7 @@ PyObject *call_new(struct resource *queue, shmsync_call *call)
     if (self) {
         self->queue = queue;
         self->call = *call;
+        LIST_INSERT_HEAD(&unclosed, self, link);
     } else {
         shmsync_call_close(call);
         resource_drop(queue);
@@ -44,16 +48,30 @@ PyObject *call_read(struct resource *queue, shmsync_call *started, int64_t timeo
     return message_load(message_copy(part, form), form);
 }
 
-static PyObject *call_close(Call *self, PyObject *Py_UNUSED(unused))
+static void call_close(Call *self)
 {
     struct resource *queue = self->queue;
 
     self->closing = true;
     if (queue && !self->busy) {
         self->queue = NULL;
+        LIST_REMOVE(self, link);
         shmsync_call_close(&self->call);
         resource_drop(queue);
     }
+}
+
+void calls_close(struct resource *queue)
+{
+    LIST_EACH_SAFE(started, &unclosed, link) {
+        if (started->queue == queue)
+            call_close(started);
+    }
+}
+
+static PyObject *call_close_method(Call *self, PyObject *Py_UNUSED(unused))
+{
+    call_close(self);
     Py_RETURN_NONE;
 }
 
@@ -69,13 +87,14 @@ static PyObject *call_next(Call *self, PyObject *seconds)
         return none_unless_failed(
             raise_last_error(FAIL(SHMSYNC_EBUSY, "another thread is reading this reply")));
     if (!self->queue)
-        return Py_BuildValue("[]O", Py_False);
+        return none_unless_failed(raise_last_error(FAIL(
+            SHMSYNC_ECLOSED, "job %lu was cancelled by the close of its queue", self->call.id)));
 
     self->busy = true;
     PyObject *part = call_read(self->queue, &self->call, timeout, &result);
     self->busy = false;
     if (self->closing || (result != SHMSYNC_PART && result != SHMSYNC_ETIMEDOUT))
-        Py_DECREF(call_close(self, NULL));
+        call_close(self);
     else if (self->queue->lineage == lineage)
         call_return_part(&self->call);
 
@@ -91,13 +110,13 @@ static PyObject *call_get_target(Call *self, void *Py_UNUSED(closure))
 
 static void call_dealloc(Call *self)
 {
-    Py_DECREF(call_close(self, NULL));
+    call_close(self);
     instance_free((PyObject *)self);
 }
 
 static PyMethodDef methods[] = {
     METHOD("next", call_next, METH_O, NULL),
-    METHOD("close", call_close, METH_NOARGS, NULL),
+    METHOD("close", call_close_method, METH_NOARGS, NULL),
     {0},
 };
 

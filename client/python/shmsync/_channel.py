@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from . import _core, _process
-from ._errors import BrokenError, ClosedError, Fault, TimeoutError, encode_reason
+from ._dispatch import Caller, current_caller
+from ._errors import BrokenError, ClosedError, DeadlockError, Fault, TimeoutError, encode_reason
 from ._messages import Carrier, Dispatch
 from ._object import BY_NAME
 from ._session import Session
@@ -21,6 +22,7 @@ class Channel(Carrier, _core.Channel):
     """
 
     _kind = _core.KIND_CHANNEL
+    _borrower: Caller | None = None  # the task or greenlet that has a loan, whose end clears this
 
     def __init__(
         self, space: Session, name: str, flags: int, rank: int, readers: int, terms: tuple[int, int]
@@ -44,6 +46,9 @@ class Channel(Carrier, _core.Channel):
     def _open_copy(self) -> None:
         self._open_end(_core.HANDLE_ONLOOKER)
 
+    def _forget_parent(self) -> None:
+        self._borrower, self._cancelled = None, False
+
     def _is_watched(self) -> bool:
         return True
 
@@ -66,12 +71,20 @@ class Channel(Carrier, _core.Channel):
         with _process.mutex:
             try:
                 self._ensure_open()
-            except BrokenError:  # a copy, whose original is broken or no more
-                self._identity = BY_NAME
-                self._flags |= _core.RENEW
-                self._open_first()
-            self._renew()
+            except BrokenError:  # unless it is closed, a copy whose original is broken or no more
+                if self.closed:
+                    raise
+                self._open_successor()
+            if not self._renew() and self.broken:
+                self._open_successor()
             self._identity = self._identify()
+
+    def _open_successor(self) -> None:
+        self._identity = BY_NAME
+        self._flags |= _core.RENEW
+        self._open_first()
+        if self._cancelled:
+            self._cancel(True)
 
     def abort(self, reason: str = "") -> None:
         """Break it for everyone."""
@@ -101,6 +114,10 @@ class Channel(Carrier, _core.Channel):
 
     # ---- Without holding up the thread ----
 
+    def _check_deadlock(self) -> None:
+        if self._borrower and self._borrower == current_caller():
+            raise DeadlockError(f"this task has yet to give back what {self._title()} lent it")
+
     async def _send(self, dispatch: Dispatch, message: object, timeout: float | None) -> None:
         await self._offer(dispatch, self.send, message, timeout)
 
@@ -112,7 +129,9 @@ class Channel(Carrier, _core.Channel):
         self, dispatch: Dispatch, loan: _core.Loan, timeout: float | None
     ) -> memoryview:
         deadline = deadline_of(timeout)
-        return await self._persist(dispatch, loan._try, _core.GOAL_ROOM, loan._size, deadline)
+        view = await self._persist(dispatch, loan._try, _core.GOAL_ROOM, loan._size, deadline)
+        self._borrower = current_caller()
+        return view
 
     @contextlib.asynccontextmanager
     async def _lend(self, loan: _core.Loan, timeout: float | None) -> AsyncIterator[memoryview]:

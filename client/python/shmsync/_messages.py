@@ -41,23 +41,29 @@ class Packed(NamedTuple):
         return sum(len(piece) for piece in self.pieces)
 
 
-def _tensor(data: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+def _tensor(data: Any, dtype: Any, shape: tuple[int, ...], requires_grad: bool) -> Any:
     """Messages name this function, so it keeps its name and its module."""
-    return importlib.import_module("torch").frombuffer(data, dtype=dtype).reshape(shape)
+    flat = importlib.import_module("torch").frombuffer(data, dtype=dtype)
+    return flat.reshape(shape).detach().requires_grad_(requires_grad)
 
 
 def _reduce_tensor(tensor: Any) -> Any:
     """PyTorch's own pickle would copy a host tensor twice more, and with all its storage."""
     plain = tensor.layout == sys.modules["torch"].strided and not tensor.is_nested
-    special = tensor.requires_grad or tensor.is_quantized or vars(tensor)
+    special = tensor.is_quantized or vars(tensor)
     if not (plain and tensor.is_cpu and tensor.numel()) or special:
         return tensor.__reduce_ex__(_PROTOCOL)
-    dense = tensor.resolve_conj().resolve_neg().contiguous()
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
     data: Any = (ctypes.c_char * (dense.numel() * dense.element_size())).from_address(
         dense.data_ptr()
     )
     data.tensor = dense
-    return _tensor, (pickle.PickleBuffer(data), dense.dtype, tuple(dense.shape))
+    return _tensor, (
+        pickle.PickleBuffer(data),
+        dense.dtype,
+        tuple(dense.shape),
+        tensor.requires_grad,
+    )
 
 
 def _dumps(message: object, keep_inside: Callable[[pickle.PickleBuffer], bool]) -> Any:
@@ -131,14 +137,20 @@ class Carrier(Closing):
     """
 
     _cancel: Callable[[bool], None]
+    _cancelled = False
 
     def cancel(self) -> None:
         """Make this object's waits, present and future, raise CancelledError. Any thread may."""
+        self._cancelled = True
         self._cancel(True)
 
     def cancel_clear(self) -> None:
         """Let its new waits work again."""
+        self._cancelled = False
         self._cancel(False)
+
+    def _check_deadlock(self) -> None:
+        """Raises if this task or greenlet is about to wait for itself."""
 
     async def _persist(
         self,
@@ -154,6 +166,7 @@ class Carrier(Closing):
             except TimeoutError:
                 if time_left(deadline) == 0:
                     raise
+            self._check_deadlock()
             await dispatch().wait(self, goal, target, time_left(deadline))
 
     def _offer(

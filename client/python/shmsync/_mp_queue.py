@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import queue
 import threading
+import time
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -19,6 +22,7 @@ _USUAL_DEPTH = 1024
 _MOST_DEPTH = 16384
 _SPARE_SLOTS = 3072  # for jobs that have been got, and wait for their task_done()
 _KEPT_JOBS = 16  # by each process. Its older ones are finished, and only counted.
+_RETRY = 0.05  # seconds, after the feeder has failed
 
 
 class Shared(Queue):
@@ -43,10 +47,8 @@ class Shared(Queue):
     def _forget_parent(self) -> None:
         self.changed = threading.Condition()
         self.backlog: collections.deque[Packed] = collections.deque()
-        self.feeding = False
-        self.failure: Error | None = None
+        self.failure: Error | None = None  # that of the feeder's last try
         self.flushes = True
-        self.shut = False
         self.kept: list[tuple[int, Job]] = []  # each with the thread that got it
         self.counted = 0
 
@@ -57,55 +59,52 @@ class Shared(Queue):
         if self.maxsize == self._depth:
             return self.put(packed, timeout)
         with self.changed:
-            self._raise_failure()
-            if not self.changed.wait_for(lambda: self._has_spare_room() or self.failure, timeout):
+            if not self._await_feeder(self._has_spare_room, timeout):
                 raise queue.Full
-            self._raise_failure()
-            try:
-                if self.backlog:
-                    self._wait(_core.GOAL_ROOM, packed.size, 0)  # which refuses what is too large
-                else:
+            with contextlib.suppress(TimeoutError):
+                if not self.backlog:
                     return self.put(packed, 0)
-            except TimeoutError:
-                pass
-            self.backlog.append(packed)
-            return self._start_feeding()
+                self._wait(_core.GOAL_ROOM, packed.size, 0)  # which refuses what is too large
+            if not self.backlog:
+                place = self._hold_slot()  # so that no join() finds the queue empty meanwhile
+                threading.Thread(
+                    target=self._feed, args=[place], name="shmsync-feeder", daemon=True
+                ).start()
+            return self.backlog.append(packed)
 
-    def _raise_failure(self) -> None:
-        failure, self.failure = self.failure, None
-        if failure is not None:
-            raise failure
-
-    def _start_feeding(self) -> None:
-        if self.backlog and not self.feeding:
-            self.feeding = True
-            place = self._hold_slot()  # so that no join() finds the queue empty meanwhile
-            threading.Thread(
-                target=self._feed, args=[place], name="shmsync-feeder", daemon=True
-            ).start()
+    def _await_feeder(self, condition: Callable[[], bool], timeout: float | None) -> bool:
+        if not condition():
+            self.failure = None
+            self.changed.wait_for(lambda: condition() or self.failure, timeout)
+            if self.failure and not condition():
+                raise self.failure
+        return condition()
 
     def _feed(self, place: _core.Call) -> None:
-        while True:
+        """It outlasts an error, since a consumer may come after the last has died."""
+        with self.changed:
+            feeding = bool(self.backlog)
+        while feeding:
+            failure = None
             try:
                 self.put(self.backlog[0])
             except Error as error:
-                self.failure = error
+                failure = error
             with self.changed:
-                if not self.failure:
+                self.failure = failure
+                if self.closed:
+                    self.backlog.clear()
+                elif not failure:
                     self.backlog.popleft()
-                self.changed.notify_all()
-                if self.failure or not self.backlog:
-                    self.feeding = False
+                if not (feeding := bool(self.backlog)):
                     place.close()
-                    return self.close() if self.shut and not self.backlog else None
+                self.changed.notify_all()
+            if failure:
+                time.sleep(_RETRY)
 
     def _flush(self) -> None:
         with self.changed:
-            if self.flushes:
-                self.failure = None
-                self._start_feeding()
-                self.changed.wait_for(lambda: not self.feeding)
-                self._raise_failure()
+            self._await_feeder(lambda: not (self.flushes and self.backlog), None)
 
 
 class MpQueue:
@@ -113,6 +112,7 @@ class MpQueue:
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared
+        self._closed = False
 
     def __repr__(self) -> str:
         return (
@@ -120,7 +120,7 @@ class MpQueue:
         )
 
     def _usable(self) -> Shared:
-        if self._shared.shut:
+        if self._closed:
             raise ValueError(f"Queue {self!r} is closed")
         return self._shared
 
@@ -168,12 +168,8 @@ class MpQueue:
         return 0 < self._shared.maxsize <= self.qsize()
 
     def close(self) -> None:
-        """Let go of it in this process, once the backlog has been fed to it."""
-        shared = self._shared
-        with shared.changed:
-            shared.shut = True
-            if not shared.backlog:
-                shared.close()
+        """Refuse this process's later puts and gets. Its backlog is still fed to the queue."""
+        self._closed = True
 
     def join_thread(self) -> None:
         """Wait until this process's backlog is in the queue, as leaving the space does."""
@@ -193,6 +189,7 @@ class JoinableMpQueue(MpQueue):
     def _take(self, timeout: float | None) -> Any:
         shared = self._shared
         job = shared.take(timeout)
+        job._keep()
         with shared.changed:
             shared.kept.append((threading.get_ident(), job))
             if len(shared.kept) > _KEPT_JOBS:
@@ -215,13 +212,7 @@ class JoinableMpQueue(MpQueue):
 
     def join(self, timeout: float | None = None) -> None:
         """Wait until every object has been got and dealt with."""
-        shared = self._usable()
-        with shared.changed:
-            shared.failure = None
-            shared._start_feeding()
-        shared._wait(_core.GOAL_EMPTY, 0, timeout)
-        with shared.changed:
-            shared._raise_failure()
+        self._shared._wait(_core.GOAL_EMPTY, 0, timeout)
 
 
 def _patience(block: bool, timeout: float | None) -> float | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _core
 from ._errors import Error, TimeoutError, UsageError
@@ -52,7 +52,7 @@ class Queue(Carrier, _core.Queue):
         self._open_handle(self._slots, self._giver if self._is_worker() else 0, 0, self._terms)
         reference, self._slots = self._set_up(self._grace, self._depth)
         self._giver = reference
-        if self._is_worker():
+        if self._is_worker() and not self._depth:  # one like multiprocessing's goes when dropped
             self._pin()
 
     def _details(self) -> str:
@@ -110,15 +110,17 @@ class Queue(Carrier, _core.Queue):
 
         `timeout` is for each of those. Closing or dropping the iterator cancels the job.
         """
-        hub = self._space._hub_dispatcher if _core.greenlet_library() else None
-        if hub:
-            call = run(self._offer(hub, self._start_call, message, timeout))
+        if _core.greenlet_library():
+            call = self._in_hub("_offer", self._start_call, message, timeout)
         else:
             call = self._start_call(message, timeout)
-        return self._parts(call, timeout)
+        parts = self._parts(call, timeout)
+        next(parts)  # closing a generator that has not begun would run none of it
+        return parts
 
     def _parts(self, call: _core.Call, timeout: float | None) -> Generator[Any, None, None]:
         with contextlib.closing(call):
+            yield None
             more = True
             while more:
                 if _core.greenlet_library():
@@ -142,6 +144,10 @@ class Queue(Carrier, _core.Queue):
                     yield part
 
     # ---- Working ----
+
+    if TYPE_CHECKING:
+
+        def take(self, timeout: float | None = None) -> Job: ...
 
     async def _take(self, dispatch: Dispatch, timeout: float | None) -> Job:
         deadline = deadline_of(timeout)
