@@ -23,7 +23,9 @@ cd "$scratch"
 
 # A kill is a rendezvous in an `unless`, for which partial order reduction is not valid.
 spin "${switches[@]}" -a "$model"
-cc -O1 -w -DSAFETY -DNOREDUCE -DMEMLIM=1024 -o pan pan.c
+# Most broken variants are found in less time than it takes to optimise their verifier.
+level=$([[ $expected == sound ]] && echo 1 || echo 0)
+cc -O"$level" -w -DSAFETY -DNOREDUCE -DMEMLIM=1024 -o pan pan.c
 ./pan -n -w23 -m10000 | tee report
 
 # The verifier exits with 0 whatever it found, and counts no error when it runs into a limit.
