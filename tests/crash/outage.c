@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "daemon/store/store.h"
+#include "shm/queue.h"
 #include "tests/crash/tracer.h"
 
 #define CATALOG_MOST (1 << 20)
@@ -29,6 +30,7 @@ enum {
     COMMIT,
     ALLOCATE,
     REPLAY,
+    RELEASE, /* this one changes a queue's cell, and not the catalog */
     WRITER_COUNT,
     MAIN = WRITER_COUNT,
     ENTRY,
@@ -37,18 +39,23 @@ enum {
 };
 
 static const char *const symbol_names[SYMBOL_COUNT] = {
-    [COMMIT] = "store_commit",  [ALLOCATE] = "store_allocate",
-    [REPLAY] = "journal_apply", [MAIN] = "main",
-    [ENTRY] = "_start",         [END] = "_end",
+    [COMMIT] = "store_commit",
+    [ALLOCATE] = "store_allocate",
+    [REPLAY] = "journal_apply",
+    [RELEASE] = "queue_release",
+    [MAIN] = "main",
+    [ENTRY] = "_start",
+    [END] = "_end",
 };
 static uintptr_t symbols[SYMBOL_COUNT]; /* as in the file; 0 if one has been inlined away */
 
 static struct {
     pid_t pid;
     struct tracee tracee;
-    uintptr_t base;    /* where its program was loaded */
-    uintptr_t frame;   /* the stack pointer at the start of the writer that it is in, or 0 */
-    uintptr_t catalog; /* which that writer changes */
+    uintptr_t base;     /* where its program was loaded */
+    uintptr_t frame;    /* the stack pointer at the start of the writer that it is in, or 0 */
+    uintptr_t catalog;  /* which that writer changes, */
+    struct queue queue; /* unless this has a `cell` */
     bool has_written;
     int lifeline; /* if it is not the rig's daemon */
 } target;
@@ -64,7 +71,8 @@ static void symbols_find(void)
     }
     if (!symbols[MAIN])
         test_skip("finding the daemon's commits needs nm, and a daemon that has its symbols");
-    CHECK(symbols[COMMIT] && symbols[ALLOCATE] && symbols[ENTRY] && symbols[END]);
+    CHECK(symbols[COMMIT] && symbols[ALLOCATE] && symbols[RELEASE] && symbols[ENTRY] &&
+          symbols[END]);
 }
 
 static void target_find_base(void)
@@ -83,22 +91,30 @@ static void target_find_base(void)
 static void target_break_at_writers(void)
 {
     uintptr_t addresses[WRITER_COUNT];
+    size_t count = 0;
 
-    for (size_t i = 0; i < WRITER_COUNT; i++)
-        addresses[i] = target.base + symbols[i];
-    tracee_break_at_all(&target.tracee, addresses, symbols[REPLAY] ? WRITER_COUNT : REPLAY);
+    for (size_t i = 0; i < WRITER_COUNT; i++) {
+        if (symbols[i])
+            addresses[count++] = target.base + symbols[i];
+    }
+    tracee_break_at_all(&target.tracee, addresses, count);
 }
 
-/* A replay is handed the catalog, and the other writers the store. */
+/* A replay is handed the catalog, a release the queue, and the other writers the store. */
 static void writer_enter(void)
 {
     const struct tracee *tracee = &target.tracee;
 
     target.frame = tracee->sp;
     target.catalog = tracee_first_argument(tracee);
-    if (tracee->pc != target.base + symbols[REPLAY])
+    target.queue.cell = NULL;
+    if (tracee->pc == target.base + symbols[RELEASE]) {
+        tracee_read(tracee, target.catalog, &target.queue, sizeof(target.queue));
+        target.catalog = (uintptr_t)target.queue.catalog;
+    } else if (tracee->pc != target.base + symbols[REPLAY]) {
         tracee_read(tracee, target.catalog + offsetof(struct store, catalog), &target.catalog,
                     sizeof(target.catalog));
+    }
 }
 
 static uint32_t catalog_word(size_t offset)
@@ -131,13 +147,15 @@ static bool writer_run_to_store(void)
 {
     static char before[CATALOG_MOST];
     static char after[CATALOG_MOST];
-    size_t size = catalog_word(offsetof(struct catalog_header, used));
+    uintptr_t start = (uintptr_t)target.queue.cell ?: target.catalog;
+    size_t size = target.queue.cell ? (uintptr_t)(target.queue.used + 1) - start
+                                    : catalog_word(offsetof(struct catalog_header, used));
 
     CHECK(size <= CATALOG_MOST);
-    tracee_read(&target.tracee, target.catalog, before, size);
+    tracee_read(&target.tracee, start, before, size);
     while (target.tracee.sp <= target.frame) {
         writer_step();
-        tracee_read(&target.tracee, target.catalog, after, size);
+        tracee_read(&target.tracee, start, after, size);
         if (memcmp(before, after, size) != 0)
             return true;
     }

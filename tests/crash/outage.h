@@ -3,9 +3,10 @@
  *
  * The points are those of the loop's thread, since no other writes to a region. One sweep takes the
  * entry and the exit of each system call, and its outcome is whether the catalog had been written.
- * Another takes the start and every store of each commit and allocation, and its outcome is whether
- * a committed journal was left to apply. They are apart because the number of system calls varies
- * with how often the loop wakes, which would make a single count skip some of the stores.
+ * Another takes the start and every store of each commit, allocation and release of a queue's jobs,
+ * and its outcome is whether a committed journal was left to apply. They are apart because the
+ * number of system calls varies with how often the loop wakes, which would make a single count skip
+ * some of the stores.
  *
  * An actor, which is a child, gives the daemon the work. It must not be able to tell that the
  * daemon was replaced. Every trial also has a second space, with one member that is stopped all

@@ -20,6 +20,7 @@ shmsync_space *self;
 static enum points points;
 static bool (*ending)(void);
 static _Atomic bool *operated;
+static size_t survivors;
 static uintptr_t trail[POINTS_MAX]; /* the address of each point so far */
 
 static const char *const formatter_names[] = {"text_append", "text_append_list"};
@@ -45,6 +46,12 @@ static shmsync_space *attach_sleepy(const char *label)
     return attach_with(
         NULL,
         (shmsync_options){.label = label, .spin_ns = SHMSYNC_NONE, .connect_timeout_ns = PATIENCE});
+}
+
+shmsync_space *survivor_attach(void)
+{
+    survivors++;
+    return attach_sleepy("survivor");
 }
 
 static void victim_play(void)
@@ -122,14 +129,22 @@ static void victim_step(void)
     victim.returned = tracee->sp > victim.frame;
 }
 
+/* How often the trail has come to `address`, up to and with `point`. */
+static size_t trail_visits(uintptr_t address, size_t point)
+{
+    size_t visits = 0;
+
+    for (size_t i = 1; i <= point; i++)
+        visits += trail[i] == address;
+    return visits;
+}
+
 /* Runs at full speed to a point of the trail. Returns false if the operation went another way. */
 static bool victim_retrace(size_t point)
 {
     struct tracee *tracee = &victim.tracee;
-    size_t visits = 0;
+    size_t visits = trail_visits(trail[point], point);
 
-    for (size_t i = 1; i <= point; i++)
-        visits += trail[i] == trail[point];
     tracee_break_at_all(tracee, (uintptr_t[]){trail[point], victim.caller}, 2);
     while (visits && !victim.returned) {
         visits -= victim_run() == STOP_TRAP;
@@ -147,12 +162,14 @@ static bool victim_retrace(size_t point)
 static bool victim_lead_by_steps(size_t point, bool retrace)
 {
     size_t known = retrace && point > 1 ? point - 1 : 0;
+    size_t most = scenario->plot->visits_most;
 
     if (known && !victim_retrace(known))
         return false;
     while (known < point && !victim.returned) {
         victim_step();
-        trail[++known] = victim.tracee.pc;
+        if (!most || trail_visits(victim.tracee.pc, known) < most)
+            trail[++known] = victim.tracee.pc;
     }
     return true;
 }
@@ -218,7 +235,7 @@ void victim_kill(void)
 /* A member's lock file is removed after its handles. */
 void victim_await_gone(void)
 {
-    SOON(rig_regions("member*", NULL) == 1);
+    SOON(rig_regions("member*", NULL) == survivors);
 }
 
 void victim_resume(void)
@@ -277,7 +294,8 @@ static void trial_begin(void)
     atomic_store(operated, false);
     steps_reset();
 
-    self = attach_sleepy("survivor");
+    survivors = 0;
+    self = survivor_attach();
     run_hook(scenario->plot->prepare);
     CHILD(victim.pid)
         victim_play();

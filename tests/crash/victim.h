@@ -37,6 +37,10 @@ struct plot {
 
     void (*leave)(void); /* a victim that was resumed, before it detaches */
     bool attaches;       /* the victim starts as no member */
+
+    /* Unless this is 0, an instruction is a point only so many times. That shortens a pass over a
+     * heap's 1,024 words, and still stops before each of the few stores that it makes. */
+    size_t visits_most;
 };
 
 struct scenario {
@@ -52,6 +56,9 @@ extern const struct scenario *scenario;
 
 /* The member of whichever process reads it. Its waits sleep without spinning. */
 extern shmsync_space *self;
+
+/* Attaches the survivor once more, as another member that stays to the end of the trial. */
+shmsync_space *survivor_attach(void);
 
 #define SWEEP(scenarios, points) victim_sweep(scenarios, COUNT_OF(scenarios), points)
 void victim_sweep(const struct scenario *scenarios, size_t count, enum points wanted);
