@@ -21,14 +21,14 @@ static shmsync_channel *writer;
 static shmsync_channel *reader;
 
 /* Done twice, either would fail with EBUSY. A second spool would lack the letters. */
-static void open_writer(void)
+static void writer_opens(void)
 {
     writer = track_writer(actor, 1, &channel_options);
     OK(shmsync_channel_send(writer, letter(1), LETTER_SHORT, 0));
     OK(shmsync_channel_send(writer, letter(2), LETTER_HEAPED, 0));
 }
 
-static void open_reader(void)
+static void reader_opens(void)
 {
     reader = track_reader(peer, 0);
 }
@@ -36,21 +36,21 @@ static void open_reader(void)
 static void writer_enter(void)
 {
     enter();
-    open_writer();
+    writer_opens();
 }
 
 static void reader_enter(void)
 {
     enter();
-    open_reader();
+    reader_opens();
 }
 
 static void channel_check(void)
 {
     if (!writer)
-        open_writer();
+        writer_opens();
     if (!reader)
-        open_reader();
+        reader_opens();
     OK(shmsync_channel_wait_connected(writer, 0));
     CLOSE(writer);
     OK(letter_recv(reader, 1, LETTER_SHORT, 0));
@@ -61,10 +61,10 @@ static void channel_check(void)
 TEST(step_daemon_through_opening_a_channel)
 {
     static const struct outage outages[] = {
-        {"writer first", enter, open_writer, channel_check, 20, 20, WHILE_SERVING},
-        {"reader second", writer_enter, open_reader, channel_check, 12, 10, WHILE_SERVING},
-        {"reader first", enter, open_reader, channel_check, 20, 20, WHILE_SERVING},
-        {"writer second", reader_enter, open_writer, channel_check, 20, 20, WHILE_SERVING},
+        {"writer first", enter, writer_opens, channel_check, 20, 20, WHILE_SERVING},
+        {"reader second", writer_enter, reader_opens, channel_check, 12, 10, WHILE_SERVING},
+        {"reader first", enter, reader_opens, channel_check, 20, 20, WHILE_SERVING},
+        {"writer second", reader_enter, writer_opens, channel_check, 20, 20, WHILE_SERVING},
     };
     SWEEP(outages);
 }
@@ -76,13 +76,13 @@ static shmsync_queue *worker;
 static shmsync_call call;
 static shmsync_event_handle *event;
 
-static void open_caller(void)
+static void caller_opens(void)
 {
     caller = track_caller(actor, &queue_options);
     letter_start(caller, 1, LETTER_HEAPED, &call);
 }
 
-static void open_worker(void)
+static void worker_opens(void)
 {
     worker = track_worker(peer, NULL);
 }
@@ -90,7 +90,7 @@ static void open_worker(void)
 static void caller_enter(void)
 {
     enter();
-    open_caller();
+    caller_opens();
 }
 
 /* A worker that had been opened twice would leave one behind. */
@@ -100,7 +100,7 @@ static void queue_check(void)
     shmsync_job job;
 
     if (!worker)
-        open_worker();
+        worker_opens();
     OK(shmsync_queue_take(worker, 0, &job));
     letter_echo(&job);
     letter_collect(&call, 1, LETTER_HEAPED);
@@ -110,7 +110,7 @@ static void queue_check(void)
     FAILS(shmsync_call_next(&call, PATIENCE, &reply), SHMSYNC_ECLOSED, "peer");
 }
 
-static void open_event(void)
+static void event_opens(void)
 {
     event = track_event(actor);
     OK(shmsync_event_set(event));
@@ -125,10 +125,10 @@ static void event_check(void)
 TEST(step_daemon_through_opening_a_queue_and_an_event)
 {
     static const struct outage outages[] = {
-        {"caller first", enter, open_caller, queue_check, 20, 20, WHILE_SERVING},
-        {"worker second", caller_enter, open_worker, queue_check, 12, 10, WHILE_SERVING},
-        {"spool comes back", caller_enter, open_worker, queue_check, 24, 10, WHILE_RECONNECTING},
-        {"event", enter, open_event, event_check, 8, 12, WHILE_SERVING},
+        {"caller first", enter, caller_opens, queue_check, 20, 20, WHILE_SERVING},
+        {"worker second", caller_enter, worker_opens, queue_check, 12, 10, WHILE_SERVING},
+        {"spool comes back", caller_enter, worker_opens, queue_check, 24, 10, WHILE_RECONNECTING},
+        {"event", enter, event_opens, event_check, 8, 12, WHILE_SERVING},
     };
     SWEEP(outages);
 }
@@ -146,7 +146,7 @@ static void death_enter(void)
     caller_enter();
     OK(shmsync_queue_put(caller, letter(2), LETTER_SHORT, 0));
     letter_start(caller, 3, LETTER_SHORT, &begun);
-    open_worker();
+    worker_opens();
     CHILD(victim) {
         void *data;
 

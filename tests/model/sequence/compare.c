@@ -114,7 +114,8 @@ static struct picture real_picture(const cJSON *space)
             .handles = number_at(object, "handles"),
             .number = number_at(object, "value") + number_at(object, "rounds") +
                       number_at(object, "held") + number_at(object, "attempt") +
-                      number_at(object, "sent") + (bool)cJSON_IsTrue(cJSON_GetObjectItem(object, "set")),
+                      number_at(object, "sent") +
+                      (bool)cJSON_IsTrue(cJSON_GetObjectItem(object, "set")),
             .queued = number_at(object, "queued"),
             .used = number_at(object, "used"),
             .lacks_memory =
