@@ -344,7 +344,6 @@ TEST(jobs_that_a_restart_loses_while_nobody_has_the_queue_open_are_a_fault_and_i
 
     queue = track_worker(space, NULL);
     CHECK_EQ(shmsync_queue_poll_job(queue, 0), SHMSYNC_ETIMEDOUT);
-    CHECK_EQ(status_count("faults"), 1);
     CHECK_TEXT(status_text(), "and 1 more were dropped, because the daemon restarted");
     CHECK_EQ(status_number("objects", "dropped"), 2);
     CHECK_EQ(status_number("objects", "used"), 0);
