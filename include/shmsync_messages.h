@@ -77,7 +77,7 @@ SHMSYNC_API int shmsync_channel_sendv(shmsync_channel *channel, const shmsync_pi
 
 /*
  * Lends room for the next message, until a commit sends its first `size` bytes or a release sends
- * nothing. Meanwhile other threads' sends wait, and this thread's fail with EDEADLK.
+ * nothing. Meanwhile other threads' sends wait. One that would block this thread is EDEADLK.
  */
 SHMSYNC_API int shmsync_channel_reserve(shmsync_channel *channel, size_t size, int64_t timeout_ns,
                                         void **data);

@@ -39,12 +39,11 @@
 #define END_CLOSED (UINT32_C(2) << REF_BITS)
 
 struct channel_cell {
-    struct object_cell object;                  /* readers sleep here */
-    struct object_cell room;                    /* and the writer here */
-    _Alignas(CELL_ALIGN) _Atomic uint64_t sent; /* for people to read */
-    _Alignas(
-        CELL_ALIGN) _Atomic uint32_t ready; /* the spool has its size, and its ring is reserved */
-    _Atomic uint64_t last_closer;           /* the blame of the latest reader to close */
+    struct object_cell object;                   /* readers sleep here */
+    struct object_cell room;                     /* and the writer here */
+    _Alignas(CELL_ALIGN) _Atomic uint64_t sent;  /* for people to read */
+    _Alignas(CELL_ALIGN) _Atomic uint32_t ready; /* the spool has its size, and its ring */
+    _Atomic uint64_t last_closer;                /* the blame of the latest reader to close */
     _Atomic uint32_t ends[WRITER_RANK + 1];
     _Alignas(CELL_ALIGN) _Atomic uint64_t cursors[SHMSYNC_GROUP_MAX]; /* see channel_cursor() */
     struct heap heap;

@@ -86,19 +86,20 @@ static void slot_free_chunks(const struct queue *queue, struct slot *slot, uint3
         heap_free(&queue->cell->heaps[heap], 0, HEAP_CHUNKS, slot_number(queue, slot) + 1);
 }
 
-void queue_free(const struct queue *queue, struct slot *slot)
+bool queue_free(const struct queue *queue, struct slot *slot)
 {
     uint32_t number = slot_number(queue, slot);
 
     slot_free_chunks(queue, slot, HEAP_OF_REQUESTS);
     slot_free_chunks(queue, slot, HEAP_OF_REPLIES);
-    bool replied = RELAXED_LOAD(&slot->heaps) & 1U << HEAP_OF_REPLIES;
+    uint32_t heaps = RELAXED_LOAD(&slot->heaps);
     RELAXED_STORE(&slot->heaps, 0);
     atomic_fetch_and(&queue->used[number / WORD_BITS], ~(UINT64_C(1) << number % WORD_BITS));
     atomic_store(&slot->word, JOB_FREE);
     queue_notify(queue, &queue->cell->room);
-    if (UNLIKELY(replied))
+    if (UNLIKELY(heaps & 1U << HEAP_OF_REPLIES))
         queue_wake_repliers(queue);
+    return heaps;
 }
 
 void queue_wake_repliers(const struct queue *queue)
@@ -203,15 +204,15 @@ uint64_t queue_send(const struct queue *queue, struct slot *slot, uint64_t flags
     return ticket;
 }
 
-void queue_cancel(const struct queue *queue, struct slot *slot)
+bool queue_cancel(const struct queue *queue, struct slot *slot)
 {
     if (job_phase(atomic_load(&slot->word)) <= JOB_TAKEN) {
         uint64_t word = atomic_fetch_or(&slot->word, JOB_CANCELLED);
         wake_notify(queue->catalog, queue->arena, &slot->bed);
         if (job_phase(word) == JOB_TAKEN)
-            return;
+            return false;
     }
-    queue_free(queue, slot);
+    return queue_free(queue, slot);
 }
 
 /* ---- Working ---- */
@@ -306,17 +307,17 @@ void queue_answer(const struct queue *queue, struct slot *slot, enum job_phase p
 
 void queue_take_back(const struct queue *queue, struct slot *slot, uint64_t blame)
 {
-    bool died = mention_tag(blame) == -SHMSYNC_EPEERDIED;
+    bool counts = mention_tag(blame) != -SHMSYNC_ECLOSED;
     uint64_t word = atomic_load(&slot->word);
 
     if (queue_would_retry(queue, word, blame)) {
         uint64_t again =
-            job_moved(word + (died ? JOB_ATTEMPT : 0), JOB_FRONT, RELAXED_LOAD(&slot->ticket));
-        if (died)
+            job_moved(word + (counts ? JOB_ATTEMPT : 0), JOB_FRONT, RELAXED_LOAD(&slot->ticket));
+        if (mention_tag(blame) == -SHMSYNC_EPEERDIED)
             RELAXED_STORE(&slot->blame, blame);
         slot_free_chunks(queue, slot, HEAP_OF_REPLIES);
         if (atomic_compare_exchange_strong(&slot->word, &word, again)) {
-            atomic_fetch_add(&queue->cell->retried, died);
+            atomic_fetch_add(&queue->cell->retried, counts);
             front_raise(queue);
             queue_notify(queue, &queue->cell->object);
             wake_notify(queue->catalog, queue->arena, &slot->bed);

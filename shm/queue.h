@@ -10,8 +10,8 @@
  *   HELD       a handle    that one     freed. It was being written, or being freed.
  *   QUEUED     the ticket  the queue    freed, if its sender had not yet put it in the order
  *   FRONT      the ticket  the queue
- *   TAKEN      a handle    that worker  FRONT; or LOST, after a part of the reply or the last
- * attempt the rest               the caller   freed
+ *   TAKEN      a handle    that worker  FRONT; or LOST, after a part or the last attempt
+ *   the rest               the caller   freed
  *
  * A caller gives up by setting CANCELLED, whatever the phase. If that was TAKEN, the worker frees
  * the slot in the end. Otherwise nobody else can change the word any more, and the caller frees it.
@@ -125,8 +125,7 @@ static inline bool job_is_waiting(uint64_t word)
            !(word & JOB_CANCELLED);
 }
 
-/* All but `word` and `read` are relaxed: the owner writes them, and its change of `word` releases.
- */
+/* The owner writes all but `word` and `read` relaxed, and its change of `word` releases them. */
 struct slot {
     _Alignas(CELL_ALIGN) _Atomic uint64_t word;
     _Atomic uint64_t ticket;
@@ -196,11 +195,11 @@ bool queue_is_deep(const struct queue *queue, uint64_t ticket, uint32_t depth);
  */
 uint64_t queue_send(const struct queue *queue, struct slot *slot, uint64_t flags, uint32_t depth);
 
-/* For the caller: frees the slot, or leaves that to the worker that has the job. */
-void queue_cancel(const struct queue *queue, struct slot *slot);
+/* For the caller: returns queue_free(), or leaves that to the worker that has the job. */
+bool queue_cancel(const struct queue *queue, struct slot *slot);
 
-/* For a slot's owner, when nobody wants its contents any more. It wakes those who want room. */
-void queue_free(const struct queue *queue, struct slot *slot);
+/* For a slot's owner. It wakes those who want room, and returns whether the slot had chunks. */
+bool queue_free(const struct queue *queue, struct slot *slot);
 
 /* For one who has freed chunks of the replies' heap: wakes the workers that found it full. */
 void queue_wake_repliers(const struct queue *queue);
@@ -221,10 +220,10 @@ void queue_answer(const struct queue *queue, struct slot *slot, enum job_phase p
 static inline bool queue_would_retry(const struct queue *queue, uint64_t word, uint64_t blame)
 {
     return !(word & (JOB_CANCELLED | JOB_ANSWERED)) &&
-           (mention_tag(blame) != -SHMSYNC_EPEERDIED || job_attempt(word) < queue->attempts);
+           (mention_tag(blame) == -SHMSYNC_ECLOSED || job_attempt(word) < queue->attempts);
 }
 
-/* Takes a job from a worker that has closed or died, as `blame` says. */
+/* Takes a job from a worker. That counts as an attempt unless `blame` says that it closed. */
 void queue_take_back(const struct queue *queue, struct slot *slot, uint64_t blame);
 
 /* Gives up all that `handle` owns, once none of its threads can run. Repeating it is harmless. */

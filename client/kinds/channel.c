@@ -82,6 +82,7 @@ static int writer_prepare(shmsync_channel *channel)
         return result;
     channel->reserved = channel->capacity;
     atomic_store(&cell->ready, true);
+    handle_wake(handle_of(channel));
     return 0;
 }
 
@@ -96,6 +97,12 @@ static int channel_prepare(shmsync_channel *channel)
     if (result < 0)
         spool_close(&channel->spool, handle_of(channel));
     return result;
+}
+
+void channel_vacate(shmsync_channel *channel)
+{
+    uint32_t unused = channel->handle.ref;
+    atomic_compare_exchange_strong(end_of(channel), &unused, 0);
 }
 
 static void close_channel(struct handle *handle)
@@ -115,8 +122,7 @@ static int open_as(shmsync_space *space, const struct open_request *open, void *
     if (result < 0 || (result = channel_prepare(*channel)) == 0)
         return result;
 
-    uint32_t ref = (*channel)->handle.ref; /* the end is left for another try */
-    atomic_compare_exchange_strong(end_of(*channel), &ref, 0);
+    channel_vacate(*channel);
     close_channel(handle_of(*channel));
     *channel = NULL;
     return result;
@@ -263,8 +269,7 @@ static void send_discard(shmsync_channel *channel)
     channel_give_turn(channel);
 }
 
-/* The channel froze as the message went out. Readers that took it and then closed are no failure.
- */
+/* It froze as the message went out. Readers that took that and then closed are no failure. */
 static COLD int send_fail_late(shmsync_channel *channel)
 {
     struct channel_cell *cell = channel_cell(channel);

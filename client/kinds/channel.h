@@ -37,6 +37,9 @@ static inline uint8_t channel_borrowed_form(const shmsync_channel *channel)
 /* Ends a reader's loan, and leaves the message for the next call. */
 void channel_unborrow(shmsync_channel *channel);
 
+/* Before a close: leaves the end for another handle to open, unless this one has used it. */
+void channel_vacate(shmsync_channel *channel);
+
 /* ---- For the kind's own files ---- */
 
 static inline struct channel_cell *channel_cell(const shmsync_channel *channel)
@@ -60,8 +63,7 @@ static inline uint64_t channel_span(const shmsync_channel *channel, uint64_t siz
     return entry_span(size) <= channel->capacity ? entry_span(size) : 0;
 }
 
-/* Whether the entry at a reader's position has been sent. Acquire order pairs with the stamp's
- * store. */
+/* Whether the entry at a reader's position has been sent. It acquires the stamp's store. */
 static inline bool channel_has_message(const shmsync_channel *channel)
 {
     return atomic_load(&channel_entry(channel)->stamp) ==
@@ -84,8 +86,7 @@ static inline void channel_give_turn(shmsync_channel *channel)
         channel_wake_threads(channel);
 }
 
-/* Waits for a message, or for room for `size` bytes. It then has the turn, and a writer a parcel.
- */
+/* Waits for a message, or room for `size` bytes. It then has the turn, and a writer a parcel. */
 int channel_wait_turn(shmsync_channel *channel, size_t size, int64_t timeout);
 
 /* Makes the handle's end its own for good, unless a child has taken it over. */

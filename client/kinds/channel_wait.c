@@ -85,7 +85,6 @@ static int look_for_room(shmsync_channel *channel, size_t size)
     if (span)
         return 0;
     channel_free_read(cell, channel->handle.size);
-    spool_ask_trim(&channel->handle, &cell->heap);
     return spool_has_room(&channel->spool, &cell->heap, size) ? 0 : WAIT_PENDING;
 }
 

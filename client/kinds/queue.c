@@ -152,13 +152,19 @@ uint64_t queue_vacancy(shmsync_queue *queue)
 
     if (!vacancy && UNLIKELY(patrol_is_out(&queue->handle.arena->patrol)))
         vacancy = queue_find_vacancy(&queue->view, queue->handle.object);
-    return queue->patient && mention_tag(vacancy) == -SHMSYNC_ECLOSED ? 0 : vacancy;
+    if (vacancy && !(queue->depth && mention_tag(vacancy) == -SHMSYNC_ECLOSED))
+        return vacancy;
+    if (UNLIKELY(RELAXED_LOAD(&queue->vacant_since)))
+        atomic_store(&queue->vacant_since, 0);
+    return 0;
 }
 
-/* `retry_at` is the end of the grace. */
+/* A poller steps only the first of its like waits, so the handle keeps the time for the rest. */
 int queue_heed_vacancy(struct wait *wait, uint64_t vacancy)
 {
     struct handle *handle = wait->handle;
+    shmsync_queue *queue = (shmsync_queue *)handle;
+    int64_t since = 0;
     shmsync_fault fault;
 
     if (LIKELY(!vacancy)) {
@@ -166,7 +172,9 @@ int queue_heed_vacancy(struct wait *wait, uint64_t vacancy)
         return WAIT_PENDING;
     }
     int64_t now = clock_now();
-    wait->retry_at = wait->retry_at ?: deadline_after(now, ((shmsync_queue *)handle)->grace);
+    if (atomic_compare_exchange_strong(&queue->vacant_since, &since, now) || !wait->since)
+        since = now;
+    wait->retry_at = deadline_after(MIN(MAX(since, wait->since), now), queue->grace);
     if (now < wait->retry_at)
         return WAIT_PENDING;
 

@@ -9,11 +9,14 @@ struct shmsync_queue {
     struct handle handle;
     struct queue view;
     int64_t grace;
+    _Atomic int64_t vacant_since; /* when a wait first found no worker, or 0 */
     struct spool spool;
 
-    /* For a queue like multiprocessing's, whose workers come and go as they please. */
-    uint32_t depth; /* senders wait while this many jobs do; 0 is no limit */
-    bool patient;   /* a last worker that left cleanly ends no wait */
+    /*
+     * Above 0 for a queue like multiprocessing's. Senders wait while this many jobs do, and a last
+     * worker that left cleanly ends no wait.
+     */
+    uint32_t depth;
 };
 
 /* What the `opaque` words of a call and of a job hold. */
@@ -25,8 +28,7 @@ enum {
     OPAQUE_BLAME,  /* and of the worker that died with it */
 };
 
-/* These are the public calls, with a form (shm/spool.h). With WAIT_PENDING the queue is too deep.
- */
+/* These are the public calls, with a form (shm/spool.h). WAIT_PENDING: the queue is too deep. */
 int call_send(shmsync_call *call, size_t size, uint8_t form, uint64_t flags);
 int job_commit(shmsync_job *job, size_t size, uint8_t form, bool last);
 
@@ -39,11 +41,13 @@ void call_return_part(shmsync_call *call);
 /* Puts a job back at the front, as if this worker had closed. */
 void job_give_back(shmsync_job *job);
 
+/* The same, but it counts as an attempt. Returns false, and keeps a job that can have no other. */
+bool job_retry(shmsync_job *job);
+
 /* Waits until every job is over. */
 int queue_wait_empty(shmsync_queue *queue, int64_t timeout);
 
-/* What kind_start() takes as the target of a wait for a reply, or for room for `size` bytes of one.
- */
+/* The target, for kind_start(), of a wait for a reply or for room for `size` bytes of one. */
 static inline uint64_t job_target(const uint64_t *opaque, uint64_t size)
 {
     return MIN(size, LIMIT_MOST + 1) << 20 | opaque[OPAQUE_SLOT];
@@ -54,6 +58,11 @@ static inline uint64_t job_target(const uint64_t *opaque, uint64_t size)
 static inline struct slot *slot_at(const shmsync_queue *queue, uint64_t opaque_slot)
 {
     return &queue->view.cell->slots[MIN((opaque_slot & 0xfffff) - 1, queue->view.slots - 1)];
+}
+
+static inline struct slot *slot_of(const struct wait *wait)
+{
+    return (struct slot *)((char *)wait->bed - offsetof(struct slot, bed));
 }
 
 static inline char *slot_area(const shmsync_queue *queue, const struct slot *slot)
@@ -84,18 +93,17 @@ int slot_take_chunks(shmsync_queue *queue, struct slot *slot, uint32_t heap, siz
 /* Frees the chunks of a part of the reply, but for those of its first `kept` bytes. */
 void slot_free_part(shmsync_queue *queue, struct slot *slot, uint64_t parcel, size_t kept);
 
-/* Follows the freeing of a slot that had chunks in any of `heaps`. */
-static inline void queue_ask_trim(shmsync_queue *queue, uint32_t heaps)
+/* Follows the freeing of a slot. */
+static inline void queue_ask_trim(shmsync_queue *queue, bool had_chunks)
 {
-    if (UNLIKELY(heaps))
+    if (UNLIKELY(had_chunks))
         spool_ask_trim(&queue->handle, queue->view.cell->heaps);
 }
 
 /* The blame of the last worker while no other has come, or 0. */
 uint64_t queue_vacancy(shmsync_queue *queue);
 
-/* Ends a pending step that depends on the workers: it fails if the `vacancy` has outlasted the
- * grace. */
+/* Ends a pending step that needs a worker. It fails if the `vacancy` has outlasted the grace. */
 int queue_heed_vacancy(struct wait *wait, uint64_t vacancy);
 
 /* Appends to a timeout's message who is there to work. */

@@ -2,11 +2,6 @@
 #include "client/core/poller.h"
 #include "client/kinds/queue.h"
 
-static struct slot *slot_of(const struct wait *wait)
-{
-    return (struct slot *)((char *)wait->bed - offsetof(struct slot, bed));
-}
-
 /* A job that has never been taken has a ticket where another has its count of lines. */
 static bool has_part(struct slot *slot, uint64_t word)
 {
@@ -72,10 +67,9 @@ static void explain(struct wait *wait, char *message)
         queue_explain_workers((shmsync_queue *)wait->handle, message);
         return;
     }
-    text_append(message, MESSAGE_SIZE, ": job %lu has been with ", wait->target);
-    handle_describe_holder(wait->handle, job_handle(word), message);
-    text_append(message, MESSAGE_SIZE, " for %ld ms",
+    text_append(message, MESSAGE_SIZE, ": job %lu was taken %ld ms ago by ", wait->target,
                 MAX(clock_now() - RELAXED_LOAD(&slot_of(wait)->taken_at), 0) / MILLISECOND);
+    handle_describe_holder(wait->handle, job_handle(word), message);
 }
 
 static struct wait wait_for_reply(shmsync_queue *queue, struct slot *slot)
@@ -195,13 +189,8 @@ void shmsync_call_close(shmsync_call *call)
         return;
 
     struct slot *slot = slot_at(call->queue, call->opaque[OPAQUE_SLOT]);
-    uint32_t heaps = RELAXED_LOAD(&slot->heaps);
-    if (call->id)
-        queue_cancel(&call->queue->view, slot);
-    else
-        queue_free(&call->queue->view, slot);
     call->opaque[OPAQUE_SLOT] = 0;
-    queue_ask_trim(call->queue, heaps);
+    queue_ask_trim(call->queue, (call->id ? queue_cancel : queue_free)(&call->queue->view, slot));
 }
 
 /* ---- A whole call ---- */

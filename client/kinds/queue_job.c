@@ -26,8 +26,7 @@ static ALWAYS_INLINE int job_check(const shmsync_job *job, struct slot **slot)
                : negative(fail_over(job));
 }
 
-/* Ends the loan of a part, and frees the chunks that were reserved beyond its first `sent` bytes.
- */
+/* Ends the loan of a part, and frees the chunks reserved beyond its first `sent` bytes. */
 static void part_unlend(shmsync_job *job, struct slot *slot, size_t sent)
 {
     if (UNLIKELY(job->opaque[OPAQUE_LENT] && parcel_chunk(job->opaque[OPAQUE_PARCEL]) != NO_CHUNK))
@@ -48,11 +47,6 @@ static ALWAYS_INLINE void job_answer(shmsync_job *job, struct slot *slot, enum j
 }
 
 /* ---- Waiting for room ---- */
-
-static struct slot *slot_of(const struct wait *wait)
-{
-    return (struct slot *)((char *)wait->bed - offsetof(struct slot, bed));
-}
 
 static uint64_t span_of(size_t size)
 {
@@ -80,8 +74,14 @@ static int step(struct wait *wait)
         return 0;
     if (wait->since)
         atomic_store(&cell->room.state, true);
-    return spool_has_room(&queue->spool, &cell->heaps[HEAP_OF_REPLIES], wait->memo) ? 0
-                                                                                    : WAIT_PENDING;
+
+    /* Half of the heap is kept from replies that are unread, so that those cannot stall the rest.
+     */
+    const struct spool_plan *plan = &queue->spool.plan;
+    bool unread = job_written(word) != atomic_load(&slot_of(wait)->read);
+    uint32_t chunk =
+        heap_find(&cell->heaps[HEAP_OF_REPLIES], plan, spool_chunks_for(plan, wait->memo));
+    return chunk <= plan->chunk_count / (unread ? 2 : 1) ? 0 : WAIT_PENDING;
 }
 
 /* Only a daemon frees what a dead caller had, but the worker need not wait for that. */
@@ -138,7 +138,7 @@ static bool is_wanted(shmsync_queue *queue, struct slot *slot)
              handle_find_death(&queue->handle, RELAXED_LOAD(&slot->sender)));
 }
 
-/* Returns when there is room, with chunks if the part needs them, or when nobody wants it. */
+/* Returns 1 when there is room, with chunks if the part needs them, or 0 when nobody wants it. */
 static NOINLINE int room_wait(shmsync_queue *queue, struct slot *slot, size_t size, int64_t timeout,
                               uint32_t *chunk)
 {
@@ -148,11 +148,14 @@ static NOINLINE int room_wait(shmsync_queue *queue, struct slot *slot, size_t si
     while (result == 0) {
         struct wait wait = wait_for_caller(queue, slot, size);
         result = wait_run(&wait, time_left(deadline));
-        if (result < 0 || size <= AREA_MESSAGE_MOST || !is_wanted(queue, slot))
+        if (result < 0 || !is_wanted(queue, slot))
             return result;
-        result = slot_take_chunks(queue, slot, HEAP_OF_REPLIES, size, chunk);
+        if (ring_has_room(slot, atomic_load(&slot->word), size))
+            result = size <= AREA_MESSAGE_MOST
+                         ? 1
+                         : slot_take_chunks(queue, slot, HEAP_OF_REPLIES, size, chunk);
     }
-    return MIN(result, 0);
+    return result;
 }
 
 /* ---- Replying ---- */
@@ -177,12 +180,10 @@ int job_reserve(shmsync_job *job, size_t size, int64_t timeout, void **data)
     struct entry *entry = slot_entry(queue, slot, job_written(word));
     result =
         slot_reserve(queue, slot, (size_t)((char *)entry - slot_area(queue, slot)) + span_of(size));
-    if (result == 0 && UNLIKELY(size > AREA_MESSAGE_MOST || !ring_has_room(slot, word, size))) {
-        result = room_wait(queue, slot, size, timeout, &chunk);
-        if (chunk == NO_CHUNK && !is_wanted(queue, slot))
-            return result;
-    }
     if (UNLIKELY(result < 0))
+        return result;
+    if (UNLIKELY(size > AREA_MESSAGE_MOST || !ring_has_room(slot, word, size)) &&
+        (result = room_wait(queue, slot, size, timeout, &chunk)) <= 0)
         return result;
 
     job->opaque[OPAQUE_PARCEL] = parcel_make(size, 0, chunk);
@@ -274,14 +275,33 @@ int shmsync_job_fail(shmsync_job *job, const char *text)
     return 0;
 }
 
-void job_give_back(shmsync_job *job)
+static void job_return(shmsync_job *job, int code)
 {
     shmsync_space *space = job->queue->handle.space;
 
-    if (job->opaque[OPAQUE_SLOT] && !space_is_forked(space) && !atomic_load(&space->abandoned))
-        queue_take_back(&job->queue->view, slot_at(job->queue, job->opaque[OPAQUE_SLOT]),
-                        blame_make(space->member, SHMSYNC_ECLOSED));
+    if (job->opaque[OPAQUE_SLOT] && !space_is_forked(space) && !atomic_load(&space->abandoned)) {
+        struct slot *slot = slot_at(job->queue, job->opaque[OPAQUE_SLOT]);
+        bool had_chunks = RELAXED_LOAD(&slot->heaps);
+        queue_take_back(&job->queue->view, slot, blame_make(space->member, code));
+        queue_ask_trim(job->queue, had_chunks);
+    }
     job->opaque[OPAQUE_SLOT] = 0;
+}
+
+void job_give_back(shmsync_job *job)
+{
+    job_return(job, SHMSYNC_ECLOSED);
+}
+
+bool job_retry(shmsync_job *job)
+{
+    struct slot *slot = NULL;
+    bool may = job_check(job, &slot) == 0 &&
+               queue_would_retry(&job->queue->view, atomic_load(&slot->word),
+                                 blame_make(job->queue->handle.space->member, SHMSYNC_EABORTED));
+    if (may)
+        job_return(job, SHMSYNC_EABORTED);
+    return may;
 }
 
 int shmsync_job_cancelled(const shmsync_job *job)

@@ -69,8 +69,9 @@ static void explain_room(struct wait *wait, char *message)
     shmsync_queue *queue = (shmsync_queue *)wait->handle;
 
     if (has_free_slot(queue) && wait->target > AREA_MESSAGE_MOST)
-        text_append(message, MESSAGE_SIZE, ", whose limit leaves no room for %lu bytes",
-                    wait->target);
+        text_append(message, MESSAGE_SIZE,
+                    ", whose limit leaves no room for %lu bytes, in chunks of %lu", wait->target,
+                    queue->spool.plan.chunk_size);
     else
         text_append(message, MESSAGE_SIZE, ", which is full");
     queue_explain_workers(queue, message);

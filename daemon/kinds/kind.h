@@ -37,8 +37,7 @@ struct kind {
     int (*admit)(const struct member *member, const struct object *object,
                  const struct wire_request *open, struct failure *failure);
 
-    /* Fails if the user cannot afford the size that this open gives `object`, or a new one if NULL.
-     */
+    /* Fails if the user cannot afford the size that this open gives `object`, or a new one. */
     int (*afford)(uid_t uid, const struct object *object, const struct wire_request *open,
                   struct failure *failure);
 

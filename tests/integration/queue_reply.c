@@ -73,7 +73,7 @@ TEST(queue_tells_an_empty_reply_from_none_and_from_a_failure)
     shmsync_piece part;
 
     job_open(NULL);
-    FAILS(next_within(&call, MILLISECOND), SHMSYNC_ETIMEDOUT, "job 1 has been with");
+    FAILS(next_within(&call, MILLISECOND), SHMSYNC_ETIMEDOUT, "job 1 was taken");
     OK(shmsync_job_cancelled(&job));
     OK(shmsync_job_reply(&job, NULL, 0, 0));
     next_nth(&call, 0, 0, 0);

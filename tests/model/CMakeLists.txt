@@ -95,9 +95,9 @@ reject(order NO_LAST_RAISE nobody_held_up SENDERS=1 WORKERS=2 SLOTS=2 JOBS=1 FAU
 
 check_model(slot_with_two_clients slot sound CLIENTS=2 WORKERS=1)
 check_model(slot_with_two_workers slot sound CLIENTS=1 WORKERS=2)
-reject(slot RELEASE_AT_MARK one_worker CLIENTS=1 WORKERS=2)
+reject(slot RELEASE_AT_MARK freed_once CLIENTS=1 WORKERS=2)
 reject(slot CANCEL_FREES freed_once CLIENTS=1 WORKERS=1)
-reject(slot CANCEL_AGAIN freed_once CLIENTS=1 WORKERS=1)
+reject(slot CANCEL_AGAIN nothing_leaks CLIENTS=1 WORKERS=1)
 reject(slot RETRY_AFTER_PART reply_is_right CLIENTS=1 WORKERS=1)
 reject(slot NO_WAKE_AT_CANCEL nothing_leaks CLIENTS=1 WORKERS=1)
 

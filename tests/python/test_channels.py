@@ -213,14 +213,17 @@ def test_a_close_during_a_reserve_sends_nothing(ends, space, whole_space):
 
 
 @pytest.mark.parametrize("whole_space", [False, True])
-def test_a_close_during_a_borrow_lets_the_writer_know_at_once(ends, peer, whole_space):
+def test_a_close_during_a_borrow_is_told_to_the_writer_and_to_the_block(ends, peer, whole_space):
     out, inp = ends
     out.send(b"x")
-    with inp.borrow() as view:
-        (peer if whole_space else inp).close()
-        with pytest.raises(shmsync.ClosedError):
-            [out.send(b"") for _ in range(64)]
-        assert len(bytes(view)) == 1
+    loan = inp.borrow()
+    view = loan.__enter__()
+    (peer if whole_space else inp).close()
+    with pytest.raises(shmsync.ClosedError):
+        [out.send(b"") for _ in range(64)]
+    assert len(bytes(view)) == 1
+    with pytest.raises(shmsync.ClosedError, match="closed during"):
+        loan.__exit__(None, None, None)
     with pytest.raises(shmsync.ClosedError, match="in this process"):
         list(inp)
 

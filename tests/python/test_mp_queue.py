@@ -126,6 +126,20 @@ def test_a_child_that_exits_with_a_backlog_delivers_it_in_order(make, method):
     assert finish(producer) == {0}
 
 
+def test_a_child_that_fails_with_a_backlog_delivers_it(make):
+    items = make()
+    producer = start(lambda: produce(items, BACKLOG) or sys.exit(3))
+    assert [items.get(timeout=60) for _ in range(BACKLOG)] == list(range(BACKLOG))
+    assert finish(producer) == {3}
+
+
+def test_a_large_maxsize_holds_as_many_long_objects(make):
+    items = make(1500)
+    for _ in range(1500):
+        items.put_nowait(bytes(8000))
+    assert {items.get() for _ in range(1500)} == {bytes(8000)}
+
+
 def test_a_child_inherits_no_backlog_and_may_give_up_its_own(make):
     items = make()
     produce(items, BACKLOG)
@@ -235,10 +249,31 @@ def test_a_backlog_outlasts_the_last_consumer_and_goes_to_the_next(space, peer):
     assert [successor.get(timeout=10) for _ in range(1, BACKLOG)] == list(range(1, BACKLOG))
 
 
-def test_a_sender_that_fails_does_not_wait_for_its_backlog(space):
+def test_a_sender_that_fails_while_nobody_gets_says_what_it_lost(space):
     items = space.mp_queue("q")
-    assert finish(start(lambda: produce(items, BACKLOG) or sys.exit(3))) == {3}
+    with space.watch() as watch:
+        assert finish(start(lambda: produce(items, BACKLOG) or sys.exit(3))) == {3}
+        death = next(event for event in watch if event.change == "died")
+    assert death.fault.reason == f"{BACKLOG - 1024} objects for queue 'q' were lost"
     assert items.qsize() == 1024
+
+
+def test_a_task_done_that_could_mean_either_object_loses_neither(space):
+    items = space.joinable_mp_queue("q")
+    produce(items, 2)
+
+    def work():
+        items.get(), items.get()
+        in_thread(items.task_done).result()
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    finish(start(work))
+    assert [items.get(timeout=60), items.get(timeout=60)] == [0, 1]
+
+
+def test_the_maxsize_is_each_openers_own(space, peer):
+    space.mp_queue("q", 2).put(1)
+    assert peer.mp_queue("q").get() == 1
 
 
 def test_one_that_is_dropped_is_closed(space, daemon):

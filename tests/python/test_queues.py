@@ -1,5 +1,7 @@
 """Queues."""
 
+import asyncio
+import contextlib
 import pickle
 
 import pytest
@@ -299,6 +301,43 @@ def test_an_exception_fails_what_is_left_of_a_batch(jobs, work):
     for parts in removed, left:
         with pytest.raises(shmsync.JobFailedError, match="ZeroDivisionError"):
             next(parts)
+
+
+@pytest.mark.parametrize("interruption", [SystemExit, KeyboardInterrupt, asyncio.CancelledError])
+def test_a_job_that_is_interrupted_is_tried_again_until_its_last_attempt(jobs, work, interruption):
+    parts, attempts = jobs.stream(1), []
+    while work.poll():
+        with contextlib.suppress(interruption), work.take() as job:
+            attempts.append((job.attempt, job.owner_died))
+            raise interruption
+    assert attempts == [(1, None), (2, None), (3, None)]
+    with pytest.raises(shmsync.JobFailedError, match=interruption.__name__):
+        next(parts)
+
+
+def test_streams_that_are_unread_leave_room_for_another_long_reply(space):
+    jobs, work = space.queue("many"), space.queue("many", worker=True)
+    streams = [jobs.stream(number) for number in range(65)]
+    *stalled, last = work.take_batch(65)
+    for job in stalled:
+        with contextlib.suppress(shmsync.TimeoutError):
+            while True:
+                job.send(bytes(8000), timeout=0)
+    last.reply(bytes(8000), timeout=0)
+    assert list(streams[-1]) == [bytes(8000)]
+
+
+def test_tasks_that_wait_for_room_share_one_grace(space, peer):
+    jobs = space.queue("full", slots=1, grace=0.5)
+    jobs.put(0)
+
+    async def put_many():
+        puts = [asyncio.ensure_future(jobs.put_async(1, timeout=60)) for _ in range(1000)]
+        await asyncio.sleep(0)
+        peer.queue("full", worker=True).close()
+        return await asyncio.gather(*puts, return_exceptions=True)
+
+    assert {type(error) for error in asyncio.run(put_many())} == {shmsync.ClosedError}
 
 
 def test_threads_share_a_caller_and_a_worker_through_a_restart(jobs, work, daemon):

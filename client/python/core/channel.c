@@ -117,6 +117,13 @@ static PyObject *channel_abort(Object *self, PyObject *args)
     return none_unless_failed(CALL_BLOCKING(self, shmsync_channel_abort(pointer, reason)));
 }
 
+static PyObject *channel_vacate_method(Object *self, PyObject *Py_UNUSED(unused))
+{
+    if (object_is_open(self))
+        channel_vacate(self->resource->pointer);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     METHOD(
         "send", channel_send, BY_KEYWORD,
@@ -136,6 +143,7 @@ static PyMethodDef methods[] = {
     METHOD("_wait", channel_wait, METH_VARARGS, NULL),
     METHOD("_renew", channel_renew, METH_NOARGS, NULL),
     METHOD("_abort", channel_abort, METH_VARARGS, NULL),
+    METHOD("_vacate", channel_vacate_method, METH_NOARGS, NULL),
     METHOD("_cancel", handle_cancel_method, METH_O, NULL),
     METHOD("_close", handle_close_at_once, METH_NOARGS, NULL),
     {0},

@@ -178,6 +178,14 @@ static PyObject *job_give_back_method(Job *self, PyObject *Py_UNUSED(unused))
     Py_RETURN_NONE;
 }
 
+static PyObject *job_retry_method(Job *self, PyObject *Py_UNUSED(unused))
+{
+    bool retried = self->queue && !self->busy && job_retry(&self->job);
+    if (retried)
+        job_let_go(self);
+    return PyBool_FromLong(retried);
+}
+
 static PyObject *job_keep(Job *self, PyObject *Py_UNUSED(unused))
 {
     self->kept = true;
@@ -289,6 +297,7 @@ static PyMethodDef methods[] = {
     METHOD("__exit__", job_exit, METH_FASTCALL, NULL),
     METHOD("_end", job_end, METH_O, NULL),
     METHOD("_give_back", job_give_back_method, METH_NOARGS, NULL),
+    METHOD("_retry", job_retry_method, METH_NOARGS, NULL),
     METHOD("_keep", job_keep, METH_NOARGS, NULL),
     METHOD("_target", job_target_method, METH_O, NULL),
     {0},
@@ -297,8 +306,8 @@ static PyMethodDef methods[] = {
 static PyGetSetDef properties[] = {
     {"message", (getter)job_get_message, NULL, "What the caller sent.", NULL},
     {"id", (getter)job_get_id, NULL, "Its number in the queue, as in `shmsync status`.", NULL},
-    {"attempt", (getter)job_get_attempt, NULL, "1, and 1 more for each worker that died with it.",
-     NULL},
+    {"attempt", (getter)job_get_attempt, NULL,
+     "1, and 1 more for each time that it was tried before.", NULL},
     {"owner_died", (getter)job_get_owner_died, NULL, "The last of those deaths, or None.", NULL},
     {"cancelled", (getter)job_get_cancelled, NULL, "Whether its caller has given up or died.",
      NULL},

@@ -47,6 +47,15 @@ static int loan_begin(Loan *self, shmsync_channel *channel, int64_t timeout)
     return result;
 }
 
+/* A reader that was closed meanwhile may have seen a torn message, and is told. */
+static int loan_end(Loan *self, shmsync_channel *channel, bool clean)
+{
+    if (clean && self->writable)
+        return channel_commit(channel, self->size, FORM_BYTES);
+    int result = shmsync_channel_release(channel);
+    return clean ? result : 0;
+}
+
 static void loan_let_go(Loan *self)
 {
     struct resource *resource = self->resource;
@@ -103,7 +112,7 @@ static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count)
         PyErr_Clear();
 
     shmsync_channel *channel = self->resource->pointer;
-    bool sends = self->writable && count && args[0] == Py_None;
+    bool clean = count && args[0] == Py_None;
     release = release ?: PyUnicode_InternFromString("release");
     PyObject *released = release ? PyObject_CallMethodObjArgs(view, release, NULL) : NULL;
     if (!released)
@@ -111,8 +120,7 @@ static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count)
     Py_XDECREF(released);
     Py_DECREF(view);
 
-    int result = CALL_ON(self->resource, sends ? channel_commit(channel, self->size, FORM_BYTES)
-                                               : (shmsync_channel_release(channel), 0));
+    int result = CALL_ON(self->resource, loan_end(self, channel, clean));
     loan_let_go(self);
     return none_unless_failed(result);
 }

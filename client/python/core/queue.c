@@ -187,7 +187,6 @@ static PyObject *queue_set_up(Object *self, PyObject *args)
     shmsync_queue *queue = self->resource->pointer;
     queue->grace = grace;
     queue->depth = depth;
-    queue->patient = depth;
     return Py_BuildValue("II", queue->handle.ref, queue->view.slots);
 }
 

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from . import _core, _process
+from . import _core, _gifts, _process
 from ._dispatch import Caller, current_caller
 from ._errors import BrokenError, ClosedError, DeadlockError, Fault, TimeoutError, encode_reason
 from ._messages import Carrier, Dispatch
@@ -15,7 +15,7 @@ from ._session import Session
 from ._time import deadline_of
 
 
-class Channel(Carrier, _core.Channel):
+class Channel(Carrier, _gifts.Gift, _core.Channel):
     """The writer or a reader of a channel. See `Space.channel_writer` and `Space.channel_reader`.
 
     Iterating over a reader, with `for` or `async for`, gives its messages until the writer closes.
@@ -31,6 +31,7 @@ class Channel(Carrier, _core.Channel):
         self._rank = rank
         self._readers = readers
         self._terms = terms
+        _gifts.watch()
 
     def _arguments(self) -> tuple[Any, ...]:
         return self._rank, self._readers, self._terms
@@ -47,7 +48,21 @@ class Channel(Carrier, _core.Channel):
         self._open_end(_core.HANDLE_ONLOOKER)
 
     def _forget_parent(self) -> None:
-        self._borrower, self._cancelled = None, False
+        self._borrower, self._cancelled, self._given = None, False, False
+
+    def _is_gift(self, others: list[_gifts.Gift]) -> bool:
+        """A child that gets several ends of one channel has yet to choose."""
+        ends = {end for end in others if isinstance(end, Channel) and end.name == self.name}
+        return len(ends) == 1
+
+    def _accept(self) -> None:
+        self._ensure_open()
+
+    def close(self) -> None:
+        """Close this end, unless it is a child's. Waits on this object end with ClosedError."""
+        if self._given:
+            self._vacate()
+        self._close()
 
     def _is_watched(self) -> bool:
         return True

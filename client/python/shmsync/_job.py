@@ -17,8 +17,9 @@ from ._time import deadline_of
 class Job(_core.Job):
     """A job that this worker has taken. If it dies now, another worker gets the job.
 
-    Its `with` block finishes it, or fails it if an exception leaves the block. What is sent for a
-    job that is cancelled, or that came from `put`, is discarded.
+    Its `with` block finishes it, or fails it if an exception leaves the block. After `sys.exit`,
+    Ctrl-C or a task's cancellation it is tried again instead. What is sent for a job that is
+    cancelled, or that came from `put`, is discarded.
     """
 
     def __repr__(self) -> str:
@@ -38,8 +39,9 @@ class Job(_core.Job):
         self._end(encode_reason(text or "no reason was given"))
 
     def _fail_with(self, exception: BaseException) -> None:
-        with contextlib.suppress(Error):  # the block's own exception matters more
-            self.fail(exception)
+        if isinstance(exception, Exception) or not self._retry():
+            with contextlib.suppress(Error):  # the block's own exception matters more
+                self.fail(exception)
 
     async def _answer(
         self,

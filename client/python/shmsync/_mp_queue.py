@@ -18,11 +18,11 @@ from ._messages import Packed
 from ._queue import Queue
 from ._session import Session
 
-_USUAL_DEPTH = 1024
-_MOST_DEPTH = 16384
-_SPARE_SLOTS = 3072  # for jobs that have been got, and wait for their task_done()
+_DEPTH = 1024  # as many as a heap has chunks
+_SLOTS = 4096  # the rest are for jobs that have been got, and wait for their task_done()
 _KEPT_JOBS = 16  # by each process. Its older ones are finished, and only counted.
 _RETRY = 0.05  # seconds, after the feeder has failed
+_STALL = 1  # seconds without a get(), after which a member that has failed gives up its backlog
 
 
 class Shared(Queue):
@@ -35,11 +35,11 @@ class Shared(Queue):
     def __init__(
         self, space: Session, name: str, flags: int, maxsize: int, grace: float | None
     ) -> None:
-        self._depth = min(maxsize or _USUAL_DEPTH, _MOST_DEPTH)
+        self._depth = min(maxsize or _DEPTH, _DEPTH)
         self.maxsize = maxsize
         self._forget_parent()
         role = _core.HANDLE_SIGNALER | _core.HANDLE_ONLOOKER
-        super().__init__(space, name, flags | role, self._depth + _SPARE_SLOTS, (0, 0), grace)
+        super().__init__(space, name, flags | role, _SLOTS, (0, 0), grace)
 
     def _arguments(self) -> tuple[Any, ...]:
         return self.maxsize, self._grace
@@ -50,7 +50,7 @@ class Shared(Queue):
         self.failure: Error | None = None  # that of the feeder's last try
         self.flushes = True
         self.kept: list[tuple[int, Job]] = []  # each with the thread that got it
-        self.counted = 0
+        self.undone = 0
 
     def _has_spare_room(self) -> bool:
         return not self.maxsize or len(self.backlog) < self.maxsize - self._depth
@@ -105,6 +105,14 @@ class Shared(Queue):
     def _flush(self) -> None:
         with self.changed:
             self._await_feeder(lambda: not (self.flushes and self.backlog), None)
+
+    def _salvage(self) -> str:
+        with self.changed:
+            while self.flushes and self.backlog and not self.closed:
+                if not self.changed.wait(_STALL) or self.failure:
+                    self.flushes = False
+                    return f"{len(self.backlog)} objects for {self._title()} were lost"
+        return ""
 
 
 class MpQueue:
@@ -192,23 +200,24 @@ class JoinableMpQueue(MpQueue):
         job._keep()
         with shared.changed:
             shared.kept.append((threading.get_ident(), job))
+            shared.undone += 1
             if len(shared.kept) > _KEPT_JOBS:
                 shared.kept.pop(0)[1].finish()
-                shared.counted += 1
         return job.message
 
     def task_done(self) -> None:
         """Say that an object which this process got has been dealt with."""
         shared = self._shared
         with shared.changed:
-            threads = [thread for thread, _ in shared.kept]
-            if shared.counted:
-                shared.counted -= 1
-            elif not threads:
+            if not shared.undone:
                 raise ValueError("task_done() called too many times")
-            else:
-                own = threading.get_ident()
-                shared.kept.pop(threads.index(own) if own in threads else 0)[1].finish()
+            shared.undone -= 1
+            # While it is not plain which object is meant, each is kept for another try.
+            own = [kept for kept in shared.kept if kept[0] == threading.get_ident()]
+            is_plain = len(own) == 1 < len(shared.kept)
+            for kept in list(shared.kept) if not shared.undone else own if is_plain else []:
+                shared.kept.remove(kept)
+                kept[1].finish()
 
     def join(self, timeout: float | None = None) -> None:
         """Wait until every object has been got and dealt with."""

@@ -7,7 +7,7 @@ import functools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import _core
+from . import _core, _gifts
 from ._errors import Error, TimeoutError, UsageError
 from ._greenlets import run
 from ._job import Batch, Job
@@ -17,7 +17,7 @@ from ._session import Session
 from ._time import deadline_of, time_left
 
 
-class Queue(Carrier, _core.Queue):
+class Queue(Carrier, _gifts.Gift, _core.Queue):
     """A queue of jobs, for a caller or for a worker. See `Space.queue`.
 
     Delivery is at least once: the job of a worker that dies goes to another, and may be done twice.
@@ -41,12 +41,19 @@ class Queue(Carrier, _core.Queue):
         self._terms = terms
         self._grace = grace
         self._giver = giver  # the handle that a copy is of
+        _gifts.watch()
 
     def _arguments(self) -> tuple[Any, ...]:
         return self._slots, self._terms, self._grace, self._giver
 
     def _is_worker(self) -> bool:
         return bool(self._flags & _core.HANDLE_SIGNALER)
+
+    def _is_gift(self, others: list[_gifts.Gift]) -> bool:
+        return self._is_worker()
+
+    def _accept(self) -> None:
+        self.poll()
 
     def _open_first(self) -> None:
         self._open_handle(self._slots, self._giver if self._is_worker() else 0, 0, self._terms)

@@ -57,6 +57,10 @@ class Dependant(_core.Handle):
     def _flush(self) -> None:
         """Before a clean leave: sends what this process has yet to."""
 
+    def _salvage(self) -> str:
+        """The same before a failure, for as long as that gets on. Returns what is lost."""
+        return ""
+
     def _keep_for(self, threads: set[int]) -> bool:
         """After a detach: whether one of these threads is still at work on what it owns."""
         return False
@@ -185,6 +189,13 @@ class Session(_core.Space):
         for named in objects:
             named._flush()
 
+    def _salvage(self, reason: str) -> bytes:
+        """Returns the reason for a failure, with whatever could not be sent before it."""
+        with _process.mutex:
+            objects = list(self._objects)
+        losses = [named._salvage() for named in objects]
+        return encode_reason("; ".join(filter(None, [reason, *losses])))
+
     def _spare_owners(self) -> None:
         with _process.mutex:
             owners = [named for named in self._objects if named._CAN_OWN]
@@ -219,7 +230,7 @@ class Session(_core.Space):
 
     def abandon(self, reason: str = "") -> None:
         """Leave as a failure. To the peers it is a death, with `reason` in its fault."""
-        self._end(encode_reason(reason))
+        self._end(self._salvage(reason))
 
 
 # ---- All of this process's ----
@@ -229,7 +240,7 @@ def _fail_all(reason: str, exit_status: int) -> None:
     """A thread that is still at work keeps its permits until the process has ended."""
     for session in list(sessions):
         if session._is_open:
-            session._report_failure(encode_reason(reason), exit_status)
+            session._report_failure(session._salvage(reason), exit_status)
         if not _process.other_threads():
             session.abandon(reason)
 
