@@ -10,6 +10,10 @@
  * An entry that starts near the end runs on past it, into as much spare room again, so each is in
  * one piece. One that would not fit the ring has its bytes in the heap, owned by its number.
  *
+ * Last before the heap comes the tray, as large as the ring. A long message that is sent while none
+ * is unread has its bytes there, and only counts in the ring. So readers that keep up meet the same
+ * addresses every time, which stay in the cache.
+ *
  * Each reader publishes its cursor when it is done with a message. The writer stays within
  * `capacity` of the slowest that has not closed, and a reader that has yet to open is at 0.
  *
@@ -33,6 +37,7 @@
 
 #define CAPACITY_USUAL (UINT64_C(4) << 20)
 #define CAPACITY_MOST (UINT64_C(1) << 30)
+#define TRAY_LEAST (UINT64_C(64) << 10)
 
 #define WRITER_RANK SHMSYNC_GROUP_MAX
 #define END_USED (UINT32_C(1) << REF_BITS)
@@ -61,7 +66,7 @@ static inline uint64_t channel_capacity(const uint64_t terms[TERM_COUNT])
 
 static inline struct spool_plan channel_plan(const uint64_t terms[TERM_COUNT])
 {
-    return spool_plan(2 * channel_capacity(terms), 1, terms[TERM_LIMIT]);
+    return spool_plan(3 * channel_capacity(terms), 1, terms[TERM_LIMIT]);
 }
 
 static inline uint64_t channel_stamp(uint64_t space, uint64_t position)

@@ -233,6 +233,15 @@ static struct slot *front_find(const struct queue *queue, uint64_t front, uint64
     return oldest;
 }
 
+/* A worker needs two lines that the sender has, and need not wait for them in turn. */
+static void slot_prefetch(const struct queue *queue, const struct slot *slot)
+{
+    cpu_claim(slot);
+    if (queue->areas)
+        __builtin_prefetch(queue->areas + (size_t)slot_number(queue, slot) * AREA_SIZE +
+                           AREA_TEXT_SIZE);
+}
+
 /*
  * `head` is a ticket up to which no job is QUEUED. A job leaves the order only after `front` is
  * raised for it, so reading that last makes sure that no older one is missed.
@@ -248,6 +257,7 @@ static struct slot *oldest_find(const struct queue *queue, uint64_t *word)
             head = MAX(head + 1, (entry >> 16) - MIN(queue->lap, entry >> 16));
             continue;
         }
+        slot_prefetch(queue, order_slot(queue, entry));
         *word = atomic_load(&order_slot(queue, entry)->word);
         if (UNLIKELY(order_matches(entry, *word, JOB_FRONT)))
             front_raise(queue);

@@ -160,6 +160,7 @@ struct queue {
     struct queue_cell *cell;
     _Atomic uint64_t *order;
     _Atomic uint64_t *used; /* hints, which a slot's owner sets; a free slot's is clear */
+    const char *areas;      /* where it has mapped the spool, or NULL */
     uint32_t slots;
     uint32_t lap; /* the entries of the order: a power of two, and no fewer than the slots */
     uint32_t attempts;

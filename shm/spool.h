@@ -64,7 +64,8 @@ static inline uint32_t spool_chunks_for(const struct spool_plan *plan, uint64_t 
 /*
  * A parcel is the word that describes a message.
  *
- *   bits 0-39    its size
+ *   bits 0-38    its size
+ *   bit 39       it is in a channel's tray
  *   bits 40-47   its form, which a binding chooses: 0 for plain bytes
  *   bits 48-63   1 + its first chunk, or 0 if it is in no heap
  */
@@ -73,9 +74,11 @@ static inline uint64_t parcel_make(uint64_t size, uint8_t form, uint32_t chunk)
     return size | (uint64_t)form << 40 | (uint64_t)(chunk + 1) << 48;
 }
 
+#define PARCEL_IN_TRAY (UINT64_C(1) << 39)
+
 static inline uint64_t parcel_size(uint64_t parcel)
 {
-    return parcel & ((UINT64_C(1) << 40) - 1);
+    return parcel & (PARCEL_IN_TRAY - 1);
 }
 
 static inline uint8_t parcel_form(uint64_t parcel)

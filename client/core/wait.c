@@ -46,6 +46,7 @@ void wait_note(struct wait *wait, int64_t start)
     bool retry = same && gave_up_at && start - gave_up_at < RETRY_WINDOW;
 
     wait->cancels = atomic_load(&handle->cancels);
+    wait->began = start;
     wait->since = MAX(retry ? RELAXED_LOAD(&note->since) : start, 1);
     if (!RELAXED_LOAD(&note->waiters)) {
         note_set_target(wait);

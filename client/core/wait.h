@@ -44,6 +44,7 @@ struct wait {
 
     /* Set by the loop. */
     int64_t since;    /* when it began, retries included; 0 until it is noted in the arena */
+    int64_t began;    /* the same, without them */
     uint32_t cancels; /* the handle's, at that time */
     bool pollable;
     bool peeking;

@@ -173,6 +173,7 @@ int shmsync_channel_renew(shmsync_channel *channel)
 
     spool_close(&channel->spool, handle_of(channel));
     channel->position = channel->offset = channel->count = channel->room_until = 0;
+    channel->tray_reserved = 0;
     return channel_prepare(channel);
 }
 
@@ -220,6 +221,14 @@ static ALWAYS_INLINE void channel_advance(shmsync_channel *channel, uint64_t par
     channel->count++;
 }
 
+/* Where the message that has the turn is, unless it is in the heap. */
+static ALWAYS_INLINE char *channel_bytes(const shmsync_channel *channel)
+{
+    return UNLIKELY(channel->parcel & PARCEL_IN_TRAY)
+               ? RELAXED_LOAD(&channel->spool.data) + 2 * channel->capacity
+               : channel_entry(channel)->bytes;
+}
+
 static int loan_check(shmsync_channel *channel)
 {
     int result = channel ? 0 : fail_null("the handle");
@@ -232,6 +241,23 @@ static int loan_check(shmsync_channel *channel)
 }
 
 /* ---- Sending ---- */
+
+/* The message has room in the ring, so a tray that cannot be had is no error. */
+static NOINLINE void tray_try(shmsync_channel *channel, size_t size)
+{
+    uint64_t position = RELAXED_LOAD(&channel->position);
+    uint64_t tray = 2 * channel->capacity;
+
+    if (channel_lag(channel_cell(channel), channel->handle.size, position) ||
+        (size > channel->tray_reserved &&
+         spool_reserve(&channel->spool, handle_of(channel),
+                       (tray + channel->tray_reserved) / SPOOL_PAGE * SPOOL_PAGE,
+                       ROUND_UP(tray + size, SPOOL_PAGE)) < 0))
+        return;
+    channel->tray_reserved = MAX(channel->tray_reserved, size);
+    channel->room_until = position + channel->capacity;
+    channel->parcel |= PARCEL_IN_TRAY;
+}
 
 static ALWAYS_INLINE int send_begin(shmsync_channel *channel, size_t size, int64_t timeout,
                                     void **data)
@@ -253,8 +279,9 @@ static ALWAYS_INLINE int send_begin(shmsync_channel *channel, size_t size, int64
             return result;
     }
     uint32_t chunk = parcel_chunk(channel->parcel);
-    *data =
-        chunk == NO_CHUNK ? channel_entry(channel)->bytes : spool_chunk(&channel->spool, 0, chunk);
+    if (UNLIKELY(size >= TRAY_LEAST) && chunk == NO_CHUNK)
+        tray_try(channel, size);
+    *data = chunk == NO_CHUNK ? channel_bytes(channel) : spool_chunk(&channel->spool, 0, chunk);
     return 0;
 }
 
@@ -348,7 +375,8 @@ int channel_commit(shmsync_channel *channel, size_t size, uint8_t form)
         return FAIL(SHMSYNC_EINVAL, "%zu bytes cannot be sent where %lu were reserved", size,
                     parcel_size(channel->parcel));
     channel->lent = false;
-    return send_end(channel, parcel_make(size, form, parcel_chunk(channel->parcel)));
+    return send_end(channel, parcel_make(size, form, parcel_chunk(channel->parcel)) |
+                                 (channel->parcel & PARCEL_IN_TRAY));
 }
 
 int shmsync_channel_commit(shmsync_channel *channel, size_t size)
@@ -375,8 +403,8 @@ static ALWAYS_INLINE int recv_begin(shmsync_channel *channel, int64_t timeout,
 
     struct entry *entry = channel_entry(channel);
     channel->parcel = RELAXED_LOAD(&entry->parcel);
-    result = spool_find(&channel->spool, handle_of(channel), channel->parcel, 0, entry->bytes,
-                        channel->capacity - sizeof(*entry), message);
+    result = spool_find(&channel->spool, handle_of(channel), channel->parcel, 0,
+                        channel_bytes(channel), channel->capacity - sizeof(*entry), message);
     if (UNLIKELY(result < 0))
         channel_give_turn(channel);
     return result;

@@ -22,6 +22,7 @@ struct shmsync_channel {
     uint64_t space_id;
     uint64_t room_until; /* the writer's: no reader is in the way of entries that end by here */
     uint64_t reserved;   /* and how much of the ring and its spare room can be written */
+    uint64_t tray_reserved;
     bool lent;
     struct spool spool;
 };

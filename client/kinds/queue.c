@@ -50,6 +50,7 @@ static int open_as(shmsync_space *space, const struct open_request *open, void *
     result = spool_fetch(&queue->spool, handle)
                  ?: spool_map(&queue->spool, handle,
                               queue_plan(queue->view.slots, handle->object->terms), true);
+    queue->view.areas = queue->spool.data;
     if (result == 0 && open->rank)
         duty_take_over(handle, open->rank);
     if (result < 0) {
@@ -174,7 +175,7 @@ int queue_heed_vacancy(struct wait *wait, uint64_t vacancy)
     int64_t now = clock_now();
     if (atomic_compare_exchange_strong(&queue->vacant_since, &since, now) || !wait->since)
         since = now;
-    wait->retry_at = deadline_after(MIN(MAX(since, wait->since), now), queue->grace);
+    wait->retry_at = deadline_after(MAX(since, wait->began), queue->grace);
     if (now < wait->retry_at)
         return WAIT_PENDING;
 

@@ -143,6 +143,13 @@ static COLD int fail_with_text(shmsync_queue *queue, struct slot *slot)
                 handle_name(&queue->handle), text);
 }
 
+/* The first part's line then comes beside the word's, and not after it. */
+static ALWAYS_INLINE bool glance(shmsync_queue *queue, struct slot *slot)
+{
+    __builtin_prefetch(slot_entry(queue, slot, 0));
+    return has_news(slot, atomic_load(&slot->word));
+}
+
 int shmsync_call_next(shmsync_call *call, int64_t timeout_ns, shmsync_piece *part)
 {
     int result = part ? call_check(call) : fail_null("the place for the part");
@@ -152,7 +159,7 @@ int shmsync_call_next(shmsync_call *call, int64_t timeout_ns, shmsync_piece *par
     shmsync_queue *queue = call->queue;
     struct slot *slot = slot_at(queue, call->opaque[OPAQUE_SLOT]);
     call_return_part(call);
-    if (UNLIKELY(!GLANCE(&queue->handle, timeout_ns, has_news(slot, atomic_load(&slot->word)))) &&
+    if (UNLIKELY(!GLANCE(&queue->handle, timeout_ns, glance(queue, slot))) &&
         (result = reply_wait(queue, slot, timeout_ns)) < 0)
         return result;
 

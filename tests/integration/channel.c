@@ -289,3 +289,26 @@ TEST(channel_cancel_ends_the_waits_of_one_handle_until_it_is_cleared)
     recv_nth(readers[0], 0, 8);
     CHECK_EQ(recv_within(readers[0], 0), SHMSYNC_ETIMEDOUT);
 }
+
+/* The first of each round finds nothing unread, and so goes to the tray. */
+TEST(channel_keeps_a_long_message_in_one_place_until_every_reader_has_it)
+{
+    shmsync_space *space = attach("main", 0);
+    shmsync_channel *writer = open_writer(space, "c", 2, CHANNEL(.capacity = MIB + 64), 0);
+    shmsync_channel *readers[] = {open_reader(space, "c", 0, 0), open_reader(space, "c", 1, 0)};
+    void *first = NULL;
+    void *data;
+
+    for (size_t n = 0; n < 40; n += 2) {
+        size_t size = 100 * KIB + n * 9001;
+        OK(shmsync_channel_reserve(writer, size + KIB, 0, &data));
+        CHECK(data == (first = first ?: data));
+        memcpy(data, nth(n), size);
+        OK(shmsync_channel_commit(writer, size));
+        recv_nth(readers[0], n, size);
+        send_nth(writer, n + 1, size);
+        recv_nth(readers[1], n, size);
+        for (size_t i = 0; i < 2; i++)
+            recv_nth(readers[i], n + 1, size);
+    }
+}

@@ -10,8 +10,7 @@
 #define CHANNEL(...) (&(shmsync_channel_options){__VA_ARGS__})
 #define QUEUE(...) (&(shmsync_queue_options){__VA_ARGS__})
 
-/* Runs the block that follows in a child, which then waits to be killed. The parent waits for it.
- */
+/* Runs the block that follows in a child, which is then parked. The parent waits for that. */
 #define PEER(pid)                   \
     if (((pid) = peer_fork()) == 0) \
         for (;; step_post(), child_park())

@@ -316,7 +316,7 @@ def test_what_becomes_of_jobs_is_told_and_counted(daemon, space):
 # ---- Quotas ----
 
 
-@pytest.mark.parametrize(("kind", "size"), [("channel_writer", 2056 * MIB), ("queue", 4176 * MIB)])
+@pytest.mark.parametrize(("kind", "size"), [("channel_writer", 2060 * MIB), ("queue", 4176 * MIB)])
 def test_each_counts_as_one_buffer_of_its_greatest_size(daemon, space, kind, size):
     def used(quota):
         series = f'shmsync_quota_used{{uid="{os.geteuid()}",quota="{quota}"}}'

@@ -99,9 +99,22 @@ static PyObject *loan_try(Loan *self, PyObject *Py_UNUSED(unused))
     return loan_enter_within(self, 0);
 }
 
-static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count)
+/* It keeps the present exception. The release fails if an array still uses the view. */
+static void view_release(PyObject *view)
 {
     static PyObject *release;
+    PyObject *error[3];
+
+    PyErr_Fetch(&error[0], &error[1], &error[2]);
+    release = release ?: PyObject_GetAttrString((PyObject *)&PyMemoryView_Type, "release");
+    Py_XDECREF(release ? PyObject_CallFunctionObjArgs(release, view, NULL) : NULL);
+    Py_DECREF(view);
+    PyErr_Restore(error[0], error[1], error[2]);
+}
+
+static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count)
+{
+    bool clean = count && args[0] == Py_None;
     PyObject *view = self->view;
 
     if (!view)
@@ -111,16 +124,9 @@ static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count)
         PyObject_SetAttrString((PyObject *)self->channel, "_borrower", Py_None) < 0)
         PyErr_Clear();
 
-    shmsync_channel *channel = self->resource->pointer;
-    bool clean = count && args[0] == Py_None;
-    release = release ?: PyUnicode_InternFromString("release");
-    PyObject *released = release ? PyObject_CallMethodObjArgs(view, release, NULL) : NULL;
-    if (!released)
-        PyErr_Clear(); /* an array still uses it */
-    Py_XDECREF(released);
-    Py_DECREF(view);
-
-    int result = CALL_ON(self->resource, loan_end(self, channel, clean));
+    /* The peer waits for this, and not for the view's release. */
+    int result = CALL_ON(self->resource, loan_end(self, self->resource->pointer, clean));
+    view_release(view);
     loan_let_go(self);
     return none_unless_failed(result);
 }
