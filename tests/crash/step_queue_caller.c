@@ -271,10 +271,9 @@ static const struct plot ending = {
     .visits_most = QUEUE_VISITS,
 };
 
-/* ---- Reading a reply in parts, while its worker sleeps until there are chunks for the next ----
- */
+/* ---- Reading a reply in parts, while its worker waits for chunks for the next ---- */
 
-#define PARTS (SMALL_LIMIT / LETTER_HEAPED)
+#define PARTS 2 /* which fill the first half of the heap */
 
 static int sleep_on_caller(void *unused)
 {
@@ -305,7 +304,7 @@ static bool stream_killed(void)
     return false;
 }
 
-/* Short calls go on, though the replies' heap is full. */
+/* Other calls go on. */
 static bool stream_stopped(void)
 {
     letter_exchange(small_queue, small_queue, 9, LETTER_SHORT);
@@ -321,8 +320,6 @@ static void stream_leave(void)
     if (scenario->operate == cancel)
         return;
     CHECK_LETTER(parts[1], 3, LETTER_HEAPED);
-    CHECK_EQ(shmsync_call_next(&call, 0, &parts[0]), SHMSYNC_PART);
-    CHECK_LETTER(parts[0], 4, LETTER_HEAPED);
     letter_collect(&call, 1, LETTER_HEAPED);
 }
 

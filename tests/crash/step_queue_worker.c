@@ -237,7 +237,8 @@ static void call_meanwhile(void)
 
 static bool answer_stopped(void)
 {
-    bool answered = !victim_is_listed("holders") || atomic_load(&caller.done);
+    bool answered =
+        !victim_is_listed("holders") || (!(scenario->variant & PUT) && atomic_load(&caller.done));
 
     call_meanwhile();
     crew_dismiss(1);

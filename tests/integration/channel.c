@@ -293,8 +293,8 @@ TEST(channel_cancel_ends_the_waits_of_one_handle_until_it_is_cleared)
 /* The first of each round finds nothing unread, and so goes to the tray. */
 TEST(channel_keeps_a_long_message_in_one_place_until_every_reader_has_it)
 {
-    shmsync_space *space = attach("main", 0);
-    shmsync_channel *writer = open_writer(space, "c", 2, CHANNEL(.capacity = MIB + 64), 0);
+    space = attach("main", 0);
+    writer = open_writer(space, "c", 2, CHANNEL(.capacity = MIB + 64), 0);
     shmsync_channel *readers[] = {open_reader(space, "c", 0, 0), open_reader(space, "c", 1, 0)};
     void *first = NULL;
     void *data;

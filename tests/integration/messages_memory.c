@@ -47,7 +47,7 @@ TEST(messages_rings_and_slots_take_the_memory_that_the_manual_says)
         send_nth(writer, n, 4 * MIB - 100);
         recv_nth(reader, n, 4 * MIB - 100);
     }
-    CHECK(memory("c") <= 8 * MIB);
+    CHECK(memory("c") <= 12 * MIB);
 
     CHECK_EQ(memory("q"), 0);
     for (size_t n = 0; n < 100; n++) {

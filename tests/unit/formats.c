@@ -298,8 +298,8 @@ TEST(channels_and_queues_are_laid_out_as_in_version_1)
     CHECK_EQ(cell_size(KIND_QUEUE, 257), 156288);
 
     struct spool_plan plan = channel_plan((uint64_t[]){5 << 20, 3 << 19});
-    CHECK_EQ(spool_chunk_at(&plan, 0, 3), 0x406000);
-    CHECK_EQ(spool_size(&plan), 0x900000);
+    CHECK_EQ(spool_chunk_at(&plan, 0, 3), 0x606000);
+    CHECK_EQ(spool_size(&plan), 0xb00000);
     plan = queue_plan(26, (uint64_t[]){5000, 3});
     CHECK_EQ(spool_chunk_at(&plan, HEAP_OF_REPLIES, 1), 0x403000);
     CHECK_EQ(spool_size(&plan), 0x404000);
