@@ -51,12 +51,10 @@ SHMSYNC_API int shmsync_channel_open_writer(shmsync_space *space, const char *na
 SHMSYNC_API int shmsync_channel_open_reader(shmsync_space *space, const char *name, uint32_t rank,
                                             uint32_t flags, shmsync_channel **out);
 
-/* The writer's close, or the last reader's, closes the channel. Lent memory goes with the handle.
- */
+/* The writer's close, or the last reader's, closes the channel. Lent memory goes too. */
 SHMSYNC_API void shmsync_channel_close(shmsync_channel *channel);
 
-/* As shmsync_sem_renew() and shmsync_sem_abort(). A reader that renews skips what it has not read.
- */
+/* As shmsync_sem_renew() and shmsync_sem_abort(). A reader that renews skips what is unread. */
 SHMSYNC_API int shmsync_channel_renew(shmsync_channel *channel);
 SHMSYNC_API int shmsync_channel_abort(shmsync_channel *channel, const char *reason);
 

@@ -32,8 +32,7 @@ static void heap_fill(struct group *group, size_t place, struct task *task)
 
 /* ---- Groups ---- */
 
-/* The group after `group`, or the handle's first, unless that is a solitary wait. Those come last.
- */
+/* The group after `group`, or the handle's first, short of the solitary waits at the end. */
 static struct group *group_next_shared(const struct handle *handle, const struct group *group)
 {
     struct group *next = group ? LIST_NEXT(group, handle_link) : LIST_FIRST(&handle->groups);

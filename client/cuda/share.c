@@ -161,8 +161,7 @@ static uint64_t dead_owner(const shmsync_space *space, uint64_t state)
     return mention_make(owner->member, member->record.serial, 0);
 }
 
-/* Succeeds if `state` is a published value whose owner lives. The daemon may not know better yet.
- */
+/* Succeeds if `state` is a published value whose owner lives. The daemon may not know yet. */
 static int share_check(const struct handle *handle, uint64_t state)
 {
     struct once_cell *cell = handle->cell;

@@ -33,6 +33,5 @@ struct memory_type {
 
 extern const struct memory_type host_memory;
 
-/* Makes sure that the bytes `from` up to `to` of a mapped memfd can be written. Returns an errno.
- */
+/* Makes sure that bytes `from` up to `to` of a mapped memfd can be written. Returns an errno. */
 int memory_reserve(int fd, char *mapped, size_t from, size_t to);

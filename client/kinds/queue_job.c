@@ -75,8 +75,7 @@ static int step(struct wait *wait)
     if (wait->since)
         atomic_store(&cell->room.state, true);
 
-    /* Half of the heap is kept from replies that are unread, so that those cannot stall the rest.
-     */
+    /* Replies that are unread get only half of the heap, so that they cannot stall the rest. */
     const struct spool_plan *plan = &queue->spool.plan;
     bool unread = job_written(word) != atomic_load(&slot_of(wait)->read);
     uint32_t chunk =

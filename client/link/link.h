@@ -63,8 +63,7 @@ int link_try_call(struct link *link, struct exchange *exchange);
 /* Whether the socket has a peer. It never blocks. */
 bool link_is_up(const struct link *link);
 
-/* Tries once to reconnect, unless another thread is at it. Returns whether there is a connection.
- */
+/* Tries once to reconnect, unless another thread is at it. Returns whether it is connected. */
 bool link_reconnect(struct link *link);
 
 /* Sends WIRE_REVIEW, if that can be done without blocking. */

@@ -10,8 +10,7 @@
 
 void json_begin(void);
 
-/* Frees `document` and prints it. Returns NULL if memory has run out since the last of these two.
- */
+/* Frees `document` and prints it. Returns NULL if memory ran out since the last of these two. */
 char *json_finish(cJSON *document);
 
 /* Gives `item` to an object, or to an array if `key` is NULL, and returns it or NULL. */

@@ -41,8 +41,7 @@ static int status_from_pidfd(int pidfd)
     return report.wait_status;
 }
 
-/* 0 while the main thread has its memory, ENOENT afterwards, and another error if we may not look.
- */
+/* 0 while the main thread has its memory, ENOENT afterwards, or why we may not look. */
 static int exe_probe(int32_t pid)
 {
     char path[32];

@@ -12,8 +12,7 @@ int service_take_listener(int type);
 /* As sd_notify(). */
 void service_notify(const char *state);
 
-/* Says that the daemon serves, starts the watchdog, and drops stored descriptors that nobody took.
- */
+/* Says that the daemon serves, starts the watchdog, and drops unclaimed stored descriptors. */
 void service_ready(void);
 
 #define STORED_PREFIX "+" /* of every name in the store, which tells it from a listener */

@@ -19,6 +19,5 @@ bool caller_may_see(const struct caller *caller, uint32_t owner, const char *spa
 /* The owner of the space that the caller means by this name, whether that exists or not. */
 uint32_t caller_owner_of(const struct caller *caller, const char *space);
 
-/* Fails if a reload has shut the caller out of a shared space in which its user still has members.
- */
+/* Fails if a reload has shut the caller out of a shared space where its user has members. */
 int caller_check_split(const struct caller *caller, const char *space, struct failure *failure);

@@ -27,8 +27,7 @@ void shm_file_remove(uint64_t space, const char *part);
 /* As failure_set_errno(), for an error of one of those. */
 int shm_fail(struct failure *failure, int error, const char *problem);
 
-/* Calls `visit` for each file of this daemon, or else of this user's other daemons, until it fails.
- */
+/* Calls `visit` for each file of this daemon, or else of this user's others, until it fails. */
 int shm_files_visit(bool own, int (*visit)(const struct shm_file *file, struct failure *failure),
                     struct failure *failure);
 

@@ -101,8 +101,7 @@ static shmsync_sem *sem_numbered(shmsync_space *space, uint32_t number)
     return sem;
 }
 
-/* Half of the waits are on a semaphore each, and the rest are for distant counts of a single one.
- */
+/* Half of the waits are on a semaphore each, and the rest are for distant counts of one. */
 static void pending_run(uint32_t pending, enum phase timed)
 {
     shmsync_space *space = member();
@@ -153,8 +152,7 @@ AT_TWO_SIZES(starting, STARTING)
 AT_TWO_SIZES(completing, COMPLETING)
 AT_TWO_SIZES(cancelling, CANCELLING)
 
-/* ---- 1,000 members, each with an event loop that waits for its own semaphore and a common one --
- */
+/* ---- 1,000 members, whose event loops wait for a semaphore each and a common one ---- */
 
 static _Noreturn void event_loop(uint32_t number)
 {

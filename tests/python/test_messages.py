@@ -153,7 +153,8 @@ int main(void)
     char text[64];
     size_t size;
 
-    return shmsync_attach(NULL, NULL, &space) || shmsync_channel_open_reader(space, "c", 0, 0, &in) ||
+    return shmsync_attach(NULL, NULL, &space) ||
+           shmsync_channel_open_reader(space, "c", 0, 0, &in) ||
            shmsync_queue_open(space, "q", NULL, 0, &jobs) ||
            shmsync_channel_recv(in, text, sizeof(text), &size, SHMSYNC_FOREVER) ||
            shmsync_queue_call(jobs, text, size, text, sizeof(text), &size, SHMSYNC_FOREVER) ||

@@ -109,8 +109,9 @@ def test_a_worker_can_be_only_so_far_ahead_of_the_caller(jobs, work, size, ahead
 
 def test_a_job_that_fails_gives_its_text_and_is_not_tried_again(jobs, work):
     raised, failed, dropped = (jobs.stream(number) for number in range(3))
-    with pytest.raises(KeyError), work.take() as job:
-        job.send("sent")
+    job = work.take()
+    job.send("sent")
+    with pytest.raises(KeyError), job:
         raise KeyError("oops")
     work.take().fail("SHMSYNC_RENEW")
     work.take()

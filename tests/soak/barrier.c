@@ -1,5 +1,4 @@
-/* No rank passes a round before all have arrived for it, and the survivors of a death meet again.
- */
+/* No rank passes a round before all have arrived, and the survivors of a death meet again. */
 #include "tests/soak/worker.h"
 
 static shmsync_barrier *barrier;

@@ -37,8 +37,7 @@ struct order *request_check(struct page *page, shmsync_piece message)
     return order;
 }
 
-/* A successor counts an unseen death before it clears the entry, so this reads in the other order.
- */
+/* A successor counts an unseen death before it clears the entry, so this reads in reverse. */
 uint32_t order_most_deaths(struct page *page, const struct order *order)
 {
     uint32_t holder = order->holder;

@@ -262,8 +262,7 @@ static enum verdict remove_ipc_check(struct machine *machine, struct finding *fi
     }
 }
 
-/* A driver shows its GPUs in /dev. Without one they are still on the bus, as display controllers.
- */
+/* A driver shows its GPUs in /dev. Without one they are on the bus, as display controllers. */
 static bool has_nvidia_gpu(void)
 {
     bool has = access("/dev/nvidiactl", F_OK) == 0;

@@ -255,8 +255,7 @@ PyObject *object_close(Object *self, PyObject *unused);
 /* Gives a class the methods of its base in this module, none of which it may override. */
 PyObject *methods_repeat(PyObject *module, PyObject *args);
 
-/* For a channel or a queue: ends its waits, and counts as closed even while its memory is in use.
- */
+/* For a channel or a queue: ends its waits, and counts as closed while its memory is in use. */
 PyObject *handle_close_at_once(Object *self, PyObject *unused);
 PyObject *handle_cancel_method(Object *self, PyObject *cancelled);
 

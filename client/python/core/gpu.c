@@ -150,8 +150,7 @@ static bool has_garbage(const struct resource *resource)
            (atomic_load(&atomic_load(&space->gpu)->retired) || is_forsaken(resource));
 }
 
-/* Only this takes such a space out of the list, so its place there outlasts a release of the GIL.
- */
+/* Only this takes such a space out of the list, so its place outlasts a release of the GIL. */
 static void spaces_collect(void)
 {
     for (struct resource *resource = LIST_FIRST(&spaces); resource;) {

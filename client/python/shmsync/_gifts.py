@@ -45,7 +45,8 @@ def watch() -> None:
         found = [value for value in values if isinstance(value, Gift)]
         gifts = [gift for gift in found if gift._is_gift(found)]
         if not gifts or "run" in state:
-            return previous(process)
+            previous(process)
+            return
         process.run = functools.partial(_run, process, gifts)
         try:
             previous(process)
