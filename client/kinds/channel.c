@@ -337,7 +337,7 @@ static ALWAYS_INLINE int send_pieces(shmsync_channel *channel, const shmsync_pie
     void *data;
 
     int result = pieces_measure(pieces, count, &size) ?: send_begin(channel, size, timeout, &data);
-    if (UNLIKELY(result < 0))
+    if (UNLIKELY(result != 0))
         return result;
     pieces_copy(data, pieces, count);
     return send_end(channel, channel->parcel);

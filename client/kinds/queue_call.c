@@ -206,7 +206,7 @@ int shmsync_queue_call(shmsync_queue *queue, const void *data, size_t size, void
                        size_t capacity, size_t *reply_size, int64_t timeout_ns)
 {
     int64_t deadline = deadline_of(timeout_ns);
-    shmsync_piece part;
+    shmsync_piece part = {0};
     shmsync_call call;
 
     if (UNLIKELY(!reply_size || (!reply && capacity)))

@@ -200,7 +200,7 @@ static ALWAYS_INLINE int send_pieces(shmsync_queue *queue, const shmsync_piece *
 
     int result = pieces_measure(pieces, count, &size)
                      ?: shmsync_queue_reserve(queue, size, timeout, call, &data);
-    if (UNLIKELY(result < 0))
+    if (UNLIKELY(result != 0))
         return result;
     pieces_copy(data, pieces, count);
     if (UNLIKELY((result = call_send(call, size, 0, flags)) < 0))

@@ -183,6 +183,7 @@ int shmsync_queue_get(shmsync_queue *queue, void *buffer, size_t capacity, size_
         job_give_back(&job);
         return spool_fail_capacity(&queue->handle, *size, capacity);
     }
-    pieces_copy(buffer, &job.message, 1);
+    if (buffer)
+        pieces_copy(buffer, &job.message, 1);
     return shmsync_job_finish(&job) ?: result;
 }

@@ -8,7 +8,7 @@ static uint64_t count_of(const struct object *object)
 
 static void describe(cJSON *entry, const struct object *object)
 {
-    cJSON_AddBoolToObject(entry, "set", count_of(object) & 1);
+    cJSON_AddBoolToObject(entry, "set", count_of(object) % 2 == 1);
 }
 
 static const char *cause(const struct object *object, uint32_t goal, uint64_t count)

@@ -89,7 +89,7 @@ PyObject *call_new(struct resource *queue, shmsync_call *call);
 PyObject *job_new(Object *owner, struct resource *queue, shmsync_job *job);
 
 /* The next part of a reply, or else NULL with an exception. `*result` is the library's. */
-PyObject *call_read(struct resource *queue, shmsync_call *call, int64_t timeout, int *result);
+PyObject *call_read(struct resource *queue, shmsync_call *started, int64_t timeout, int *result);
 
 /* Cancels the calls on `queue` that call_new() has made. Its object must still use it. */
 void calls_close(struct resource *queue);
