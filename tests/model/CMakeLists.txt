@@ -2,7 +2,8 @@
 function(check_model name model)
   add_test(NAME model_${name}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${CMAKE_CURRENT_SOURCE_DIR}/${model}.pml ${ARGN})
-  set_tests_properties(model_${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS exhaustive TIMEOUT 0)
+  set_tests_properties(model_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 0
+    LABELS "exhaustive;spin")
 endfunction()
 
 # A broken variant shows that the model can tell: it must fail, and in the way that is expected.
