@@ -30,8 +30,12 @@ static void open_check(const struct wire_request *request)
         REQUIRE(request->size >= 1 && request->size <= SHMSYNC_GROUP_MAX);
     if (request->kind == KIND_BARRIER)
         REQUIRE(request->rank < request->size);
-    if (request->flags & HANDLE_SIGNALER)
-        REQUIRE(request->kind == KIND_SEMAPHORE && request->size);
+    if (request->kind == KIND_CHANNEL)
+        REQUIRE(request->size <= SHMSYNC_GROUP_MAX && request->rank <= SHMSYNC_GROUP_MAX &&
+                !(request->flags & HANDLE_SIGNALER) == (request->rank < SHMSYNC_GROUP_MAX));
+    if ((request->flags & HANDLE_SIGNALER) && request->kind != KIND_QUEUE)
+        REQUIRE((request->kind == KIND_SEMAPHORE || request->kind == KIND_CHANNEL) &&
+                request->size);
     REQUIRE(!(request->flags & HANDLE_CREATOR));
 }
 
