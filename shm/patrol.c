@@ -160,9 +160,9 @@ int64_t patrol_next_turn(struct patrol *patrol, uint64_t member, int64_t now)
     int64_t period = alive == 1
                          ? PERIOD_MOST /* there is nobody to watch */
                          : MIN(MAX(alive * PERIOD_FOR_EACH_MEMBER, PERIOD_LEAST), PERIOD_MOST);
-    uint64_t phase = (uint64_t)((uint32_t)member * GOLDEN_RATIO) * (uint64_t)period >> 32;
+    int64_t phase = ((uint32_t)member * GOLDEN_RATIO >> 16) * period >> 16;
 
-    return now + period - (now + (int64_t)phase) % period;
+    return now + period - (now + phase) % period;
 }
 
 void patrol_dismiss(struct patrol *patrol)
