@@ -159,10 +159,17 @@ static bool group_subscribe(struct group *group)
     return group->subscribed;
 }
 
+bool group_stays_armed(const struct group *group)
+{
+    return group->hears_door && handle_wakes_few(group->handle) &&
+           atomic_load(&group->bed->subscriber) == group->handle->ref;
+}
+
 /* A library that would not heed the subscription is let in only after a wake, which leads here. */
 bool group_arm(shmsync_space *space, struct group *group)
 {
-    if (group->handle && group_subscribe(group) && handle_wakes_few(group->handle)) {
+    group->hears_door = group->handle && group_subscribe(group) && handle_wakes_few(group->handle);
+    if (group->hears_door) {
         group_file(group, &space->dispatch->by_bit[door_bit_of(space->arena, group->bed)]);
         return false;
     }

@@ -28,6 +28,7 @@ struct group {
     const struct wait_type *type;
     struct object_cell *bed;
     bool subscribed; /* of a solitary wait, which never shares its subscription */
+    bool hears_door; /* it was last armed by a subscription */
     struct task **heap;
     size_t count;
     size_t capacity;
@@ -54,6 +55,9 @@ struct task *group_remove(struct task *task);
 
 /* Makes sure that the next change to the group's object is heard of. True says: on the bell. */
 bool group_arm(shmsync_space *space, struct group *group);
+
+/* Whether it has been armed all along, which a wake does not undo for a subscriber. */
+bool group_stays_armed(const struct group *group);
 
 /* Calls `due` for each task that a wake since the last call may be for. */
 void dispatch_collect(shmsync_space *space, void (*due)(struct task *task));

@@ -169,6 +169,8 @@ static int task_step(shmsync_poller *poller, struct task *task, shmsync_event *e
         return FAIL(SHMSYNC_ECLOSED, "the handle was closed or renewed during the wait");
 
     int result = task_look(poller, task, event);
+    if (result == WAIT_PENDING && group_stays_armed(task->group))
+        return result;
     if (result == WAIT_PENDING && group_arm(poller->space, task->group))
         result = relay_hear_bell(&poller->relay) < 0 ? SHMSYNC_ESYSTEM : WAIT_PENDING;
     if (result == WAIT_PENDING)
