@@ -15,7 +15,7 @@
  *           overlap other calls on that handle, and a semaphore's cursor.
  * Names     UTF-8 of 1 to SHMSYNC_NAME_MAX bytes, without control characters.
  *
- * The library never prints, exits, raises SIGPIPE or installs a signal handler.
+ * The library never prints, raises SIGPIPE or installs a signal handler, and exits only if asked.
  */
 #ifndef SHMSYNC_H
 #define SHMSYNC_H
@@ -161,6 +161,15 @@ SHMSYNC_API int shmsync_abort(shmsync_space *space, const char *reason);
 
 /* Fails with the fault that ended the space, if it has ended. It only reads memory. */
 SHMSYNC_API int shmsync_check(shmsync_space *space);
+
+/* Waits until the space has ended, and fails with that fault. It is no wait in `shmsync why`. */
+SHMSYNC_API int shmsync_wait_ended(shmsync_space *space, int64_t timeout_ns);
+
+/*
+ * Has a thread send this process SIGTERM when the space ends, and SIGKILL `grace_ns` later. Leaving
+ * or failing before the end calls that off. Another call only changes the grace.
+ */
+SHMSYNC_API int shmsync_exit_with_space(shmsync_space *space, int64_t grace_ns);
 
 /* Removes an object's name. Open handles keep working. Fails with ENOENT. */
 SHMSYNC_API int shmsync_unlink(shmsync_space *space, const char *name);
@@ -551,6 +560,9 @@ SHMSYNC_API int shmsync_event_wait_async(shmsync_event_handle *event, shmsync_po
  * then list the members.
  */
 SHMSYNC_API int shmsync_poller_watch_members(shmsync_poller *poller, uint64_t tag);
+
+/* The pollable form of shmsync_wait_ended(). */
+SHMSYNC_API int shmsync_poller_watch_end(shmsync_poller *poller, uint64_t tag);
 
 #ifdef __cplusplus
 }

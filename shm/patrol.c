@@ -107,6 +107,7 @@ static void waiters_wake(const struct catalog_header *catalog, struct arena_head
         }
     }
     wake_notify(catalog, arena, &arena->membership);
+    line_wake_all(&arena->membership);
 }
 
 void patrol_go_round(const struct catalog_header *catalog, struct arena_header *arena)

@@ -16,6 +16,7 @@ struct task {
     uint32_t cancels;
     struct wait wait;       /* has no type if the task watches the members */
     uint64_t next_event;    /* of such a task */
+    bool awaits_end;        /* of the space, in place of those events */
     struct group *group;    /* NULL once its handle has gone */
     size_t place;           /* in the group's heap */
     struct task_list *list; /* its poller's list that it is on, or NULL */

@@ -46,6 +46,10 @@ void handles_wake(shmsync_space *space)
             handle_wake_own(handle);
     }
     atomic_fetch_sub(&space->walking, 1);
+    if (atomic_load(&space->awaiting_end)) {
+        line_wake_member(&space->arena->membership, space->member);
+        wake_notify(space->catalog, space->arena, &space->arena->membership);
+    }
     pollers_stir(space);
 }
 

@@ -6,6 +6,8 @@
 #include "client/core/wait.h"
 #include "shm/life.h"
 
+#define DEATHS_NAMED 3
+
 static void member_export(shmsync_member *out, const struct member_record *record)
 {
     *out =
@@ -38,6 +40,29 @@ int members_next_event(const shmsync_space *space, uint64_t *next, shmsync_event
         FAIL_FAULT(space, &fault, "space '%s' lost a member", space->name);
     }
     return 0;
+}
+
+void members_describe_deaths(const shmsync_space *space, int64_t since, char *message)
+{
+    const struct catalog_header *catalog = space->catalog;
+    int64_t wall = clock_wall() - (clock_now() - since);
+    uint64_t count = atomic_load(&catalog->event_count);
+    shmsync_fault fault;
+
+    for (uint64_t age = 1, named = 0; age < MIN(count + 1, EVENT_CAPACITY); age++) {
+        uint64_t mention = atomic_load(&catalog->events[(count - age) % EVENT_CAPACITY]);
+        if (mention_tag(mention) != SHMSYNC_MEMBER_DIED)
+            continue;
+        catalog_read_blame(catalog, blame_make(mention_member(mention), SHMSYNC_EPEERDIED), &fault);
+        if (fault.time_ns < wall)
+            return;
+        if (named == DEATHS_NAMED) {
+            text_append(message, MESSAGE_SIZE, ", and more died");
+            return;
+        }
+        text_append(message, MESSAGE_SIZE, named++ ? ", " : "; meanwhile ");
+        fault_describe(&fault, message, MESSAGE_SIZE);
+    }
 }
 
 static int member_compare(const void *left, const void *right)

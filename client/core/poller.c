@@ -153,6 +153,12 @@ int shmsync_poller_watch_members(shmsync_poller *poller, uint64_t tag)
     return task_add(poller, &(struct task){.tag = tag, .next_event = next});
 }
 
+int shmsync_poller_watch_end(shmsync_poller *poller, uint64_t tag)
+{
+    int result = poller ? space_check(poller->space) : fail_null("the poller");
+    return result < 0 ? result : task_add(poller, &(struct task){.tag = tag, .awaits_end = true});
+}
+
 /* ---- Stepping ---- */
 
 static int task_look(shmsync_poller *poller, struct task *task, shmsync_event *event)
@@ -160,6 +166,8 @@ static int task_look(shmsync_poller *poller, struct task *task, shmsync_event *e
     if (task->wait.type)
         return wait_step_checked(&task->wait, task->cancels);
     int result = wait_check_member(poller->space, task->cancels);
+    if (result == 0 && task->awaits_end)
+        return space_has_ended(poller->space) ? space_fail_ended(poller->space) : WAIT_PENDING;
     return result < 0 ? result : members_next_event(poller->space, &task->next_event, event);
 }
 

@@ -62,6 +62,12 @@ struct shmsync_space {
     int lock_fd;
     char name[NAME_SIZE];
 
+    /* See session/ending.c. */
+    _Atomic uint32_t awaiting_end;
+    _Atomic uint32_t exit_armed;
+    _Atomic int64_t exit_grace;
+    _Atomic bool excused;
+
     struct link link;
     struct life_thread life_thread;
 

@@ -1,12 +1,10 @@
 #include "client/core/wait.h"
 
+#include "client/core/members.h"
 #include "client/core/poller.h"
 
 #define RANGES_NAMED 32
 #define RETRY_WINDOW SECOND /* a wait for the same target within this is the same wait */
-
-/* With a deadline the kernel never restarts a futex wait after a handler, even for SA_RESTART. */
-#define DISTANT_DEADLINE (NEVER - 1)
 
 struct run {
     struct wait *waits;
@@ -180,12 +178,19 @@ void wait_describe_ranks(const struct wait *wait, uint32_t ranks,
         text_append(message, MESSAGE_SIZE, " and %u more", unnamed);
 }
 
+/* A pollable wait that runs out is given up, and its error comes from one more try. */
 static COLD int wait_fail_timeout(struct wait *wait)
 {
+    int64_t gave_up_at = RELAXED_LOAD(&wait->handle->gave_up_at);
+    bool is_retry = gave_up_at && clock_now() - gave_up_at < RETRY_WINDOW;
+    int64_t since = wait->since ?: is_retry ? RELAXED_LOAD(&wait->handle->note->since) : 0;
+
     FAIL(SHMSYNC_ETIMEDOUT, "timed out at %s '%s'", handle_kind(wait->handle),
          handle_name(wait->handle));
     if (wait->type->explain)
         wait->type->explain(wait, last_failure()->message);
+    if (since)
+        members_describe_deaths(wait->handle->space, since, last_failure()->message);
     if (patrol_is_out(&wait->handle->arena->patrol))
         text_append(last_failure()->message, MESSAGE_SIZE,
                     "; no daemon runs, and only one can hand on what a dead member owned");

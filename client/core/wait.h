@@ -16,6 +16,9 @@
 #define WAIT_OFFER (INT_MAX - 1) /* from a step that is peeking, in place of taking something */
 #define SPINS_PER_CLOCK_READ 32
 
+/* With a deadline the kernel never restarts a futex wait after a handler, even for SA_RESTART. */
+#define DISTANT_DEADLINE (NEVER - 1)
+
 struct wait;
 
 struct wait_type {

@@ -1,5 +1,6 @@
 /* A member's own end, clean or not, and the cancelling of its waits. */
 #include "client/core/handle.h"
+#include "client/session/ending.h"
 #include "client/session/life_thread.h"
 #include "shm/life.h"
 
@@ -9,6 +10,7 @@ void shmsync_detach(shmsync_space *space)
         return;
 
     if (atomic_fetch_and(space->gate, ~GATE_ATTACHED) & GATE_ATTACHED) {
+        ending_excuse(space);
         const struct gpu_hooks *gpu = atomic_load(&space->gpu_hooks);
         if (gpu)
             gpu->leave(space);
@@ -24,8 +26,10 @@ void shmsync_detach(shmsync_space *space)
 void shmsync_abandon(shmsync_space *space, const char *reason)
 {
     if (space && (atomic_load(space->gate) & GATE_ATTACHED) &&
-        !atomic_exchange(&space->abandoned, true))
+        !atomic_exchange(&space->abandoned, true)) {
+        ending_excuse(space);
         space_send_reason(space, WIRE_FAIL, NULL, reason);
+    }
     shmsync_detach(space);
 }
 
@@ -33,6 +37,7 @@ void binding_report_failure(shmsync_space *space, const char *reason, uint32_t e
 {
     if (space_check(space) < 0 || atomic_exchange(&space->abandoned, true))
         return;
+    ending_excuse(space);
     atomic_store(&space->cell->exit_status, exit_status);
     if (reason)
         space_send_reason(space, WIRE_FAIL, NULL, reason);
@@ -44,6 +49,7 @@ void shmsync_report_crash(shmsync_space *space, int signal)
 {
     if (!space || !(atomic_load(space->gate) & GATE_ATTACHED))
         return;
+    ending_excuse(space);
     atomic_store(&space->cell->crash_signal, signal > 0 ? (uint32_t)signal : 0);
     life_end(space->cell, atomic_load(&space->life_thread.life), LIFE_DIED);
 }

@@ -1,6 +1,7 @@
 /* What a caller of the control socket may see, and has asked to. */
 #pragma once
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "daemon/life/access.h"
@@ -9,6 +10,7 @@ struct filter {
     const struct caller *caller;
     char space[NAME_SIZE]; /* empty for any */
     char name[NAME_SIZE];
+    char pattern[NAME_SIZE];
     enum {
         SHARED_OR_NOT,
         ONLY_SHARED,
@@ -31,5 +33,7 @@ static inline bool filter_passes_space(const struct filter *filter, uint32_t own
 
 static inline bool filter_passes_name(const struct filter *filter, const char *name)
 {
-    return !filter->name[0] || strcmp(filter->name, name) == 0;
+    return (!filter->name[0] || strcmp(filter->name, name) == 0) &&
+           (!filter->pattern[0] || strcmp(filter->pattern, name) == 0 ||
+            (name[0] && fnmatch(filter->pattern, name, 0) == 0));
 }

@@ -43,6 +43,8 @@ static int param_read(struct method_call *call, const cJSON *param, struct param
         return name_read(call, param, params->filter.space);
     if (strcmp(param->string, "name") == 0)
         return name_read(call, param, params->filter.name);
+    if (strcmp(param->string, "pattern") == 0)
+        return name_read(call, param, params->filter.pattern);
     if (strcmp(param->string, "uid") == 0)
         return uid_read(call, param, &params->filter);
     if (strcmp(param->string, "shared") == 0) {
@@ -169,12 +171,12 @@ static int serve_reload(struct method_call *call, const struct params *params)
 
 static const struct method {
     const char *name;
-    const char *params[5];
+    const char *params[6];
     int (*serve)(struct method_call *call, const struct params *params);
 } methods[] = {
-    {"status", {"space", "name", "uid", "shared"}, serve_status},
+    {"status", {"space", "name", "uid", "shared", "pattern"}, serve_status},
     {"daemon", {0}, serve_daemon},
-    {"subscribe", {"space", "name", "uid", "shared"}, serve_subscribe},
+    {"subscribe", {"space", "name", "uid", "shared", "pattern"}, serve_subscribe},
     {"unsubscribe", {0}, serve_unsubscribe},
     {"abort", {"space", "reason", "uid", "shared"}, serve_abort},
     {"unlink", {"space", "name", "uid", "shared"}, serve_unlink},

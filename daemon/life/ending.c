@@ -17,6 +17,7 @@ void space_wake_all(struct space *space)
     LIST_FOREACH(object, &space->objects, link)
         object_wake_all(object);
     store_wake(&space->store, &space->store.arena->membership);
+    line_wake_all(&space->store.arena->membership);
 }
 
 void space_end(struct space *space, const shmsync_fault *fault, const struct receipt *receipt)

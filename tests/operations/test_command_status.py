@@ -114,6 +114,26 @@ def test_top_prints_frames_to_a_pipe(space):
     assert [json.loads(frame)["spaces"][0]["name"] for frame in frames] == ["default"] * 3
 
 
+def test_top_shows_faults_and_waits_first(daemon, space):
+    member("victim", "print(); input()").kill()
+    Running("wait", "a", "--space", "idle", "--idle")
+    Running("wait", "a", "--space", "stuck")
+    daemon.await_waits(2)
+    text = output("top", "--count", 1)
+    titles = ["Recent faults", "Space stuck", "Space default", "Space idle"]
+    assert sorted(titles, key=text.index) == titles
+
+
+def test_a_name_may_be_a_pattern(space):
+    objects = [space.atomic(name) for name in ("r0/ready", "r10/ready", "r0", "[a]*", "ab", "[a]")]
+
+    def found(pattern):
+        return {each["name"] for each in data("status", "--name", pattern)["spaces"][0]["objects"]}
+
+    assert found("r*/ready") == {objects[0].name, objects[1].name}
+    assert (found("r?"), found("[a]*"), found("[a]")) == ({"r0"}, {"[a]*", "ab"}, {"[a]"})
+
+
 def test_top_is_live_scrolls_and_outlasts_the_daemon(daemon, space):
     top = Terminal("top", "--interval", "10ms", rows=12)
     top.read_past(b"test")

@@ -46,6 +46,7 @@ static const struct spelling {
     [OPTION_REASON] = {"--reason", .value = VALUE_TEXT},
     [OPTION_SHARED] = {.name = "--shared"},
     [OPTION_SPACE] = {"--space", .value = VALUE_NAME},
+    [OPTION_STACKS] = {.name = "--stacks"},
     [OPTION_TIMEOUT] = {"--timeout", .value = VALUE_DURATION},
     [OPTION_TO] = {"--to", VALUE_NUMBER, 0, SHMSYNC_COUNT_MAX},
     [OPTION_UID] = {"--uid", VALUE_NUMBER, 0, UID_MAX},

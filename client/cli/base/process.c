@@ -1,5 +1,6 @@
 #include "client/cli/base/process.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -50,6 +51,51 @@ static void field_take(struct process *process, const char *key, const char *val
         process->condition = CONDITION_DYING; /* the daemon hears of it only afterwards */
 }
 
+static bool file_has_line(const char *path, const char *wanted)
+{
+    FILE *file = fopen(path, "re");
+    char line[64];
+    bool found = false;
+
+    while (file && !found && fgets(line, sizeof(line), file))
+        found = strcmp(line, wanted) == 0;
+    if (file)
+        fclose(file);
+    return found;
+}
+
+/* Its state looks like any sleep. Each version of cgroups has a freezer, in the usual places. */
+static bool is_frozen(pid_t pid)
+{
+    static const struct freezer {
+        const char *hierarchy, *mount, *file, *line;
+    } freezers[] = {
+        {"::", "", "cgroup.events", "frozen 1\n"},
+        {"::", "/unified", "cgroup.events", "frozen 1\n"},
+        {":freezer:", "/freezer", "freezer.state", "FROZEN\n"},
+    };
+    FILE *file = fopen(process_path(pid, "cgroup").text, "re");
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+    bool frozen = false;
+
+    while (file && getline(&line, &capacity, file) > 0) {
+        const char *rest = line + strspn(line, "0123456789");
+        line[strcspn(line, "\n")] = '\0';
+        for (const struct freezer *each = freezers; each < freezers + COUNT_OF(freezers); each++) {
+            char path[PATH_MAX] = "";
+            if (strncmp(rest, each->hierarchy, strlen(each->hierarchy)) != 0)
+                continue;
+            text_append(path, sizeof(path), "/sys/fs/cgroup%s%s/%s", each->mount,
+                        rest + strlen(each->hierarchy), each->file);
+            frozen |= file_has_line(path, each->line);
+        }
+    }
+    if (file)
+        fclose(file);
+    return frozen;
+}
+
 bool process_read(pid_t pid, struct process *process)
 {
     FILE *file = fopen(process_path(pid, "status").text, "re");
@@ -67,6 +113,10 @@ bool process_read(pid_t pid, struct process *process)
             field_take(process, key, value + strspn(value, "\t"));
     }
     fclose(file);
+    if ((process->condition == CONDITION_SLEEPING ||
+         process->condition == CONDITION_UNINTERRUPTIBLE) &&
+        is_frozen(pid))
+        process->condition = CONDITION_FROZEN;
     return process->threads;
 }
 
@@ -119,6 +169,7 @@ const char *condition_name(enum condition condition)
         [CONDITION_UNINTERRUPTIBLE] = "uninterruptible",
         [CONDITION_STOPPED] = "stopped",
         [CONDITION_TRACED] = "traced",
+        [CONDITION_FROZEN] = "frozen",
         [CONDITION_DYING] = "dying",
     };
     return names[condition];

@@ -14,6 +14,7 @@ enum condition {
     CONDITION_UNINTERRUPTIBLE,
     CONDITION_STOPPED,
     CONDITION_TRACED,
+    CONDITION_FROZEN, /* by its cgroup, as after `docker pause` */
     CONDITION_DYING,
 };
 

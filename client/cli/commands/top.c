@@ -24,7 +24,7 @@ static bool frame_show(const cJSON *status, const char *problem, int64_t deadlin
     page.colour = page_standard()->colour;
     if (status) {
         heading_print(&page, json_item(status, "daemon"), true);
-        report_print(&page, status);
+        report_print_trouble_first(&page, status);
     } else {
         page_line(&page, STYLE_BAD, "%s", problem);
     }
@@ -53,7 +53,7 @@ static bool frame_print(const cJSON *status, const char *problem, bool as_json)
         json_print(status);
     } else {
         heading_print(page_standard(), json_item(status, "daemon"), false);
-        report_print(page_standard(), status);
+        report_print_trouble_first(page_standard(), status);
         page_break(page_standard());
     }
     return fflush(stdout) == 0;

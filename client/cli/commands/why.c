@@ -1,6 +1,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
+#include "client/cli/why/stacks.h"
 #include "client/cli/why/survey.h"
 
 static bool has_older_wait(const cJSON *space, uint64_t limit)
@@ -32,6 +33,8 @@ static void status_explain(const struct arguments *arguments, const cJSON *statu
         graph_solve(&graph, blur);
         if (!graph.stalls.count)
             continue;
+        if (option_given(arguments, OPTION_STACKS))
+            stacks_add(&graph);
 
         if (as_json) {
             explain_in_json(explained, &graph);
@@ -55,6 +58,7 @@ static void status_explain(const struct arguments *arguments, const cJSON *statu
 int command_why(const struct arguments *arguments)
 {
     options_exclude(arguments, OPTION_JSON, OPTION_DOT);
+    options_exclude(arguments, OPTION_STACKS, OPTION_DOT);
 
     AUTO_QUERY struct query query = query_make(arguments);
     AUTO_SURVEY struct survey survey = {0};

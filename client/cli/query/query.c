@@ -146,12 +146,13 @@ int query_call(struct query *query, const char *method, const cJSON *params, cJS
 
 cJSON *query_filters(const struct arguments *arguments)
 {
+    const char *name = arguments->texts[OPTION_NAME];
     cJSON *params = cJSON_CreateObject();
 
     if (option_given(arguments, OPTION_SPACE))
         json_add_text(params, "space", arguments->texts[OPTION_SPACE]);
-    if (option_given(arguments, OPTION_NAME))
-        json_add_text(params, "name", arguments->texts[OPTION_NAME]);
+    if (name) /* a daemon of 0.1 takes no pattern */
+        json_add_text(params, strpbrk(name, "*?") ? "pattern" : "name", name);
     if (option_given(arguments, OPTION_UID))
         json_add_number(params, "uid", arguments->numbers[OPTION_UID]);
     if (option_given(arguments, OPTION_SHARED))

@@ -5,6 +5,7 @@
 
 #define INDENT "  "
 #define FAULTS_SHOWN 10
+#define FAULTS_AT_TOP 3
 
 int space_compare(const void *a, const void *b)
 {
@@ -174,7 +175,7 @@ static void fault_add_row(struct table *table, const cJSON *fault)
     table_append(table, "%s", json_text(fault, "message"));
 }
 
-static void faults_print(struct page *page, const cJSON *status)
+static void faults_print(struct page *page, const cJSON *status, size_t most)
 {
     struct table table = {.headings = {"WHEN", "SPACE", "UID", "FAULT"}, .indent = INDENT};
     const cJSON *faults = json_item(status, "faults");
@@ -182,24 +183,22 @@ static void faults_print(struct page *page, const cJSON *status)
     size_t left = count;
     const cJSON *fault;
 
-    if (!count)
-        return;
     cJSON_ArrayForEach(fault, faults) {
-        if (left-- <= FAULTS_SHOWN)
+        if (left-- <= most)
             fault_add_row(&table, fault);
     }
-    page_break(page);
     page_styled(page, STYLE_STRONG, "Recent faults");
-    if (count > FAULTS_SHOWN)
-        page_print(page, " (the last %d of %zu; --json has all)", FAULTS_SHOWN, count);
+    if (count > most)
+        page_print(page, " (the last %zu of %zu; --json has all)", most, count);
     page_break(page);
     page_break(page);
     table_print(&table, page);
 }
 
-void report_print(struct page *page, const cJSON *status)
+static void spaces_print(struct page *page, const cJSON *status,
+                         int (*compare)(const void *a, const void *b))
 {
-    AUTO_LIST struct list spaces = json_sorted(status, "spaces", space_compare);
+    AUTO_LIST struct list spaces = json_sorted(status, "spaces", compare);
 
     if (!spaces.count)
         page_line(page, STYLE_PLAIN, "No spaces.");
@@ -208,5 +207,43 @@ void report_print(struct page *page, const cJSON *status)
             page_break(page);
         space_print(page, spaces.items[i]);
     }
-    faults_print(page, status);
+}
+
+void report_print(struct page *page, const cJSON *status)
+{
+    spaces_print(page, status, space_compare);
+    if (json_length(status, "faults")) {
+        page_break(page);
+        faults_print(page, status, FAULTS_SHOWN);
+    }
+}
+
+/* A space that has ended counts as having waited for ever. */
+static uint64_t longest_wait(const cJSON *space)
+{
+    const cJSON *waits = json_item(space, "waits");
+    const cJSON *wait;
+    uint64_t longest = json_has(space, "fault") ? UINT64_MAX : 0;
+
+    cJSON_ArrayForEach(wait, waits) {
+        if (!json_flag(wait, "idle"))
+            longest = MAX(longest, json_number(wait, "waited_ns"));
+    }
+    return longest;
+}
+
+static int space_compare_trouble(const void *a, const void *b)
+{
+    uint64_t first = longest_wait(a);
+    uint64_t second = longest_wait(b);
+    return COMPARE(second, first) ?: space_compare(a, b);
+}
+
+void report_print_trouble_first(struct page *page, const cJSON *status)
+{
+    if (json_length(status, "faults")) {
+        faults_print(page, status, FAULTS_AT_TOP);
+        page_break(page);
+    }
+    spaces_print(page, status, space_compare_trouble);
 }

@@ -6,6 +6,9 @@
 
 void report_print(struct page *page, const cJSON *status);
 
+/* For one screen: the last few faults, and then the spaces by their longest wait. */
+void report_print_trouble_first(struct page *page, const cJSON *status);
+
 /* Orders spaces by name, and those of one name by owner. */
 int space_compare(const void *a, const void *b);
 

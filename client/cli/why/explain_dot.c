@@ -92,9 +92,8 @@ void explain_in_dot(FILE *file, const struct graph *graph, size_t number)
     fputs(";\n", file);
 
     for (size_t i = 0; i < graph->members.count; i++) {
-        const struct vertex *member = graph->members.items[i];
-        if (member->needs.count || member->needed_by.count)
-            vertex_print(file, number, member);
+        if (member_is_involved(graph->members.items[i]))
+            vertex_print(file, number, graph->members.items[i]);
     }
     for (size_t i = 0; i < graph->stalls.count; i++)
         vertex_print(file, number, graph->stalls.items[i]);

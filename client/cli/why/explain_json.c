@@ -19,6 +19,13 @@ static cJSON *member_append(cJSON *array, const struct member *member)
     return json;
 }
 
+static void culprit_append(cJSON *array, const struct member *member)
+{
+    cJSON *json = member_append(array, member);
+    if (member->stack)
+        json_add_text(json, "stack", member->stack);
+}
+
 static void message_add(cJSON *json, struct page *page)
 {
     AUTO_FREE char *message = page_take(page);
@@ -104,13 +111,14 @@ static void root_append(cJSON *array, const struct root *root)
         cJSON_AddBoolToObject(json, "certain", root->certain);
         cJSON *entries = cJSON_AddArrayToObject(json, "members");
         for (size_t i = 0; i < members.count; i++)
-            member_append(entries, members.items[i]);
+            culprit_append(entries, members.items[i]);
     } else if (root->vertex->is_stall) {
         json_add_text(json, "kind", "stall");
         json_add_number(json, "stall", root->vertex->number);
     } else {
         json_add_text(json, "kind", "member");
-        member_append(cJSON_AddArrayToObject(json, "members"), (const struct member *)root->vertex);
+        culprit_append(cJSON_AddArrayToObject(json, "members"),
+                       (const struct member *)root->vertex);
     }
     page_open(&page);
     root_describe(&page, root);

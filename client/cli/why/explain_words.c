@@ -1,4 +1,6 @@
 /* A paragraph for each root, which leads from the farthest wait down to it. */
+#include <string.h>
+
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
 
@@ -29,6 +31,11 @@ static void root_print(struct page *page, const struct root *root)
     page_styled(page, STYLE_WARNING, INDENT "Root: ");
     root_describe(page, root);
     page_break(page);
+    if (root->rivals.count) {
+        page_print(page, INDENT "As likely: ");
+        series_describe(page, &root->rivals, "and", member_describe);
+        page_line(page, STYLE_PLAIN, ".");
+    }
 }
 
 /* The idle waits, or else those in a cycle that is no deadlock. */
@@ -67,12 +74,24 @@ static void hints_print(struct page *page, const struct graph *graph)
 
     for (size_t i = 0; i < graph->members.count; i++) {
         const struct member *member = graph->members.items[i];
-        if (member_cannot_run(member) && !member->vertex.needs.count &&
-            !member->vertex.needed_by.count)
+        if (member_cannot_run(member) && !member_is_involved(member))
             list_add(&bystanders, member);
     }
     hint_print(page, "Expected, but not attached", &expected, expected_describe);
     hint_print(page, "Also unable to run", &bystanders, member_describe);
+}
+
+static void stack_print(struct page *page, const struct member *member)
+{
+    page_break(page);
+    page_print(page, INDENT "Stack of ");
+    member_describe(page, member);
+    page_line(page, STYLE_PLAIN, ":");
+    for (const char *line = member->stack; *line;) {
+        size_t length = strcspn(line, "\n");
+        page_line(page, STYLE_PLAIN, INDENT INDENT "%.*s", (int)length, line);
+        line += length + (line[length] != '\0');
+    }
 }
 
 void explain_in_words(struct page *page, const struct graph *graph)
@@ -83,4 +102,8 @@ void explain_in_words(struct page *page, const struct graph *graph)
     others_print(page, graph, false);
     hints_print(page, graph);
     others_print(page, graph, true);
+    for (size_t i = 0; i < graph->members.count; i++) {
+        if (((const struct member *)graph->members.items[i])->stack)
+            stack_print(page, graph->members.items[i]);
+    }
 }

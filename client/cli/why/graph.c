@@ -77,6 +77,12 @@ const struct stall *member_stall(const struct member *member, bool idle)
     return NULL;
 }
 
+bool member_is_idle(const struct member *member)
+{
+    return member_stall(member, true) &&
+           member->process.threads < LONE_THREADS + member->vertex.needs.count;
+}
+
 /* ---- Stalls ---- */
 
 static void edge_add(struct vertex *from, struct vertex *to)
@@ -304,6 +310,7 @@ void graph_free(struct graph *graph)
         struct member *member = graph->members.items[i];
         vertex_free(&member->vertex);
         list_free_items(&member->holdings);
+        free(member->stack);
     }
     for (size_t i = 0; i < graph->stalls.count; i++) {
         struct stall *stall = graph->stalls.items[i];
@@ -314,6 +321,8 @@ void graph_free(struct graph *graph)
         struct root *root = graph->roots.items[i];
         list_clear(&root->cycle);
         list_clear(&root->stalls);
+        list_clear(&root->rivals);
+        list_clear(&root->presumed);
     }
     list_free_items(&graph->members);
     list_free_items(&graph->stalls);

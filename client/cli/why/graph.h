@@ -11,6 +11,8 @@
 
 #include "client/cli/base/process.h"
 
+#define LONE_THREADS 2 /* the main thread, and the one that the library keeps */
+
 /* Members and stalls both begin with a vertex. */
 struct vertex {
     struct list needs;
@@ -36,6 +38,8 @@ struct member {
     struct list holdings;
     pid_t halted_pid; /* of `once` or `lock`: a process in its program that cannot run, or 0 */
     struct process halted;
+    bool at_lock; /* it waits for a permit; set by graph_solve() */
+    char *stack;  /* see stacks.h */
 };
 
 /* A permit of a lock, the attempt at a once, or a job. */
@@ -64,6 +68,9 @@ struct root {
     struct list cycle;     /* without that, the members and stalls of a deadlock */
     bool certain;          /* of a deadlock: none of its members has another thread to end it */
     struct list stalls;    /* those that lead here, the nearest first */
+    int suspicion;         /* the lower, the likelier */
+    struct list rivals;    /* the members of other roots that explain those stalls as well */
+    struct list presumed;  /* the busy members that are taken to wait for this vital one */
 };
 
 struct graph {
@@ -94,8 +101,16 @@ static inline bool member_cannot_run(const struct member *member)
     return process_cannot_run(&member->process);
 }
 
+static inline bool member_is_involved(const struct member *member)
+{
+    return member->vertex.needs.count || member->vertex.needed_by.count || member->vertex.root;
+}
+
 /* The first stall that it waits at, idle or not as asked, or NULL. */
 const struct stall *member_stall(const struct member *member, bool idle);
+
+/* Whether it has an idle wait, and no thread that could be doing anything else. */
+bool member_is_idle(const struct member *member);
 
 /* Orders members by label, and stalls by object. */
 int vertex_compare(const void *a, const void *b);

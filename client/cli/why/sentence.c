@@ -294,8 +294,6 @@ static void deadlock_describe(struct page *page, const struct root *root)
 
 static void culprit_describe(struct page *page, const struct member *member)
 {
-    const struct stall *idle = member_stall(member, true);
-
     identity_describe(page, member);
     page_print(page, ") is ");
     if (member_cannot_run(member)) {
@@ -305,9 +303,9 @@ static void culprit_describe(struct page *page, const struct member *member)
         page_styled(page, STYLE_STRONG, "%s", member->halted.name);
         page_print(page, " (pid %d) is ", member->halted_pid);
         page_styled(page, STYLE_BAD, "%s", trouble_phrase(&member->halted));
-    } else if (idle) {
+    } else if (member_is_idle(member)) {
         page_print(page, "idle at ");
-        object_describe(page, idle->object);
+        object_describe(page, member_stall(member, true)->object);
     } else if (member->process.condition == CONDITION_RUNNING) {
         page_print(page, "running");
     } else {
@@ -329,5 +327,10 @@ void root_describe(struct page *page, const struct root *root)
         absence_describe(page, (const struct stall *)root->vertex);
     else
         culprit_describe(page, (const struct member *)root->vertex);
+    if (root->presumed.count) {
+        page_print(page, ". It is vital, and ");
+        series_describe(page, &root->presumed, "and", waiter_describe);
+        page_print(page, " may wait for it outside this space");
+    }
     page_print(page, ".");
 }

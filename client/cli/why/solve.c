@@ -4,19 +4,23 @@
  * A cycle is not yet a deadlock: a lock's other holder, or another signaler, may be free to end it.
  * So progress is played forward first. A member that does not wait can go on; so can a stall once
  * any member that it needs can (or all, as at a barrier); and so can a member once any of its
- * stalls can, since it may wait for whichever comes first. What that never reaches is stuck, and
- * the cycles among the stuck are the deadlocks. Every doubt counts as progress.
+ * stalls can, since it may wait for whichever comes first. That is never so with a lock, so a
+ * member that waits for one is not freed by its other waits. What progress never reaches is stuck,
+ * and the cycles among the stuck are the deadlocks.
  */
+#include <string.h>
+
 #include "client/cli/why/graph.h"
 #include "client/cli/why/wording.h"
 
-#define LONE_THREADS 2 /* the main thread, and the one that the library keeps */
-
 /* The order in which roots take the stalls that lead to several. */
 enum suspicion {
+    SUSPECT_DYING,
     SUSPECT_CANNOT_RUN,
+    SUSPECT_DEADLOCK,
     SUSPECT_NOBODY_THERE,
-    SUSPECT_NOT_WAITING,
+    SUSPECT_BUSY,
+    SUSPECT_IDLE,
     SUSPECT_NONE,
 };
 
@@ -35,6 +39,11 @@ static void recent_waiters_release(const struct stall *stall, uint64_t blur)
     }
 }
 
+static bool is_at_lock(const struct stall *stall)
+{
+    return !stall->idle && strcmp(stall->cause, "holders") == 0;
+}
+
 /* `pending` is how many of its needs must go on before a vertex does. */
 static void pending_set(const struct graph *graph, uint64_t blur)
 {
@@ -48,7 +57,16 @@ static void pending_set(const struct graph *graph, uint64_t blur)
         size_t needs = stall->open ? 0 : stall->vertex.needs.count;
         stall->vertex.pending = stall->all ? needs : MIN(needs, 1);
         recent_waiters_release(stall, blur);
+        for (size_t j = 0; j < stall->vertex.needed_by.count; j++)
+            ((struct member *)stall->vertex.needed_by.items[j])->at_lock |= is_at_lock(stall);
     }
+}
+
+/* Whether a waiter goes on when `vertex` does. */
+static bool frees(const struct vertex *vertex, const struct vertex *waiter)
+{
+    return !vertex->is_stall || is_at_lock((const struct stall *)vertex) ||
+           !((const struct member *)waiter)->at_lock;
 }
 
 static void stuck_find(const struct list *vertices)
@@ -65,7 +83,7 @@ static void stuck_find(const struct list *vertices)
         const struct vertex *vertex = moving.items[i];
         for (size_t j = 0; j < vertex->needed_by.count && !vertex_is_idle(vertex); j++) {
             struct vertex *waiter = vertex->needed_by.items[j];
-            if (waiter->stuck && --waiter->pending == 0) {
+            if (waiter->stuck && frees(vertex, waiter) && --waiter->pending == 0) {
                 waiter->stuck = false;
                 list_add(&moving, waiter);
             }
@@ -121,10 +139,11 @@ static struct list component_take(struct vertex *start)
     return component;
 }
 
-static struct root *root_add(struct graph *graph)
+static struct root *root_add(struct graph *graph, enum suspicion suspicion)
 {
     struct root *root = memory_allocate(sizeof(*root));
     root->number = graph->roots.count;
+    root->suspicion = (int)suspicion;
     list_add(&graph->roots, root);
     return root;
 }
@@ -158,7 +177,7 @@ static bool is_fully_known(const struct vertex *vertex)
 
 static void deadlock_add(struct graph *graph, struct list cycle)
 {
-    struct root *root = root_add(graph);
+    struct root *root = root_add(graph, SUSPECT_DEADLOCK);
 
     root->cycle = cycle;
     root->certain = true;
@@ -186,7 +205,10 @@ static void deadlocks_find(struct graph *graph, const struct list *vertices)
         else
             list_clear(&component);
     }
+}
 
+static void deadlocks_spread(const struct graph *graph)
+{
     for (size_t i = 0; i < graph->roots.count; i++) {
         struct root *root = graph->roots.items[i];
         AUTO_LIST struct list reached = {0};
@@ -219,35 +241,85 @@ static enum suspicion suspicion_of(const struct vertex *vertex)
     }
 
     const struct member *member = (const struct member *)vertex;
+    if (member->process.condition == CONDITION_DYING)
+        return SUSPECT_DYING;
     if (member_cannot_run(member) || member->halted_pid)
         return SUSPECT_CANNOT_RUN;
-    return member_stall(member, false) ? SUSPECT_NONE : SUSPECT_NOT_WAITING;
+    if (member_stall(member, false))
+        return SUSPECT_NONE;
+    return member_is_idle(member) ? SUSPECT_IDLE : SUSPECT_BUSY;
 }
 
 /* A member is a root only if it explains a stall that nothing likelier has. */
-static bool explains_anything(const struct vertex *vertex)
+static const struct vertex *explained_stall(const struct vertex *vertex, enum suspicion suspicion)
 {
-    for (size_t i = 0; i < vertex->needed_by.count && !vertex->is_stall; i++) {
+    const struct vertex *shared = NULL;
+
+    for (size_t i = 0; i < vertex->needed_by.count; i++) {
         const struct vertex *stall = vertex->needed_by.items[i];
         if (!stall->root)
-            return true;
+            return stall;
+        if (stall->root->suspicion >= (int)suspicion && !vertex_is_idle(stall))
+            shared = stall;
     }
-    return vertex->is_stall;
+    return shared;
 }
 
+static void root_take(struct root *root, struct vertex *vertex)
+{
+    AUTO_LIST struct list reached = {0};
+
+    vertex->root = root;
+    list_add(&reached, vertex);
+    root_spread(root, &reached);
+}
+
+/* A sleep that cannot be interrupted is usually a short one, and no ground for a guess. */
+static struct vertex *halted_vital_find(const struct graph *graph)
+{
+    for (size_t i = 0; i < graph->members.count; i++) {
+        struct member *member = graph->members.items[i];
+        if (json_flag(member->entry, "vital") && member->process.condition >= CONDITION_STOPPED &&
+            !member->vertex.deadlock)
+            return &member->vertex;
+    }
+    return NULL;
+}
+
+/* One that is merely busy may be in a collective with a vital member that cannot run. */
 static void roots_find(struct graph *graph, const struct list *vertices, enum suspicion suspicion)
 {
+    struct vertex *vital = suspicion == SUSPECT_BUSY ? halted_vital_find(graph) : NULL;
+
     for (size_t i = 0; i < vertices->count; i++) {
         struct vertex *vertex = vertices->items[i];
-        if (vertex->root || suspicion_of(vertex) != suspicion || !explains_anything(vertex))
+        if (vertex->root || suspicion_of(vertex) != suspicion)
+            continue;
+        const struct vertex *stall = vertex->is_stall ? vertex : explained_stall(vertex, suspicion);
+        if (!stall)
             continue;
 
-        AUTO_LIST struct list reached = {0};
-        vertex->root = root_add(graph);
+        if (vital && !vertex_is_idle(stall)) {
+            if (!vital->root || vital->root->vertex != vital) {
+                vital->root = root_add(graph, suspicion_of(vital));
+                vital->root->vertex = vital;
+            }
+            list_add(&vital->root->presumed, vertex);
+            root_take(vital->root, vertex);
+            continue;
+        }
+        if (stall->root && stall->root->vertex)
+            list_add(&stall->root->rivals, vertex);
+        root_take(root_add(graph, suspicion), vertex);
         vertex->root->vertex = vertex;
-        list_add(&reached, vertex);
-        root_spread(vertex->root, &reached);
     }
+}
+
+static int root_compare(const void *left, const void *right)
+{
+    const struct root *a = left;
+    const struct root *b = right;
+    return COMPARE(a->suspicion, b->suspicion) ?: COMPARE(a->number, b->number);
 }
 
 void graph_solve(struct graph *graph, uint64_t blur)
@@ -262,6 +334,14 @@ void graph_solve(struct graph *graph, uint64_t blur)
     pending_set(graph, blur);
     stuck_find(&vertices);
     deadlocks_find(graph, &vertices);
-    for (enum suspicion suspicion = 0; suspicion < SUSPECT_NONE; suspicion++)
-        roots_find(graph, &vertices, suspicion);
+    for (enum suspicion suspicion = 0; suspicion < SUSPECT_NONE; suspicion++) {
+        if (suspicion == SUSPECT_DEADLOCK)
+            deadlocks_spread(graph);
+        else
+            roots_find(graph, &vertices, suspicion);
+    }
+
+    list_sort(&graph->roots, root_compare);
+    for (size_t i = 0; i < graph->roots.count; i++)
+        ((struct root *)graph->roots.items[i])->number = i;
 }

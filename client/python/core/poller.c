@@ -41,6 +41,11 @@ static PyObject *poller_watch_members(Object *self, PyObject *Py_UNUSED(unused))
     return none_unless_failed(CALL(self, shmsync_poller_watch_members(pointer, 0)));
 }
 
+static PyObject *poller_watch_end(Object *self, PyObject *Py_UNUSED(unused))
+{
+    return none_unless_failed(CALL(self, shmsync_poller_watch_end(pointer, 0)));
+}
+
 static PyObject *poller_cancel(Object *self, PyObject *number)
 {
     uint64_t tag;
@@ -83,6 +88,7 @@ static PyMethodDef methods[] = {
     METHOD("_open", poller_open, METH_VARARGS, NULL),
     METHOD("_start", poller_start_wait, METH_VARARGS, NULL),
     METHOD("_watch_members", poller_watch_members, METH_NOARGS, NULL),
+    METHOD("_watch_end", poller_watch_end, METH_NOARGS, NULL),
     METHOD("_cancel", poller_cancel, METH_O, NULL),
     METHOD("_take", poller_take, METH_O, NULL),
     METHOD("_next", poller_next, METH_NOARGS, NULL),

@@ -141,6 +141,22 @@ static PyObject *space_check_method(Object *self, PyObject *Py_UNUSED(unused))
     return none_unless_failed(CALL(self, shmsync_check(pointer)));
 }
 
+static PyObject *space_wait_ended(Object *self, PyObject *seconds)
+{
+    int64_t timeout;
+    return timeout_convert(seconds, &timeout)
+               ? none_unless_failed(CALL_BLOCKING(self, shmsync_wait_ended(pointer, timeout)))
+               : NULL;
+}
+
+static PyObject *space_exit_with(Object *self, PyObject *seconds)
+{
+    int64_t grace;
+    return timeout_convert(seconds, &grace)
+               ? none_unless_failed(CALL(self, shmsync_exit_with_space(pointer, grace)))
+               : NULL;
+}
+
 static PyObject *space_cancel(Object *self, PyObject *Py_UNUSED(unused))
 {
     return none_unless_failed(CALL(self, shmsync_cancel(pointer)));
@@ -191,6 +207,8 @@ static PyMethodDef methods[] = {
     METHOD("_abort", space_abort, METH_VARARGS, NULL),
     METHOD("_unlink", space_unlink, METH_VARARGS, NULL),
     METHOD("_expect", space_expect, METH_VARARGS, NULL),
+    METHOD("_wait_ended", space_wait_ended, METH_O, NULL),
+    METHOD("_exit_with_space", space_exit_with, METH_O, NULL),
     METHOD("_members", space_members, METH_NOARGS, NULL),
     METHOD("check", space_check_method, METH_NOARGS,
            "check($self)\n--\n\nRaise the fault that ended the space, if it has ended."),

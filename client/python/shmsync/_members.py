@@ -66,10 +66,13 @@ class MemberWatch:
     def __init__(self, space: Session) -> None:
         self._name = space.name
         self._poller = Poller(space)
-        self._poller._watch_members()
+        self._start()
         self._end: Error | None = None
         self._sleepers: dict[asyncio.AbstractEventLoop, OrderedDict[asyncio.Future[None], None]]
         self._sleepers = {}
+
+    def _start(self) -> None:
+        self._poller._watch_members()
 
     def _take(self, deadline: float | None) -> MemberEvent | None:
         if self._end is not None:
@@ -156,3 +159,10 @@ class MemberWatch:
 
     def __repr__(self) -> str:
         return f"<shmsync.MemberWatch of {self._name!r}{' ended' * (self._end is not None)}>"
+
+
+class EndWatch(MemberWatch):
+    """It has no events, and raises what ends the space."""
+
+    def _start(self) -> None:
+        self._poller._watch_end()

@@ -44,6 +44,7 @@ class Terms(NamedTuple):
     linger: float | None  # None unless it spawns
     dir_is_default: bool = False
     origin: _Origin | None = None
+    exit_grace: float | None = None
 
 
 class Dependant(_core.Handle):
@@ -104,6 +105,8 @@ class Session(_core.Space):
         self._terms = terms._replace(
             name=name, dir=dir, label=label, dir_is_default=default, origin=origin
         )
+        if terms.exit_grace is not None:
+            self._exit_with_space(terms.exit_grace)
 
     def _reopen(self) -> None:
         with _process.mutex:

@@ -16,12 +16,12 @@ from ._atomic import Atomic
 from ._barrier import Barrier
 from ._buffer import Buffer
 from ._channel import Channel
-from ._errors import NotFoundError, UsageError, encode_reason, failure_of
+from ._errors import NotFoundError, TimeoutError, UsageError, encode_reason, failure_of
 from ._event import Event
 from ._filelock import FileLock, names_of
 from ._gpu import Device, ordinal_of
 from ._lock import Lock
-from ._members import Member, MemberWatch, make_member
+from ._members import EndWatch, Member, MemberWatch, make_member
 from ._mp_queue import JoinableMpQueue, MpQueue, Shared
 from ._object import check_range, open_flags
 from ._once import Once
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
 
 _LEAST_LINGER = 0.1
+_USUAL_EXIT_GRACE = 5
 _FILE_NAMES_KEPT = 1024
 
 
@@ -51,6 +52,7 @@ def attach(
     linger: float = 10,
     spin: float | None = None,
     connect_timeout: float = 5,
+    exit_with_space: float | None = None,
 ) -> Space:
     """Make this process a member of a space, until it detaches or ends.
 
@@ -65,14 +67,20 @@ def attach(
         linger: How long that daemon stays once it has no space.
         spin: How long a wait spins before it sleeps. By default briefly, and only while that pays.
         connect_timeout: How long a call that needs the daemon waits for one.
+        exit_with_space: When the space ends, this process gets SIGTERM, and SIGKILL this many
+            seconds later. So does each child that uses this space.
     """
     if not linger >= _LEAST_LINGER:
         raise UsageError(f"linger must be {_LEAST_LINGER} seconds or more, not {linger!r}")
     if label is None:
         label = _process.as_label(_process.default_label())
 
+    if isinstance(exit_with_space, bool):
+        exit_with_space = _USUAL_EXIT_GRACE if exit_with_space else None
+    deadline_of(exit_with_space)
+
     terms = Terms("", b"", label, observer, spin, connect_timeout, linger if spawn else None)
-    space = Space(terms, _process.new_token())
+    space = Space(terms._replace(exit_grace=exit_with_space), _process.new_token())
     flags = (_core.VITAL if vital else 0) | (_core.JOIN if join else 0)
     space._join(name, None if dir is None else os.fsencode(dir), label, flags)
     return space
@@ -132,6 +140,20 @@ class Space(Session):
     def abort(self, reason: str = "") -> None:
         """End the space: every wait that would block raises AbortedError."""
         self._abort(encode_reason(reason))
+
+    def wait_ended(self, timeout: float | None = None) -> None:
+        """Wait until the space has ended, and raise that fault. It is no wait in `shmsync why`."""
+        if _core.greenlet_library():
+            with EndWatch(self) as watch, contextlib.suppress(TimeoutError):
+                watch.next(timeout)
+            timeout = 0
+        self._wait_ended(timeout)
+
+    async def wait_ended_async(self, timeout: float | None = None) -> None:
+        """As `wait_ended`."""
+        with EndWatch(self) as watch, contextlib.suppress(TimeoutError):
+            await watch.next_async(timeout)
+        self._wait_ended(0)
 
     def unlink(self, name: str) -> None:
         """Remove an object's name. Those who have it open keep it."""
