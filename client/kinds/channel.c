@@ -266,6 +266,7 @@ static ALWAYS_INLINE int send_begin(shmsync_channel *channel, size_t size, int64
     if (UNLIKELY(result < 0))
         return result;
 
+    cpu_claim(channel_entry(channel)); /* from the readers, who are watching it */
     bool has_turn = channel_take_turn(channel);
     uint64_t span = entry_span(size);
     if (LIKELY(has_turn && size <= channel->spool.plan.limit &&
