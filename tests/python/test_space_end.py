@@ -48,7 +48,11 @@ def test_a_detach_ends_the_wait(peer):
 
 
 def test_ctrl_c_ends_the_wait(space):
-    child = parked("try: print(); space.wait_ended()\nexcept KeyboardInterrupt: pass")
+    child = parked("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try: print(); space.wait_ended()
+        except KeyboardInterrupt: pass
+    """)
     child.process.send_signal(signal.SIGINT)
     assert child.wait() == 0
 
