@@ -90,14 +90,14 @@ static void *exit_run(void *argument)
         ending_sleep(space, exit_is_settled, 0, NEVER);
 
     bool excused = atomic_load(&space->excused);
-    int64_t deadline = deadline_after(clock_now(), atomic_load(&space->exit_grace));
+    struct timespec grace = timespec_of(atomic_load(&space->exit_grace));
     space_release_or_free(space);
     if (excused)
         return NULL;
 
     kill(getpid(), SIGTERM);
-    while (clock_now() < deadline)
-        futex_wait(&(_Atomic uint32_t){0}, 0, FUTEX_EVERYONE, deadline);
+    while (nanosleep(&grace, &grace) < 0 && errno == EINTR)
+        continue;
     kill(getpid(), SIGKILL);
     _exit(KILLED_STATUS); /* the first process of a container ignores that signal from within */
 }
