@@ -9,6 +9,8 @@ include(GNUInstallDirs)
 # `shmsync run` looks for the daemon beside itself, and any user may run one: so not sbin.
 install(TARGETS shmsync shmsyncd)
 install(DIRECTORY include/ TYPE INCLUDE)
+install(FILES client/serve/__main__.py client/serve/page.html
+  DESTINATION ${CMAKE_INSTALL_DATADIR}/shmsync/serve)
 
 set_target_properties(shmsync_shared PROPERTIES EXPORT_NAME shmsync)
 set_target_properties(shmsync_static PROPERTIES EXPORT_NAME static)

@@ -171,6 +171,19 @@ SHMSYNC_API int shmsync_wait_ended(shmsync_space *space, int64_t timeout_ns);
  */
 SHMSYNC_API int shmsync_exit_with_space(shmsync_space *space, int64_t grace_ns);
 
+/*
+ * Marks what this thread does outside shmsync, such as "all-reduce 812", for `shmsync why`, traces
+ * and faults. The first 67 bytes are kept. `waits_for` is NULL, or a NULL-terminated array of the
+ * labels or shell patterns of the members without which it cannot finish; one that is in a span of
+ * the same text has come. Spans may nest. With 64 spans and waits under way, a further one is not
+ * recorded, and that is no error.
+ */
+SHMSYNC_API int shmsync_doing_begin(shmsync_space *space, const char *what,
+                                    const char *const *waits_for, uint64_t *span);
+
+/* Ends that span. One that has ended, or did not begin, is left alone. */
+SHMSYNC_API void shmsync_doing_end(shmsync_space *space, uint64_t span);
+
 /* Removes an object's name. Open handles keep working. Fails with ENOENT. */
 SHMSYNC_API int shmsync_unlink(shmsync_space *space, const char *name);
 

@@ -197,7 +197,7 @@ typedef struct shmsync_job {
     shmsync_queue *queue;
     shmsync_piece message; /* lent until the job is over */
     uint32_t attempt;      /* from 1 */
-    uint64_t opaque[5];
+    uint64_t opaque[6];
 } shmsync_job;
 
 /*

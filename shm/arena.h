@@ -58,6 +58,12 @@ enum wait_goal {
     GOALS(GOAL_NUMBER) GOAL_LIMIT
 };
 
+/* Whether a long wait is normal, for a handle with these flags. */
+static inline bool wait_is_idle(uint32_t flags, uint32_t goal)
+{
+    return (flags & SHMSYNC_IDLE) || goal == GOAL_JOB;
+}
+
 #define LANES 8
 
 /* The note of a wait is for people to read. Waits that share a handle share it. */
@@ -79,7 +85,13 @@ struct handle_cell {
     _Atomic uint32_t gpu_roles;
     _Atomic uint64_t parked; /* the highest count that its streams have been made to wait for */
     _Atomic int64_t parked_since;
-    _Alignas(CACHE_LINE) _Atomic uint64_t lanes[LANES]; /* written by streams as they pass */
+    union {
+        _Alignas(CACHE_LINE) _Atomic uint64_t lanes[LANES]; /* written by streams as they pass */
+
+        /* The strands (recording.h) that took a lock's first permits or an attempt; 0 if unknown.
+         */
+        _Atomic uint64_t takers[LANES];
+    };
 };
 
 _Static_assert(sizeof(struct handle_cell) == CELL_ALIGN, "the daemon gives a handle that much");

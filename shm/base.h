@@ -73,6 +73,12 @@ static inline int64_t clock_now(void)
     return clock_read(CLOCK_MONOTONIC);
 }
 
+/* The same time as of the kernel's last tick, which is several times as fast to read. */
+static inline int64_t clock_tick(void)
+{
+    return clock_read(CLOCK_MONOTONIC_COARSE);
+}
+
 /* Only for showing when something happened. */
 static inline int64_t clock_wall(void)
 {

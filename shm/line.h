@@ -58,8 +58,10 @@ static inline void line_notify(const struct catalog_header *catalog, struct aren
                                struct object_cell *cell)
 {
     wake_notify(catalog, arena, cell);
-    if (UNLIKELY(line_is_armed(cell)))
+    if (UNLIKELY(line_is_armed(cell))) {
+        wake_observe(arena, cell);
         line_finish_wake(cell, line_begin_wake(cell), 0);
+    }
 }
 
 /* Both steps, whether or not it is armed. */

@@ -15,6 +15,7 @@ void lock_wake_crowd(const struct catalog_header *catalog, struct arena_header *
     uint64_t line = line_begin_wake(&cell->object);
     uint32_t awake = claimant_tone(cell);
 
+    wake_observe(arena, &cell->object);
     wake_notify(catalog, arena, &cell->object);
     line_finish_wake(&cell->object, line, awake);
 }

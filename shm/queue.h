@@ -131,13 +131,19 @@ struct slot {
     _Atomic uint64_t ticket;
     _Atomic uint64_t parcel;   /* of the request */
     _Atomic uint64_t blame;    /* of the last worker that lost the job, or 0 */
-    _Atomic int64_t taken_at;  /* for people to read */
+    _Atomic int64_t moved_at;  /* when it was sent or last taken, for people to read */
     _Atomic uint32_t sender;   /* a handle */
     _Atomic uint32_t read;     /* the lines of the reply that the caller has finished */
     _Atomic uint32_t reserved; /* bytes of the area */
     _Atomic uint32_t heaps;    /* a bit for each in which it may own chunks, as 1 + its number */
     struct object_cell bed;    /* where its caller and its worker wait for each other */
 };
+
+/* Whether a part is unread. A job that was never taken has a ticket in place of the count. */
+static inline bool slot_has_part(struct slot *slot, uint64_t word)
+{
+    return (word & JOB_ANSWERED) && job_written(word) != atomic_load(&slot->read);
+}
 
 /* The slots are followed by as many entries of the order, and then by a bit for each. */
 struct queue_cell {

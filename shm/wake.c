@@ -8,6 +8,8 @@
 #define TONES_ARMED (TONES_MIRROR - 1)
 #define TONES_ARMING (UINT64_C(1) << 32)
 
+void (*_Atomic wake_observer)(struct arena_header *arena, const struct object_cell *bed);
+
 int wake_sleep(struct object_cell *cell, uint32_t armed, int64_t deadline)
 {
     return futex_wait(&cell->sleep, armed, FUTEX_EVERYONE, deadline);
@@ -51,6 +53,7 @@ void wake_armed(const struct catalog_header *catalog, struct arena_header *arena
     /* Relaxed: a stale hint only makes a waiter spin, or not, when it should do the other. */
     atomic_store_explicit(&cell->waker_cpu, (uint32_t)sched_getcpu() + 1, memory_order_relaxed);
 
+    wake_observe(arena, cell);
     if (atomic_load(&cell->sleep) & SLEEP_ARMED)
         futex_change_and_wake(&cell->sleep, FUTEX_OP_ADD, 1);
 

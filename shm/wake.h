@@ -57,6 +57,17 @@ static inline bool wake_wanted(struct object_cell *cell)
            atomic_load(&cell->subscriber);
 }
 
+/* The library's recorder, which is told before a sleeper is woken. The daemon has none. */
+extern void (*_Atomic wake_observer)(struct arena_header *arena, const struct object_cell *bed);
+
+static inline void wake_observe(struct arena_header *arena, const struct object_cell *bed)
+{
+    void (*observer)(struct arena_header *, const struct object_cell *) =
+        RELAXED_LOAD(&wake_observer);
+    if (observer)
+        observer(arena, bed);
+}
+
 void wake_armed(const struct catalog_header *catalog, struct arena_header *arena,
                 struct object_cell *cell);
 

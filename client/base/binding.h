@@ -56,6 +56,10 @@ void binding_report_failure(shmsync_space *space, const char *reason, uint32_t e
 /* As shmsync_expect(), but the child or its own child may attach under any label. */
 int binding_expect_process(shmsync_space *space, const char *label, int32_t pid);
 
+/* As shmsync_doing_begin(), for a task of this thread unless `task` is 0; see shm/recording.h. */
+int binding_doing_begin(shmsync_space *space, const char *what, const char *const *waits_for,
+                        uint32_t task, uint64_t *span);
+
 /* Releases a permit that came with SHMSYNC_OWNER_DIED, and leaves that news for its next holder. */
 int binding_return_permit(shmsync_lock *lock, uint32_t permit);
 
@@ -68,6 +72,9 @@ void binding_return_attempt(shmsync_once *once);
  * the result WAIT_OFFER and stays.
  */
 int binding_poller_open(shmsync_space *space, shmsync_poller **out);
+
+/* Says whose the waits are that are started from now on. */
+void binding_poller_set_task(shmsync_poller *poller, uint32_t task);
 
 /* Takes up an offer. Returns as shmsync_poller_next() does; after 0 the wait goes on. */
 int binding_poller_take(shmsync_poller *poller, uint64_t tag, shmsync_event *event);

@@ -1,8 +1,13 @@
 #include "client/core/handle.h"
 
+#include <string.h>
+
 #include "client/base/thread.h"
 #include "shm/gpu.h"
 #include "shm/line.h"
+
+#define PEERS_NAMED 4
+#define RECORDS_SEARCHED 4096
 
 void seats_free(shmsync_space *space)
 {
@@ -124,6 +129,40 @@ void handle_describe_holder(const struct handle *handle, uint32_t ref, char *mes
                                                                              : "");
     else
         text_append(message, MESSAGE_SIZE, "a former member");
+}
+
+/* A poll with a short timeout comes here often, so a large catalog is not searched to its end. */
+void handle_describe_peers(const struct handle *handle,
+                           bool (*wanted)(const struct handle_record *peer, const void *context),
+                           const void *context, const char *heading, char *message)
+{
+    const struct catalog_header *catalog = handle->space->catalog;
+    uint32_t object = catalog_ref(catalog, &handle->object->record);
+    const struct record *record = NULL;
+    size_t found = 0;
+
+    for (size_t left = RECORDS_SEARCHED; left && (record = catalog_next(catalog, record)); left--) {
+        const struct handle_record *peer = (const struct handle_record *)record;
+        if (record->type != RECORD_HANDLE || atomic_load(&record->state) != HANDLE_OPEN ||
+            peer->object != object || !wanted(peer, context) || found++ >= PEERS_NAMED)
+            continue;
+        text_append(message, MESSAGE_SIZE, "%s", found > 1 ? ", " : heading);
+        handle_describe_holder(handle, catalog_ref(catalog, record), message);
+    }
+    if (found > PEERS_NAMED)
+        text_append(message, MESSAGE_SIZE, " and %zu more", found - PEERS_NAMED);
+    if (record)
+        text_append(message, MESSAGE_SIZE, "; shmsync why names all for whom it waits");
+}
+
+void handle_span_init(const struct handle *handle, struct span *span, enum span_type type,
+                      uint32_t task, int64_t start)
+{
+    span_init(span, type, task, start);
+    span->object = handle->object->record.serial;
+    span->handle = handle->ref;
+    span->kind = (uint8_t)handle->kind;
+    memcpy(span->text, handle_name(handle), SPAN_TEXT_SIZE);
 }
 
 /* ---- Giving up what it owns ---- */

@@ -11,6 +11,7 @@ struct handle {
     _Atomic uint32_t *gate;
     void *cell; /* the object's */
     struct arena_header *arena;
+    struct handle_cell *note;
     uint32_t ref;
     uint32_t size; /* the permits, ranks or signalers that it was opened with */
     uint32_t flags;
@@ -20,7 +21,6 @@ struct handle {
     enum object_kind kind;
     shmsync_space *space;
     const struct object_record *object;
-    struct handle_cell *note;
     uint32_t serial;
     uint64_t terms[TERM_COUNT];
     struct spin spin;
@@ -157,6 +157,29 @@ static inline uint64_t handle_find_death(const struct handle *handle, uint32_t o
 
 /* Appends to a message who has the handle `ref`, which may come from the arena. */
 void handle_describe_holder(const struct handle *handle, uint32_t ref, char *message);
+
+/* Begins a span on the handle's object. */
+void handle_span_init(const struct handle *handle, struct span *span, enum span_type type,
+                      uint32_t task, int64_t start);
+
+/* Says which strand has a permit or, as permit 0, an attempt. Relaxed: it is for people to read. */
+static inline void handle_set_taker(const struct handle *handle, uint32_t permit, uint64_t strand)
+{
+    if (permit < LANES)
+        RELAXED_STORE(&handle->note->takers[permit], strand);
+}
+
+/* Appends `heading` and the members of the object's open handles that are `wanted`, if any is. */
+void handle_describe_peers(const struct handle *handle,
+                           bool (*wanted)(const struct handle_record *peer, const void *context),
+                           const void *context, const char *heading, char *message);
+
+/* For that call: a signaler, a writer or a worker. */
+static inline bool peer_is_source(const struct handle_record *peer, const void *unused)
+{
+    (void)unused;
+    return peer->flags & HANDLE_SIGNALER;
+}
 
 static inline uint64_t handle_mention(const struct handle *handle)
 {

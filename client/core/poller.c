@@ -21,7 +21,8 @@ TAILQ_HEAD(task_list, task);
 struct shmsync_poller {
     shmsync_space *space;
     struct relay relay;
-    bool offers; /* see binding_poller_open() */
+    bool offers;   /* see binding_poller_open() */
+    uint32_t task; /* whose the next wait is, if a binding has said so */
 
     /* Under the space's poll mutex. */
     LIST_ENTRY(shmsync_poller) link;
@@ -116,6 +117,7 @@ static int task_add(shmsync_poller *poller, const struct task *model)
 
     LOCKED(&space->poll_mutex);
     task->number = ++poller->last_number;
+    task->wait.task = poller->task ?: (uint32_t)task->number | 1U << 31;
     if (!tsearch(task, &poller->tasks, task_compare) || !group_add(space, poller, task)) {
         task_free(poller, task, false);
         return FAIL_ERRNO(ENOMEM, "cannot start the wait");
@@ -356,6 +358,11 @@ int binding_poller_open(shmsync_space *space, shmsync_poller **out)
     if (result == 0)
         (*out)->offers = true;
     return result;
+}
+
+void binding_poller_set_task(shmsync_poller *poller, uint32_t task)
+{
+    poller->task = task;
 }
 
 void shmsync_poller_close(shmsync_poller *poller)

@@ -121,7 +121,7 @@ bool space_release_or_free(shmsync_space *space)
         if (space->catalog)
             munmap((void *)space->catalog, CATALOG_LIMIT);
         if (space->arena)
-            munmap(space->arena, ARENA_LIMIT);
+            munmap(space->arena, MAPPED_SIZE);
     }
     if (space->gate)
         munmap((void *)space->gate, sizeof(*space->gate));

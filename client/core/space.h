@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "client/base/error.h"
+#include "client/core/recorder.h"
 #include "client/link/link.h"
 #include "shm/patrol.h"
 

@@ -31,6 +31,57 @@ static void note_set_target(const struct wait *wait)
     RELAXED_STORE(&wait->handle->note->target, wait->target);
 }
 
+/* When the wait began that this one repeats at `now`, or 0 if it repeats none. */
+static int64_t retry_since(const struct wait *wait, int64_t now)
+{
+    struct handle_cell *note = wait->handle->note;
+    int64_t gave_up_at = RELAXED_LOAD(&wait->handle->gave_up_at);
+    bool same = RELAXED_LOAD(&note->goal) == wait->type->goal &&
+                RELAXED_LOAD(&note->target) == wait->target;
+
+    return same && gave_up_at && now - gave_up_at < RETRY_WINDOW ? RELAXED_LOAD(&note->since) : 0;
+}
+
+static void span_fill(struct span *span, const struct wait *wait)
+{
+    const struct handle *handle = wait->handle;
+
+    handle_span_init(handle, span, SPAN_WAIT, wait->task, wait->began);
+    span->since = wait->since;
+    span->target = wait->target;
+    span->goal = (uint8_t)wait->type->goal;
+    span->bed = (uint32_t)((char *)wait_bed(wait) - (char *)handle->arena);
+    span->flags = wait_is_idle(handle->flags, wait->type->goal) ? SPAN_IDLE : 0;
+}
+
+static void span_open(struct wait *wait)
+{
+    struct open_row *open = recorder_claim(recording_of(wait->handle->arena), wait->task);
+
+    wait->row = open ? &open->row : NULL;
+    if (open) {
+        span_fill(&open->row.span, wait);
+        row_show(wait->row);
+    }
+}
+
+static void span_close(struct wait *wait, bool completed, int64_t now)
+{
+    struct recording *recording = recording_of(wait->handle->arena);
+
+    if (now - wait->began >= SLOW_WAIT) {
+        struct span span;
+        span_fill(&span, wait);
+        span.flags |= completed ? 0 : SPAN_FAILED;
+        recorder_keep(recording, &span, now);
+        if (!(span.flags & SPAN_IDLE))
+            recorder_count_wait(recording, now - wait->began);
+    }
+    if (wait->row)
+        row_free(wait->row);
+    wait->row = NULL;
+}
+
 void wait_note(struct wait *wait, int64_t start)
 {
     struct handle *handle = wait->handle;
@@ -38,14 +89,10 @@ void wait_note(struct wait *wait, int64_t start)
     if (wait->since)
         return;
 
-    int64_t gave_up_at = RELAXED_LOAD(&handle->gave_up_at);
-    bool same = RELAXED_LOAD(&note->goal) == wait->type->goal &&
-                RELAXED_LOAD(&note->target) == wait->target;
-    bool retry = same && gave_up_at && start - gave_up_at < RETRY_WINDOW;
-
     wait->cancels = atomic_load(&handle->cancels);
     wait->began = start;
-    wait->since = MAX(retry ? RELAXED_LOAD(&note->since) : start, 1);
+    wait->since = retry_since(wait, start) ?: MAX(start, 1);
+    span_open(wait);
     if (!RELAXED_LOAD(&note->waiters)) {
         note_set_target(wait);
         RELAXED_STORE(&note->since, wait->since);
@@ -73,9 +120,12 @@ void wait_finish(struct wait *wait, bool completed)
         atomic_fetch_sub(&wait_bed(wait)->waiting, 1);
         wait->type->pass_wake_on(wait);
     }
-    RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : clock_now());
+
+    int64_t now = clock_now();
+    RELAXED_STORE(&wait->handle->gave_up_at, completed ? 0 : now);
     if (atomic_fetch_sub(&wait->handle->note->waiters, 1) > 1 && completed)
-        RELAXED_STORE(&wait->handle->note->since, clock_now());
+        RELAXED_STORE(&wait->handle->note->since, now);
+    span_close(wait, completed, now);
 }
 
 /* ---- What ends a wait from outside ---- */
@@ -181,9 +231,7 @@ void wait_describe_ranks(const struct wait *wait, uint32_t ranks,
 /* A pollable wait that runs out is given up, and its error comes from one more try. */
 static COLD int wait_fail_timeout(struct wait *wait)
 {
-    int64_t gave_up_at = RELAXED_LOAD(&wait->handle->gave_up_at);
-    bool is_retry = gave_up_at && clock_now() - gave_up_at < RETRY_WINDOW;
-    int64_t since = wait->since ?: is_retry ? RELAXED_LOAD(&wait->handle->note->since) : 0;
+    int64_t since = wait->since ?: retry_since(wait, clock_now());
 
     FAIL(SHMSYNC_ETIMEDOUT, "timed out at %s '%s'", handle_kind(wait->handle),
          handle_name(wait->handle));

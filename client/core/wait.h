@@ -46,9 +46,11 @@ struct wait {
     struct object_cell *bed; /* where it sleeps, if not at the first line of the object's cell */
 
     /* Set by the loop. */
-    int64_t since;    /* when it began, retries included; 0 until it is noted in the arena */
-    int64_t began;    /* the same, without them */
-    uint32_t cancels; /* the handle's, at that time */
+    int64_t since;        /* when it began, retries included; 0 until it is noted in the arena */
+    int64_t began;        /* the same, without them */
+    uint32_t cancels;     /* the handle's, at that time */
+    uint32_t task;        /* whose it is, if it is pollable; see shm/recording.h */
+    struct span_row *row; /* in the recording, while it is noted and if there was one */
     bool pollable;
     bool peeking;
     bool has_joined; /* it has armed the line for this very step */
@@ -93,6 +95,12 @@ void wait_note(struct wait *wait, int64_t start);
 
 /* Ends the wait, which either has its step's result or is being given up. */
 void wait_finish(struct wait *wait, bool completed);
+
+/* Who takes what the wait gives. A binding says which of its tasks that was, afterwards. */
+static inline uint64_t wait_taker(const struct wait *wait)
+{
+    return wait->pollable ? 0 : strand_of_thread();
+}
 
 static inline bool wait_may_join_line(const struct wait *wait)
 {

@@ -48,6 +48,7 @@ static int attempt_take(struct wait *wait, uint64_t state)
         return WAIT_OFFER;
     if (!once_take(cell, state, handle->ref))
         return WAIT_PENDING;
+    handle_set_taker(handle, 0, wait_taker(wait));
     if (!wait->pollable)
         attempt_mark_thread(handle);
 

@@ -80,12 +80,20 @@ static bool is_unopened(const struct wait *wait, uint32_t rank)
     return rank_is_missing(wait, rank, true);
 }
 
+static bool has_late_rank(const struct handle_record *peer, const void *context)
+{
+    const struct wait *wait = context;
+    return !(peer->flags & HANDLE_ONLOOKER) && peer->rank < wait->handle->size &&
+           is_late(wait, peer->rank);
+}
+
 static void explain(struct wait *wait, char *message)
 {
     text_append(message, MESSAGE_SIZE, " in round %lu", wait->target);
     wait_describe_ranks(wait, wait->handle->size, is_late, "; ranks not arrived: ", message);
     wait_describe_ranks(wait, wait->handle->size, is_unopened,
                         "; never opened by ranks: ", message);
+    handle_describe_peers(wait->handle, has_late_rank, wait, "; it waited for ", message);
 }
 
 static const struct wait_type wait_for_round = {

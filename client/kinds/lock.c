@@ -89,6 +89,7 @@ static int step(struct wait *wait)
             return WAIT_OFFER;
     } while (!lock_pass(cell, wait->permit, word, handle->ref));
 
+    handle_set_taker(handle, wait->permit, wait_taker(wait));
     give_up(wait);
     if (word && !(atomic_load(handle->gate) & GATE_ATTACHED))
         lock_pass(cell, wait->permit, handle->ref, word); /* the news is for the next holder */
@@ -149,6 +150,7 @@ int shmsync_lock_acquire(shmsync_lock *lock, int64_t timeout_ns, uint32_t *permi
         struct lock_cell *cell = handle->cell;
         /* Relaxed: a claim is a hint. */
         if (LIKELY(!RELAXED_LOAD(&cell->object.state) && lock_pass(cell, 0, 0, handle->ref))) {
+            handle_set_taker(handle, 0, strand_of_thread());
             if (permit)
                 *permit = 0;
             return handle_confirm_take(handle);

@@ -201,6 +201,7 @@ void queue_explain_workers(shmsync_queue *queue, char *message)
     } else if (!atomic_load(&queue->view.cell->head)) {
         text_append(message, MESSAGE_SIZE, ", and none has taken one yet");
     }
+    handle_describe_peers(&queue->handle, peer_is_source, NULL, "; its workers: ", message);
 }
 
 const struct kind_calls queue_calls = {
@@ -212,3 +213,13 @@ const struct kind_calls queue_calls = {
               [GOAL_JOB] = queue_start_job,
               [GOAL_CALLER] = queue_start_caller},
 };
+
+uint64_t queue_record(shmsync_queue *queue, enum span_type type, uint64_t job, int64_t start,
+                      int64_t end, uint8_t flags)
+{
+    struct span span = {.target = job};
+
+    handle_span_init(&queue->handle, &span, type, 0, start);
+    span.flags = flags;
+    return recorder_keep(recording_of(queue->handle.arena), &span, end);
+}

@@ -26,6 +26,7 @@ enum {
     OPAQUE_LENT,   /* the lines of that part, or 0 if none is lent */
     OPAQUE_FORM,   /* a job's: that of its message */
     OPAQUE_BLAME,  /* and of the worker that died with it */
+    OPAQUE_SPAN,   /* its number in the recording, or 0 */
 };
 
 /* These are the public calls, with a form (shm/spool.h). WAIT_PENDING: the queue is too deep. */
@@ -98,6 +99,21 @@ static inline void queue_ask_trim(shmsync_queue *queue, bool had_chunks)
 {
     if (UNLIKELY(had_chunks))
         spool_ask_trim(&queue->handle, queue->view.cell->heaps);
+}
+
+/* As recorder_keep(), for a job's send or for the work on it. */
+uint64_t queue_record(shmsync_queue *queue, enum span_type type, uint64_t job, int64_t start,
+                      int64_t end, uint8_t flags);
+
+/* Dates a job's move. Returns the time if the move is to be recorded, and otherwise 0. */
+static inline int64_t slot_date(shmsync_queue *queue, struct slot *slot)
+{
+    int64_t tick = clock_tick();
+    int64_t now =
+        UNLIKELY(recorder_admits(recording_of(queue->handle.arena), tick)) ? clock_now() : 0;
+
+    RELAXED_STORE(&slot->moved_at, now ?: tick);
+    return now;
 }
 
 /* The blame of the last worker while no other has come, or 0. */

@@ -2,15 +2,9 @@
 #include "client/core/poller.h"
 #include "client/kinds/queue.h"
 
-/* A job that has never been taken has a ticket where another has its count of lines. */
-static bool has_part(struct slot *slot, uint64_t word)
-{
-    return (word & JOB_ANSWERED) && job_written(word) != RELAXED_LOAD(&slot->read);
-}
-
 static bool has_news(struct slot *slot, uint64_t word)
 {
-    return job_phase(word) > JOB_TAKEN || has_part(slot, word);
+    return job_phase(word) > JOB_TAKEN || slot_has_part(slot, word);
 }
 
 static COLD int fail_lost(struct handle *handle, struct slot *slot, uint64_t word, uint64_t blame)
@@ -68,7 +62,7 @@ static void explain(struct wait *wait, char *message)
         return;
     }
     text_append(message, MESSAGE_SIZE, ": job %lu was taken %ld ms ago by ", wait->target,
-                MAX(clock_now() - RELAXED_LOAD(&slot_of(wait)->taken_at), 0) / MILLISECOND);
+                MAX(clock_now() - RELAXED_LOAD(&slot_of(wait)->moved_at), 0) / MILLISECOND);
     handle_describe_holder(wait->handle, job_handle(word), message);
 }
 
@@ -164,7 +158,7 @@ int shmsync_call_next(shmsync_call *call, int64_t timeout_ns, shmsync_piece *par
         return result;
 
     uint64_t word = atomic_load(&slot->word);
-    if (LIKELY(has_part(slot, word)))
+    if (LIKELY(slot_has_part(slot, word)))
         return part_lend(call, slot, word, part);
     if (job_phase(word) == JOB_FAILED)
         return fail_with_text(queue, slot);

@@ -34,11 +34,23 @@ static void part_unlend(shmsync_job *job, struct slot *slot, size_t sent)
     job->opaque[OPAQUE_LENT] = 0;
 }
 
+/* Replaces the span that was kept, without an end, when the job was taken. */
+static NOINLINE void span_finish(const shmsync_job *job, struct slot *slot, bool failed)
+{
+    struct recording *recording = recording_of(job->queue->handle.arena);
+
+    recorder_withdraw(recording, job->opaque[OPAQUE_SPAN]);
+    queue_record(job->queue, SPAN_JOB, job->id, RELAXED_LOAD(&slot->moved_at), clock_now(),
+                 failed ? SPAN_FAILED : 0);
+}
+
 static ALWAYS_INLINE void job_answer(shmsync_job *job, struct slot *slot, enum job_phase phase,
                                      uint32_t lines)
 {
     uint32_t heaps = RELAXED_LOAD(&slot->heaps);
 
+    if (UNLIKELY(job->opaque[OPAQUE_SPAN]) && phase != JOB_TAKEN)
+        span_finish(job, slot, phase == JOB_FAILED);
     queue_answer(&job->queue->view, slot, phase, lines);
     if (phase != JOB_TAKEN) {
         job->opaque[OPAQUE_SLOT] = 0;
@@ -77,7 +89,7 @@ static int step(struct wait *wait)
 
     /* Replies that are unread get only half of the heap, so that they cannot stall the rest. */
     const struct spool_plan *plan = &queue->spool.plan;
-    bool unread = job_written(word) != atomic_load(&slot_of(wait)->read);
+    bool unread = slot_has_part(slot_of(wait), word);
     uint32_t chunk =
         heap_find(&cell->heaps[HEAP_OF_REPLIES], plan, spool_chunks_for(plan, wait->memo));
     return chunk <= plan->chunk_count / (unread ? 2 : 1) ? 0 : WAIT_PENDING;
@@ -281,6 +293,8 @@ static void job_return(shmsync_job *job, int code)
     if (job->opaque[OPAQUE_SLOT] && !space_is_forked(space) && !atomic_load(&space->abandoned)) {
         struct slot *slot = slot_at(job->queue, job->opaque[OPAQUE_SLOT]);
         bool had_chunks = RELAXED_LOAD(&slot->heaps);
+        if (job->opaque[OPAQUE_SPAN])
+            span_finish(job, slot, true);
         queue_take_back(&job->queue->view, slot, blame_make(space->member, code));
         queue_ask_trim(job->queue, had_chunks);
     }

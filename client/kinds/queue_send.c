@@ -171,11 +171,14 @@ int call_send(shmsync_call *call, size_t size, uint8_t form, uint64_t flags)
 
     struct slot *slot = slot_at(queue, call->opaque[OPAQUE_SLOT]);
     RELAXED_STORE(&slot->parcel, parcel_make(size, form, parcel_chunk(parcel)));
+    int64_t now = slot_date(queue, slot);
     call->id = queue_send(&queue->view, slot, flags, queue->depth);
     if (UNLIKELY(!call->id))
         return queue->depth ? WAIT_PENDING
                             : FAIL(SHMSYNC_ERANGE, "queue '%s' has had its 2^48 jobs; unlink it",
                                    handle_name(&queue->handle));
+    if (UNLIKELY(now))
+        queue_record(queue, SPAN_SEND, call->id, now, now, 0);
     if (!(flags & JOB_CALLED))
         call->opaque[OPAQUE_SLOT] = 0;
     return 0;

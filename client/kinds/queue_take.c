@@ -51,7 +51,9 @@ static ALWAYS_INLINE int job_take(shmsync_queue *queue, shmsync_job *job)
                          .opaque = {[OPAQUE_SLOT] = slot_number(&queue->view, slot) + 1,
                                     [OPAQUE_FORM] = parcel_form(parcel),
                                     [OPAQUE_BLAME] = RELAXED_LOAD(&slot->blame)}};
-    RELAXED_STORE(&slot->taken_at, clock_read(CLOCK_MONOTONIC_COARSE));
+    int64_t now = slot_date(queue, slot);
+    if (UNLIKELY(now))
+        job->opaque[OPAQUE_SPAN] = queue_record(queue, SPAN_JOB, job->id, now, 0, 0);
     if (queue->depth)
         wake_notify(queue->view.catalog, queue->view.arena, &queue->view.cell->room);
 

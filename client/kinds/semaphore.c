@@ -239,6 +239,8 @@ static void explain(struct wait *wait, char *message)
                 counter_read(wait->handle->cell, memory_order_acquire), wait->target);
     if (!atomic_load(&wait->handle->object->size))
         text_append(message, MESSAGE_SIZE, "; no signaler has opened it");
+    else
+        handle_describe_peers(wait->handle, peer_is_source, NULL, "; its signalers: ", message);
 }
 
 static const struct wait_type wait_for_value = {

@@ -33,6 +33,7 @@ set_target_properties(shmsync shmsyncd PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WI
 install(TARGETS python_core DESTINATION shmsync)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION shmsync)
 install(PROGRAMS $<TARGET_FILE:shmsync> $<TARGET_FILE:shmsyncd> DESTINATION shmsync/bin)
+install(FILES ../serve/__main__.py ../serve/page.html DESTINATION shmsync/bin/serve)
 
 # The wheel carries the two libraries that its programs need, and their licences.
 function(carry module library soname)

@@ -88,8 +88,8 @@ static int regions_map(shmsync_space *space, const struct exchange *hello)
     AUTO_CLOSE int arena_fd = hello->fds[WIRE_FD_ARENA];
 
     space->catalog = region_map(catalog_fd, CATALOG_LIMIT, PROT_READ);
-    space->arena = region_map(arena_fd, ARENA_LIMIT, PROT_READ | PROT_WRITE);
-    if (!space->catalog || !space->arena)
+    space->arena = region_map(arena_fd, MAPPED_SIZE, PROT_READ | PROT_WRITE);
+    if (!space->catalog || !space->arena || !recorder_start(space->arena, space->lock_fd))
         return FAIL_ERRNO(errno, "cannot map space '%s' into this process's address space",
                           space->name);
 

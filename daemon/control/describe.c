@@ -6,6 +6,7 @@
 #include "daemon/base/json.h"
 #include "daemon/config/load.h"
 #include "daemon/config/quota.h"
+#include "daemon/control/waits.h"
 #include "daemon/store/home.h"
 
 static struct {
@@ -94,6 +95,24 @@ void describe_fault(cJSON *entry, const shmsync_fault *fault)
     json_put_count_or_null(entry, "exit_status", fault->exit_status >= 0,
                            (uint64_t)fault->exit_status);
     json_put_count(entry, "time_ns", (uint64_t)fault->time_ns);
+
+    const struct circumstances *circumstances = history_circumstances(fault);
+    cJSON_AddStringToObject(entry, "held", circumstances ? circumstances->held : "");
+    cJSON_AddStringToObject(entry, "waited_for", circumstances ? circumstances->waited_for : "");
+    cJSON_AddStringToObject(entry, "doing", circumstances ? circumstances->doing : "");
+}
+
+void describe_tally(cJSON *entry, const struct tally *tally)
+{
+    cJSON *deaths = cJSON_AddObjectToObject(entry, "deaths");
+    cJSON *waits = cJSON_AddArrayToObject(entry, "slow_waits");
+
+#define DEATH_COUNT(NAME, name) json_put_count(deaths, #name, tally->deaths[DEATH_##NAME]);
+    DEATH_CAUSES(DEATH_COUNT)
+    for (size_t i = 0; i < WAIT_BUCKETS; i++)
+        json_put_count(waits, NULL, tally->waits[i]);
+    json_put_count(entry, "waited_ns", tally->waited);
+    json_put_count(entry, "retried", tally->retries);
 }
 
 void describe_history(cJSON *entry, const struct history_entry *history)
@@ -106,77 +125,6 @@ void describe_history(cJSON *entry, const struct history_entry *history)
     if (history->subject == HISTORY_OBJECT)
         cJSON_AddStringToObject(entry, "object", history->object);
     describe_fault(entry, &history->fault);
-}
-
-/* ---- Waits and objects ---- */
-
-static const char *wait_cause(const struct object *object, uint32_t goal, uint64_t target)
-{
-    if (object->record->blame || space_fault(object->space) || !kind_of(object)->cause)
-        return CAUSE_NOT_WOKEN;
-    return kind_of(object)->cause(object, goal, target);
-}
-
-static cJSON *wait_new(const struct handle *handle, const char *name, uint32_t goal,
-                       uint64_t target, int64_t since)
-{
-    int64_t now = clock_now();
-    cJSON *entry = cJSON_CreateObject();
-
-    describe_identity(entry, "member", handle->member);
-    json_put_count(entry, "object_id", handle->object->record->record.serial);
-    cJSON_AddStringToObject(entry, "object", handle->object->name);
-    cJSON_AddStringToObject(entry, "for", name);
-    json_put_count(entry, "target", target);
-    json_put_count(entry, "waited_ns", since > 0 && since < now ? (uint64_t)(now - since) : 0);
-    cJSON_AddBoolToObject(entry, "idle",
-                          (handle->record->flags & SHMSYNC_IDLE) ||
-                              goal == kind_of(handle->object)->idle_goal);
-    cJSON_AddStringToObject(entry, "cause", wait_cause(handle->object, goal, target));
-    return entry;
-}
-
-cJSON *describe_thread_wait(const struct handle *handle)
-{
-#define GOAL_NAME(NAME, name) [GOAL_##NAME] = #name,
-    static const char *const goals[GOAL_LIMIT] = {GOALS(GOAL_NAME)};
-    struct handle_cell *note = handle_cell(handle);
-    uint32_t goal = atomic_load(&note->goal);
-
-    if (!atomic_load(&note->waiters) || goal >= GOAL_LIMIT || !goals[goal])
-        return NULL;
-    uint64_t target = atomic_load(&note->target);
-    if (kind_of(handle->object)->target)
-        target = kind_of(handle->object)->target(handle, goal, target);
-    return wait_new(handle, goals[goal], goal, target, atomic_load(&note->since));
-}
-
-/* Nothing clears `parked`: a stream waits for as long as that count is not reached. */
-static bool has_stream_wait(const struct handle *handle, uint64_t parked)
-{
-    return parked && strcmp(wait_cause(handle->object, GOAL_COUNT, parked), CAUSE_NOT_WOKEN) != 0;
-}
-
-cJSON *describe_stream_wait(const struct handle *handle)
-{
-    struct handle_cell *note = handle_cell(handle);
-    uint64_t parked = atomic_load(&note->parked);
-
-    if (!has_stream_wait(handle, parked))
-        return NULL;
-    return wait_new(handle, "stream", GOAL_COUNT, parked, atomic_load(&note->parked_since));
-}
-
-static bool is_waited_for(const struct object *object)
-{
-    const struct handle *handle;
-    LIST_FOREACH(handle, &object->handles, object_link) {
-        struct handle_cell *note = handle_cell(handle);
-        if (handle_is_open(handle) &&
-            (atomic_load(&note->waiters) || has_stream_wait(handle, atomic_load(&note->parked))))
-            return true;
-    }
-    return false;
 }
 
 void describe_object(cJSON *entry, const struct object *object)
@@ -193,7 +141,7 @@ void describe_object(cJSON *entry, const struct object *object)
     cJSON_AddBoolToObject(entry, "unlinked", !object_is_named(object));
     json_put_count(entry, "handles", object->open_count);
     kind_of(object)->describe(entry, object);
-    if (kind_of(object)->stalls && is_waited_for(object))
+    if (kind_of(object)->stalls && object_is_waited_for(object))
         kind_of(object)->stalls(cJSON_AddArrayToObject(entry, "stalls"), object);
 
     if (record->blame) {

@@ -15,7 +15,4 @@ void describe_member(cJSON *entry, const struct member *member);
 void describe_object(cJSON *entry, const struct object *object);
 void describe_fault(cJSON *entry, const shmsync_fault *fault);
 void describe_history(cJSON *entry, const struct history_entry *history);
-
-/* A handle can have a thread's wait and a stream's. These return NULL if it does not. */
-cJSON *describe_thread_wait(const struct handle *handle);
-cJSON *describe_stream_wait(const struct handle *handle);
+void describe_tally(cJSON *entry, const struct tally *tally);

@@ -18,6 +18,8 @@ struct filter {
     } sharing;
     bool by_uid; /* of the private spaces */
     uint32_t uid;
+    bool has_since;
+    int64_t since; /* a date */
 };
 
 static inline bool filter_passes_space(const struct filter *filter, uint32_t owner,

@@ -37,6 +37,17 @@ static int uid_read(struct method_call *call, const cJSON *param, struct filter 
     return 0;
 }
 
+static int since_read(struct method_call *call, const cJSON *param, struct filter *filter)
+{
+    uint64_t since;
+
+    if (!json_read_count(call->rpc->line, param, INT64_MAX, &since))
+        return REFUSE(call, RPC_INVALID_PARAMS, "\"since_ns\" must be nanoseconds since 1970");
+    filter->has_since = true;
+    filter->since = (int64_t)since;
+    return 0;
+}
+
 static int param_read(struct method_call *call, const cJSON *param, struct params *params)
 {
     if (strcmp(param->string, "space") == 0)
@@ -47,6 +58,8 @@ static int param_read(struct method_call *call, const cJSON *param, struct param
         return name_read(call, param, params->filter.pattern);
     if (strcmp(param->string, "uid") == 0)
         return uid_read(call, param, &params->filter);
+    if (strcmp(param->string, "since_ns") == 0)
+        return since_read(call, param, &params->filter);
     if (strcmp(param->string, "shared") == 0) {
         params->filter.sharing = cJSON_IsTrue(param) ? ONLY_SHARED : ONLY_PRIVATE;
         return cJSON_IsBool(param)
@@ -64,10 +77,27 @@ static int succeed(struct method_call *call)
     return 0;
 }
 
+static bool status_write_part(struct rpc *rpc, struct output *output)
+{
+    return status_write(&rpc->status, output);
+}
+
 static int serve_status(struct method_call *call, const struct params *params)
 {
     call->rpc->status = (struct status){.filter = params->filter};
-    call->is_status = true;
+    call->write_part = status_write_part;
+    return 0;
+}
+
+static bool trace_write_part(struct rpc *rpc, struct output *output)
+{
+    return trace_write(&rpc->trace, output);
+}
+
+static int serve_trace(struct method_call *call, const struct params *params)
+{
+    call->rpc->trace = (struct trace){.filter = params->filter};
+    call->write_part = trace_write_part;
     return 0;
 }
 
@@ -83,7 +113,10 @@ static int serve_daemon(struct method_call *call, const struct params *params)
 static int serve_subscribe(struct method_call *call, const struct params *params)
 {
     subscription_start(&call->rpc->subscription, &params->filter);
-    return succeed(call);
+    if (!params->filter.has_since)
+        return succeed(call);
+    events_replay(&params->filter, &call->result);
+    return 0;
 }
 
 static int serve_unsubscribe(struct method_call *call, const struct params *params)
@@ -171,12 +204,13 @@ static int serve_reload(struct method_call *call, const struct params *params)
 
 static const struct method {
     const char *name;
-    const char *params[6];
+    const char *params[7];
     int (*serve)(struct method_call *call, const struct params *params);
 } methods[] = {
     {"status", {"space", "name", "uid", "shared", "pattern"}, serve_status},
+    {"trace", {"space", "uid", "shared", "since_ns"}, serve_trace},
     {"daemon", {0}, serve_daemon},
-    {"subscribe", {"space", "name", "uid", "shared", "pattern"}, serve_subscribe},
+    {"subscribe", {"space", "name", "uid", "shared", "pattern", "since_ns"}, serve_subscribe},
     {"unsubscribe", {0}, serve_unsubscribe},
     {"abort", {"space", "reason", "uid", "shared"}, serve_abort},
     {"unlink", {"space", "name", "uid", "shared"}, serve_unlink},

@@ -8,7 +8,7 @@ struct method_call {
     const cJSON *params; /* may be NULL */
 
     struct output result;
-    bool is_status; /* the result is rpc->status, which is ready to be written */
+    bool (*write_part)(struct rpc *rpc, struct output *output); /* if the result comes in parts */
     struct failure failure;
 };
 

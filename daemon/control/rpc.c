@@ -102,7 +102,7 @@ static void request_answer(struct rpc *rpc, const cJSON *request, struct output 
 
     struct method_call call = {.rpc = rpc, .params = params};
     int code = method_serve(method, &call);
-    rpc->in_status = id && code == 0 && call.is_status;
+    rpc->write_part = id && code == 0 ? call.write_part : NULL;
     if (id)
         response_open(rpc, id, output);
     if (id && code) {
@@ -110,7 +110,7 @@ static void request_answer(struct rpc *rpc, const cJSON *request, struct output 
     } else if (id) {
         output_add_text(output, ",\"result\":");
         output_add(output, call.result.data, call.result.size);
-        output_add_text(output, rpc->in_status ? "" : "}");
+        output_add_text(output, rpc->write_part ? "" : "}");
         output->failed |= call.result.failed;
     }
     output_clear(&call.result);
@@ -118,16 +118,16 @@ static void request_answer(struct rpc *rpc, const cJSON *request, struct output 
 
 void rpc_step(struct rpc *rpc, struct output *output)
 {
-    if (!rpc->in_status) {
+    if (!rpc->write_part) {
         const cJSON *request = rpc->next;
         rpc->next = request->next;
         request_answer(rpc, request, output);
     }
-    if (rpc->in_status && status_write(&rpc->status, output)) {
+    if (rpc->write_part && rpc->write_part(rpc, output)) {
         output_add_text(output, "}");
-        rpc->in_status = false;
+        rpc->write_part = NULL;
     }
-    if (rpc->in_status || rpc->next)
+    if (rpc->write_part || rpc->next)
         return;
 
     if (rpc->responded)
@@ -138,5 +138,6 @@ void rpc_step(struct rpc *rpc, struct output *output)
 void rpc_free(struct rpc *rpc)
 {
     line_drop(rpc);
+    trace_clear(&rpc->trace);
     subscription_stop(&rpc->subscription);
 }

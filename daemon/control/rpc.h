@@ -3,6 +3,7 @@
 
 #include "daemon/control/events.h"
 #include "daemon/control/status.h"
+#include "daemon/control/trace.h"
 
 enum rpc_code {
     RPC_PARSE_ERROR = -32700,
@@ -25,8 +26,11 @@ struct rpc {
     cJSON *root;
     const cJSON *next; /* request */
     bool responded;    /* to some part of this line */
-    bool in_status;
+
+    /* Set while a result is written in parts. It returns true after the last. */
+    bool (*write_part)(struct rpc *rpc, struct output *output);
     struct status status;
+    struct trace trace;
 };
 
 /* Takes up a line, which need not end in a NUL. It must not be busy. */

@@ -2,15 +2,18 @@
 
 #include "daemon/base/json.h"
 #include "daemon/control/describe.h"
+#include "daemon/control/waits.h"
 #include "daemon/life/close.h"
 #include "daemon/life/ending.h"
 
 #define VISITS_PER_PART 8192
+#define VISITS_PER_RECORDING 32 /* what reading one costs, beside looking at a record */
 
 struct writer {
     struct status *status;
     struct output *output;
     size_t visits;
+    struct open_spans *open;
 };
 
 static void entry_write(struct writer *writer, cJSON *entry)
@@ -40,13 +43,19 @@ static bool handles_own_anything(const struct member *member)
 
 static void visit_member(struct writer *writer, void *node)
 {
-    const struct member *member = node;
+    struct member *member = node;
     bool dying = member_state(member) == MEMBER_ENDED && member->record->fate == FATE_DIED &&
                  handles_own_anything(member);
 
+    if (member_state(member) == MEMBER_LIVE || member_state(member) == MEMBER_ENDED) {
+        tally_add_member(member);
+        writer->visits += VISITS_PER_RECORDING;
+    }
     if (member_state(member) == MEMBER_LIVE || dying) {
         cJSON *entry = cJSON_CreateObject();
         describe_member(entry, member);
+        recording_read_open(member, writer->open);
+        describe_doing(cJSON_AddArrayToObject(entry, "doing"), writer->open);
         entry_write(writer, entry);
     }
 }
@@ -62,9 +71,10 @@ static void visit_expected(struct writer *writer, void *member)
 
 static void visit_object(struct writer *writer, void *node)
 {
-    const struct object *object = node;
+    struct object *object = node;
     uint32_t state = object->record->record.state;
 
+    object_tally(object);
     if ((state == OBJECT_NAMED || (state == OBJECT_UNLINKED && object->open_count)) &&
         filter_passes_name(&writer->status->filter, object->name)) {
         cJSON *entry = cJSON_CreateObject();
@@ -81,7 +91,7 @@ static void visit_waits(struct writer *writer, void *node)
         !filter_passes_name(&writer->status->filter, handle->object->name))
         return;
 
-    cJSON *waits[] = {describe_thread_wait(handle), describe_stream_wait(handle)};
+    cJSON *waits[] = {describe_thread_wait(handle, writer->open), describe_stream_wait(handle)};
     for (size_t i = 0; i < COUNT_OF(waits); i++) {
         if (waits[i])
             entry_write(writer, waits[i]);
@@ -99,7 +109,7 @@ static const struct section {
     {"],\"expected\":[", RECORD_MEMBER, visit_expected},
     {"],\"objects\":[", RECORD_OBJECT, visit_object},
     {"],\"waits\":[", RECORD_HANDLE, visit_waits},
-    {"]}", 0, NULL},
+    {"]", 0, NULL},
 };
 
 static bool part_is_full(const struct writer *writer)
@@ -140,21 +150,15 @@ static bool space_write(struct writer *writer)
         status->section_empty = true;
         status->ref = 0;
     }
+    if (space) {
+        cJSON *tally = cJSON_CreateObject();
+        describe_tally(tally, &space->tally);
+        output_add_text(writer->output, ",\"tally\":");
+        output_add_json(writer->output, tally);
+    }
+    output_add_text(writer->output, "}");
     status->in_space = false;
     return true;
-}
-
-static struct space *space_after(struct writer *writer)
-{
-    const struct status *status = writer->status;
-    struct space *space = status->number ? space_find_by_id(status->space) : NULL;
-
-    /* Only between two parts can the last one have gone. */
-    writer->visits++;
-    space = space ? LIST_NEXT(space, link) : LIST_FIRST(&spaces);
-    while (space && status->number && space->number >= status->number)
-        space = LIST_NEXT(space, link);
-    return space;
 }
 
 static void space_enter(struct writer *writer, struct space *space)
@@ -190,13 +194,31 @@ static void faults_write(struct writer *writer)
             entry_write(writer, entry);
         }
     }
+}
+
+static void former_tallies_write(struct writer *writer)
+{
+    output_add_text(writer->output, "],\"former_spaces\":[");
+    writer->status->section_empty = true;
+    for (const struct former_tally *each = former_tallies; each < former_tallies + FORMER_TALLIES;
+         each++) {
+        if (each->number && tally_has_deaths(&each->tally) &&
+            filter_passes_space(&writer->status->filter, each->owner, each->space)) {
+            cJSON *entry = cJSON_CreateObject();
+            describe_place(entry, "name", each->space, each->owner, each->creator);
+            describe_tally(cJSON_AddObjectToObject(entry, "tally"), &each->tally);
+            entry_write(writer, entry);
+        }
+    }
     output_add_text(writer->output, "]}");
 }
 
 bool status_write(struct status *status, struct output *output)
 {
-    struct writer writer = {.status = status, .output = output};
+    struct open_spans open;
+    struct writer writer = {.status = status, .output = output, .open = &open};
 
+    open.member = NULL;
     if (!status->begun)
         spaces_catch_up();
     json_begin();
@@ -209,9 +231,11 @@ bool status_write(struct status *status, struct output *output)
     }
 
     while (!part_is_full(&writer) && (!status->in_space || space_write(&writer))) {
-        struct space *next = space_after(&writer);
+        struct space *next = space_after(status->space, status->number);
+        writer.visits++;
         if (!next) {
             faults_write(&writer);
+            former_tallies_write(&writer);
             return true;
         }
         space_enter(&writer, next);

@@ -57,3 +57,10 @@ bool handle_enter(struct handle *handle)
     }
     return !kind_of(handle->object)->enter || kind_of(handle->object)->enter(handle);
 }
+
+void object_tally(struct object *object)
+{
+    if (kind_of(object)->retries)
+        tally_catch_up(&object->space->tally.retries, &object->retries_tallied,
+                       kind_of(object)->retries(object));
+}

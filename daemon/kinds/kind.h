@@ -92,8 +92,11 @@ struct kind {
     /* What keeps a wait on a sound object from ending. */
     const char *(*cause)(const struct object *object, uint32_t goal, uint64_t target);
 
-    /* A goal for which long waits are normal, or GOAL_NONE. */
-    enum wait_goal idle_goal;
+    /* The number of a job that the handle has taken, or 0. */
+    uint64_t (*job)(const struct handle *handle);
+
+    /* How often a job has gone back after its worker's death. */
+    uint64_t (*retries)(const struct object *object);
 
     /* Calls stall_add() for each of those causes that members could remove. */
     void (*stalls)(cJSON *stalls, const struct object *object);
@@ -117,6 +120,9 @@ static inline const struct kind *kind_of(const struct object *object)
 
 uint32_t open_roles(const struct wire_request *open);
 uint32_t handle_roles(const struct handle *handle);
+
+/* Counts what is new of the object in its space's tally. */
+void object_tally(struct object *object);
 
 /* Makes the cell show the catalog's blame, if there is one, and wakes the waiters. */
 void object_wake(struct object *object);

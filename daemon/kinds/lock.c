@@ -56,8 +56,11 @@ static void describe(cJSON *entry, const struct object *object)
         uint32_t ref = holder_of(object, permit);
         const struct handle *holder = handle_find_on(object, ref);
         held += ref != 0;
-        if (holder)
-            json_put_count(holder_add(holders, holder), "permit", permit);
+        if (!holder)
+            continue;
+        cJSON *held_by = holder_add(holders, holder);
+        json_put_count(held_by, "permit", permit);
+        describe_taker(held_by, holder, permit);
     }
     json_put_count(entry, "held", held);
 }

@@ -1,5 +1,7 @@
 #include "daemon/kinds/naming.h"
 
+#include "daemon/model/recording.h"
+
 void describe_identity(cJSON *entry, const char *key, const struct member *member)
 {
     if (key)
@@ -13,6 +15,32 @@ cJSON *holder_add(cJSON *array, const struct handle *handle)
     cJSON *entry = json_add_entry(array);
     describe_identity(entry, "member", handle->member);
     return entry;
+}
+
+void describe_strand(cJSON *entry, uint32_t thread, uint64_t strand)
+{
+    json_put_count(entry, "thread", thread);
+    if (strand_task(strand))
+        json_put_count(entry, "task", strand_task(strand));
+}
+
+/* A taker leaves only its key. Its id is known if it is in a span, and only then does it matter. */
+void describe_taker(cJSON *entry, const struct handle *handle, uint32_t permit)
+{
+    uint64_t strand = permit < LANES ? atomic_load(&handle_cell(handle)->takers[permit]) : 0;
+    struct recording_head head;
+    struct open_spans open;
+    uint32_t thread = 0;
+
+    if (!strand || !recording_read_head(handle->member, &head))
+        return;
+    open.member = NULL;
+    recording_read_open(handle->member, &open);
+    for (size_t i = 0; i < open.count; i++) {
+        if ((uint32_t)open.rows[i].row.span.strand == (uint32_t)strand)
+            thread = open.rows[i].row.span.thread;
+    }
+    describe_strand(entry, thread, strand);
 }
 
 cJSON *stall_add(cJSON *stalls, struct stall stall)

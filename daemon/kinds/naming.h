@@ -11,6 +11,12 @@ void describe_identity(cJSON *entry, const char *key, const struct member *membe
 /* Adds an entry with the identity of the handle's member to an array, and returns it. */
 cJSON *holder_add(cJSON *array, const struct handle *handle);
 
+/* Adds a thread's id, and its task's number if the strand is a task. */
+void describe_strand(cJSON *entry, uint32_t thread, uint64_t strand);
+
+/* The same for whoever took that permit or, as permit 0, the attempt, if that is known. */
+void describe_taker(cJSON *entry, const struct handle *handle, uint32_t permit);
+
 struct stall {
     const char *cause;
     bool all;           /* it takes every blocker to end the wait, and not just one */

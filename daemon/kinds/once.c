@@ -77,8 +77,12 @@ void once_describe(cJSON *entry, const struct object *object, uint64_t state)
 
     cJSON_AddStringToObject(entry, "state", phase ? phase : "empty");
     json_put_count(entry, "attempt", once_attempt(state));
-    if (owner)
-        describe_identity(cJSON_AddObjectToObject(entry, "owner"), "member", owner->member);
+    if (!owner)
+        return;
+    cJSON *owned_by = cJSON_AddObjectToObject(entry, "owner");
+    describe_identity(owned_by, "member", owner->member);
+    if (once_phase(state) == ONCE_RUNNING)
+        describe_taker(owned_by, owner, 0);
 }
 
 void once_describe_memory(cJSON *entry, uint64_t bytes, const uint8_t *device)

@@ -183,6 +183,11 @@ static int fetch(struct handle *handle, const struct wire_request *request, int 
     return spool_fetch(handle, spool_size(&plan), fd, failure);
 }
 
+static uint64_t retries(const struct object *object)
+{
+    return atomic_load(&cell_of(object)->retried);
+}
+
 const struct kind queue_kind = {
     .afford = afford,
     .enter = enter,
@@ -195,6 +200,7 @@ const struct kind queue_kind = {
     .describe = queue_describe,
     .target = queue_target,
     .cause = queue_cause,
-    .idle_goal = GOAL_JOB,
+    .job = queue_job,
+    .retries = retries,
     .stalls = queue_stalls,
 };

@@ -16,4 +16,5 @@ const struct handle *queue_next_worker(const struct object *object, const struct
 void queue_describe(cJSON *entry, const struct object *object);
 uint64_t queue_target(const struct handle *handle, uint32_t goal, uint64_t noted);
 const char *queue_cause(const struct object *object, uint32_t goal, uint64_t target);
+uint64_t queue_job(const struct handle *handle);
 void queue_stalls(cJSON *array, const struct object *object);

@@ -9,9 +9,9 @@
 #define CAUSE_FULL "full"
 #define CAUSE_UNFINISHED "unfinished"
 
-static uint64_t held_for(struct slot *slot)
+static uint64_t slot_age(struct slot *slot)
 {
-    int64_t since = atomic_load(&slot->taken_at);
+    int64_t since = atomic_load(&slot->moved_at);
     int64_t now = clock_now();
     return since > 0 && since < now ? (uint64_t)(now - since) : 0;
 }
@@ -19,11 +19,6 @@ static uint64_t held_for(struct slot *slot)
 static const struct handle *caller_of(const struct object *object, struct slot *slot, uint64_t word)
 {
     return job_is_awaited(word) ? handle_find_on(object, atomic_load(&slot->sender)) : NULL;
-}
-
-static bool has_unread_part(struct slot *slot, uint64_t word)
-{
-    return (word & JOB_ANSWERED) && job_written(word) != atomic_load(&slot->read);
 }
 
 static void job_describe(cJSON *holders, const struct object *object, struct slot *slot,
@@ -37,7 +32,7 @@ static void job_describe(cJSON *holders, const struct object *object, struct slo
     cJSON *entry = holder_add(holders, worker);
     json_put_count(entry, "job", atomic_load(&slot->ticket));
     json_put_count(entry, "attempt", job_attempt(word));
-    json_put_count(entry, "held_ns", held_for(slot));
+    json_put_count(entry, "held_ns", slot_age(slot));
     cJSON_AddBoolToObject(entry, "cancelled", (word & JOB_CANCELLED) != 0);
     if (caller)
         describe_identity(cJSON_AddObjectToObject(entry, "caller"), "member", caller->member);
@@ -59,6 +54,7 @@ void queue_describe(cJSON *entry, const struct object *object)
     uint64_t vacancy = atomic_load(&queue.cell->object.state);
     const struct handle *worker = NULL;
     uint64_t longest = 0;
+    uint64_t oldest = 0;
     uint32_t taken = 0;
     uint32_t used = 0;
 
@@ -74,14 +70,17 @@ void queue_describe(cJSON *entry, const struct object *object)
     cJSON *holders = cJSON_AddArrayToObject(entry, "holders");
     for (struct slot *slot = NULL; (slot = queue_next_used(&queue, slot)); used++) {
         uint64_t word = atomic_load(&slot->word);
+        if (job_is_waiting(word))
+            oldest = MAX(oldest, slot_age(slot));
         if (job_phase(word) != JOB_TAKEN)
             continue;
-        longest = MAX(longest, held_for(slot));
+        longest = MAX(longest, slot_age(slot));
         if (taken++ < LISTED_MAX)
             job_describe(holders, object, slot, word);
     }
     json_put_count(entry, "taken", taken);
     json_put_count(entry, "longest_held_ns", longest);
+    json_put_count(entry, "longest_queued_ns", oldest);
     json_put_count(entry, "used", used);
 
     cJSON *workers = cJSON_AddArrayToObject(entry, "workers");
@@ -90,6 +89,18 @@ void queue_describe(cJSON *entry, const struct object *object)
     const struct member *last = vacancy ? member_find(object->space, vacancy) : NULL;
     if (last)
         describe_identity(cJSON_AddObjectToObject(entry, "last_worker"), "member", last);
+}
+
+uint64_t queue_job(const struct handle *handle)
+{
+    struct queue queue = queue_view(handle->object);
+
+    for (struct slot *slot = NULL; (slot = queue_next_used(&queue, slot));) {
+        uint64_t word = atomic_load(&slot->word);
+        if (job_phase(word) == JOB_TAKEN && job_handle(word) == handle_ref(handle))
+            return atomic_load(&slot->ticket);
+    }
+    return 0;
 }
 
 /* A lone wait has noted its own job. Of several, the oldest is the likeliest to be stuck. */
@@ -106,7 +117,7 @@ uint64_t queue_target(const struct handle *handle, uint32_t goal, uint64_t noted
             continue;
         if (alone && ticket == noted)
             return noted;
-        if (job_phase(word) <= JOB_TAKEN && !has_unread_part(slot, word))
+        if (job_phase(word) <= JOB_TAKEN && !slot_has_part(slot, word))
             oldest = MIN(oldest, ticket);
     }
     return oldest == UINT64_MAX ? noted : oldest;
@@ -146,8 +157,8 @@ const char *queue_cause(const struct object *object, uint32_t goal, uint64_t tar
     if (job_phase(word) != JOB_TAKEN || !job_is_awaited(word))
         return CAUSE_NOT_WOKEN;
     if (goal == GOAL_REPLY)
-        return has_unread_part(slot, word) ? CAUSE_NOT_WOKEN : CAUSE_WORKER;
-    return has_unread_part(slot, word) ? CAUSE_CALLER : "replies"; /* others have the heap */
+        return slot_has_part(slot, word) ? CAUSE_NOT_WOKEN : CAUSE_WORKER;
+    return slot_has_part(slot, word) ? CAUSE_CALLER : "replies"; /* others have the heap */
 }
 
 static void workers_add(cJSON *blockers, const struct object *object)
@@ -214,10 +225,10 @@ void queue_stalls(cJSON *array, const struct object *object)
         struct stall stall = {.cause = CAUSE_WORKER,
                               .target = atomic_load(&slot->ticket),
                               .detail = "held_ns",
-                              .count = held_for(slot)};
+                              .count = slot_age(slot)};
         blocker_add(stall_add(array, stall), handle_find_on(object, job_handle(word)));
         stall.cause = CAUSE_CALLER;
-        if (has_unread_part(slot, word))
+        if (slot_has_part(slot, word))
             blocker_add(stall_add(array, stall), caller_of(object, slot, word));
     }
 }

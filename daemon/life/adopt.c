@@ -151,7 +151,7 @@ static int space_repair_or_free(struct space *space, struct failure *failure)
             return result;
     }
     if (space_fault(space) && space_fault(space)->code != SHMSYNC_ECLOSED)
-        history_add(space->store.catalog, HISTORY_SPACE, NULL, space_fault(space));
+        history_add(space->store.catalog, HISTORY_SPACE, NULL, space_fault(space), NULL);
     space_catch_up(space);
     TAILQ_FOREACH(member, &space->members, link)
         handles_review(member);

@@ -115,6 +115,7 @@ void handle_free(struct handle *handle)
     handle_wake_peers(handle, cut_off);
     if (cut_off)
         line_wake_two(object_cell(object));
+    object_tally(object);
     handle_commit(handle, RECORD_FREE);
     handle_free_node(handle);
     lifetime_apply_or_free(object);

@@ -227,7 +227,7 @@ static void member_set_gone(struct member *member)
 
     /* The file goes while the daemon holds the lock. A process that takes the lock later, having
      * been stopped in its attach, finds the file unlinked and leaves the slot alone. */
-    shm_file_remove(store->id, member_lock_part(member).text);
+    member_remove_file(member);
     STORE_STAGE(store, record->record.state, MEMBER_GONE);
     if (died)
         member_commit_with_event(member, SHMSYNC_MEMBER_GONE);

@@ -4,6 +4,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/kinds/kind.h"
+#include "daemon/life/circumstances.h"
 #include "daemon/life/departure.h"
 #include "daemon/life/expect.h"
 #include "daemon/life/lifetime.h"
@@ -141,13 +142,15 @@ static void fault_record(const struct notice *notice)
     const struct catalog_header *catalog = notice->space->store.catalog;
     const shmsync_fault *fault = notice->fault;
 
-    if (notice->what == NOTICE_MEMBER_DIED)
-        history_add(catalog, HISTORY_MEMBER, NULL, fault);
-    else if (notice->what == NOTICE_SPACE_ENDED && fault->code != SHMSYNC_ECLOSED)
-        history_add(catalog, HISTORY_SPACE, NULL, fault);
-    else if ((notice->what == NOTICE_OBJECT_BROKEN && fault->code == SHMSYNC_EABORTED) ||
-             notice->what == NOTICE_JOBS_DROPPED)
-        history_add(catalog, HISTORY_OBJECT, notice->object->name, fault);
+    if (notice->what == NOTICE_MEMBER_DIED) {
+        struct circumstances circumstances = circumstances_of(notice->member);
+        history_add(catalog, HISTORY_MEMBER, NULL, fault, &circumstances);
+    } else if (notice->what == NOTICE_SPACE_ENDED && fault->code != SHMSYNC_ECLOSED) {
+        history_add(catalog, HISTORY_SPACE, NULL, fault, NULL);
+    } else if ((notice->what == NOTICE_OBJECT_BROKEN && fault->code == SHMSYNC_EABORTED) ||
+               notice->what == NOTICE_JOBS_DROPPED) {
+        history_add(catalog, HISTORY_OBJECT, notice->object->name, fault, NULL);
+    }
 }
 
 void spaces_init(void)

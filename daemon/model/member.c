@@ -7,7 +7,9 @@
 #include "daemon/base/watch.h"
 #include "daemon/config/quota.h"
 #include "daemon/model/notice.h"
+#include "daemon/model/recording.h"
 #include "daemon/store/fence.h"
+#include "daemon/store/history.h"
 #include "shm/life.h"
 #include "shm/wake.h"
 
@@ -133,12 +135,29 @@ void member_index(struct member *member)
     space->keeper_count += state == MEMBER_LIVE && member_is_keeper(member);
 }
 
+void member_remove_file(struct member *member)
+{
+    const struct store *store = &member->space->store;
+    const struct member_record *record = member->record;
+    AUTO_FREE struct span *spans = record->fate ? malloc(RECORDING_SPANS * sizeof(*spans)) : NULL;
+    size_t count = spans ? recording_read_all(member, spans) : 0;
+
+    tally_add_member(member);
+    if (count || record->fate == FATE_DIED) {
+        int code = record->fate == FATE_DIED ? SHMSYNC_EPEERDIED : SHMSYNC_ECLOSED;
+        shmsync_fault end;
+        catalog_read_blame(store->catalog, blame_make(member_id(member), code), &end);
+        history_archive(store->catalog, record->record.serial, &end, spans, count);
+    }
+    shm_file_remove(store->id, member_lock_part(member).text);
+}
+
 void members_free(struct space *space, bool remove)
 {
     struct member *member;
     if (remove) {
         TAILQ_FOREACH(member, &space->members, link)
-            shm_file_remove(space->store.id, member_lock_part(member).text);
+            member_remove_file(member);
     }
 
     for (uint32_t ref = 0; ref < space->store.place_count; ref++) {

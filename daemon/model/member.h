@@ -17,8 +17,12 @@ struct member {
     int pidfd;
     bool charged;
     bool fenced;
-    size_t blames; /* objects that name it, and so keep its record */
+    struct tally tallied; /* its part of its space's tally */
+    size_t blames;        /* objects that name it, and so keep its record */
 };
+
+/* Keeps what its recording says, and removes its lock file. */
+void member_remove_file(struct member *member);
 
 /* Frees a space's members and, with `remove`, their lock files. */
 void members_free(struct space *space, bool remove);

@@ -2,18 +2,18 @@
 
 #include "daemon/model/handle.h"
 
-static SLIST_HEAD(, notice_listener) listeners;
+static STAILQ_HEAD(, notice_listener) listeners = STAILQ_HEAD_INITIALIZER(listeners);
 
 void notice_listen(struct notice_listener *listener)
 {
-    SLIST_INSERT_HEAD(&listeners, listener, link);
+    STAILQ_INSERT_TAIL(&listeners, listener, link);
 }
 
 static void notice_send(struct notice notice)
 {
     const struct notice_listener *listener;
-    SLIST_FOREACH(listener, &listeners, link)
-        listener->hear(&notice);
+    STAILQ_FOREACH(listener, &listeners, link)
+    listener->hear(&notice);
 }
 
 void notice_of_space(enum notice_what what, const struct space *space, const shmsync_fault *fault)

@@ -32,9 +32,10 @@ struct notice {
 /* A listener must not change the space: the sender may be in the middle of its lists. */
 struct notice_listener {
     void (*hear)(const struct notice *notice);
-    SLIST_ENTRY(notice_listener) link;
+    STAILQ_ENTRY(notice_listener) link;
 };
 
+/* Listeners hear in the order in which they came. */
 void notice_listen(struct notice_listener *listener);
 
 void notice_of_space(enum notice_what what, const struct space *space, const shmsync_fault *fault);

@@ -18,6 +18,7 @@ struct object {
     bool in_cascade;         /* see kinds/cascade.c */
     bool trimming;           /* see kinds/trim.h */
     struct object *cascade_next;
+    uint64_t retries_tallied;
     int deposit_fd; /* see deposit.h */
 };
 

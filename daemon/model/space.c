@@ -41,6 +41,17 @@ struct space *space_find_by_id(uint64_t id)
     return found ? *found : NULL;
 }
 
+struct space *space_after(uint64_t id, uint64_t number)
+{
+    struct space *space = number ? space_find_by_id(id) : NULL;
+
+    /* Only between two parts can the last one have gone. */
+    space = space ? LIST_NEXT(space, link) : LIST_FIRST(&spaces);
+    while (space && number && space->number >= number)
+        space = LIST_NEXT(space, link);
+    return space;
+}
+
 static void space_unindex(struct space *space)
 {
     tdelete(space, &spaces_by_id, id_compare);
@@ -74,6 +85,7 @@ int space_index(struct space *space, struct failure *failure)
     }
     quota_charge(space->store.catalog->creator, QUOTA_SPACES, 1);
     quota_charge(space->store.catalog->creator, QUOTA_SHM_BYTES, store_bytes(&space->store));
+    tally_resume(&space->tally, space->store.catalog);
     space->indexed = true;
     return 0;
 }
@@ -110,6 +122,8 @@ void space_free(struct space *space, bool remove)
     }
     objects_free(space);
     members_free(space, remove);
+    if (space->indexed)
+        tally_put_aside(&space->tally, space->store.catalog);
     bool large = space->store.catalog_region.size >= WORTH_TRIMMING;
     store_close(&space->store, remove);
     LIST_REMOVE(space, link);

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/model/tally.h"
 #include "daemon/store/store.h"
 
 struct space_key {
@@ -27,6 +28,7 @@ struct space {
     size_t keeper_count;   /* live, and not observers */
     LIST_HEAD(, object) objects;
     void *names; /* a tsearch() tree of the named objects */
+    struct tally tally;
     bool damage_handled;
     bool indexed;
     bool deserted; /* it had nobody attached, and so had ended its epoch, when last tidied */
@@ -43,6 +45,9 @@ extern struct space_list spaces;
 
 struct space *space_find(uint32_t owner, const char *name);
 struct space *space_find_by_id(uint64_t id);
+
+/* For a walk in parts: the space after the one with this id and number, or with 0 the first. */
+struct space *space_after(uint64_t id, uint64_t number);
 
 /* An index with a store that is not open yet, or NULL without memory. */
 struct space *space_new(void);

@@ -6,12 +6,15 @@
 #include "daemon/store/home.h"
 
 #define HISTORY_LAST 64
+#define SPANS_AT_BLOCK 512
+#define BLOCKS_OF_SPANS ((OPEN_SPANS + RING_SPANS) * sizeof(struct span_row) / HOME_BLOCK_SIZE)
 
 _Static_assert(sizeof(struct history_entry) <= HOME_BLOCK_SIZE, "an entry is one block");
 
-/* Each is the block of its index. The last faults come first, and the recent ones after them. */
-static struct history_entry entries[HISTORY_LAST + HISTORY_RECENT];
+/* Each is the block of its index: the last faults, the recent ones, and the archived members. */
+static struct history_entry entries[HISTORY_LAST + HISTORY_RECENT + HISTORY_ARCHIVED];
 static struct history_entry *const recent = entries + HISTORY_LAST;
+static struct history_entry *const archived = entries + HISTORY_LAST + HISTORY_RECENT;
 static uint64_t last_sequence;
 
 static void field_clean(char field[NAME_SIZE])
@@ -23,11 +26,17 @@ static void field_clean(char field[NAME_SIZE])
 
 void history_load(void)
 {
+    const size_t first_part = offsetof(struct history_entry, extended);
     struct history_entry entry;
 
-    for (size_t i = 0; i < COUNT_OF(entries) && home_read_block(i, &entry, sizeof(entry)); i++) {
+    for (size_t i = 0; i < COUNT_OF(entries) && home_read_block(i, &entry, first_part); i++) {
         if (!entry.sequence || entry.fault.code >= 0)
             continue;
+        if (!home_read_block(i, &entry, sizeof(entry)) || entry.extended != entry.sequence)
+            memset((char *)&entry + first_part, 0, sizeof(entry) - first_part);
+        field_clean(entry.circumstances.held);
+        field_clean(entry.circumstances.waited_for);
+        field_clean(entry.circumstances.doing);
         field_clean(entry.space);
         field_clean(entry.object);
         field_clean(entry.fault.label);
@@ -75,7 +84,7 @@ static void entry_set(struct history_entry *entry, const struct catalog_header *
 {
     memset(entry, 0, sizeof(*entry));
     if (fault) {
-        entry->sequence = ++last_sequence;
+        entry->sequence = entry->extended = ++last_sequence;
         entry->owner = space->owner;
         entry->creator = space->creator;
         entry->subject = subject;
@@ -83,7 +92,6 @@ static void entry_set(struct history_entry *entry, const struct catalog_header *
         text_clean(entry->space, NAME_SIZE, space->name);
         text_clean(entry->object, NAME_SIZE, object ? object : "");
     }
-    entry_save(entry);
 }
 
 void history_amend(const shmsync_fault *fault)
@@ -96,28 +104,92 @@ void history_amend(const shmsync_fault *fault)
     }
 }
 
-void history_add(const struct catalog_header *space, enum history_subject subject,
-                 const char *object, const shmsync_fault *fault)
+static bool is_recorded(const struct history_entry *table, size_t count,
+                        const struct catalog_header *space, uint32_t subject,
+                        const shmsync_fault *fault)
 {
-    for (const struct history_entry *entry = recent; entry < recent + HISTORY_RECENT; entry++) {
+    for (const struct history_entry *entry = table; entry < table + count; entry++) {
         if (fault_is_same(&entry->fault, fault) && entry->subject == subject &&
             strcmp(entry->space, space->name) == 0)
-            return;
+            return true;
     }
-    entry_set(entry_to_reuse(recent, HISTORY_RECENT), space, subject, object, fault);
+    return false;
+}
+
+void history_add(const struct catalog_header *space, enum history_subject subject,
+                 const char *object, const shmsync_fault *fault,
+                 const struct circumstances *circumstances)
+{
+    if (is_recorded(recent, HISTORY_RECENT, space, subject, fault))
+        return;
+    struct history_entry *entry = entry_to_reuse(recent, HISTORY_RECENT);
+    entry_set(entry, space, subject, object, fault);
+    if (circumstances)
+        entry->circumstances = *circumstances;
+    entry_save(entry);
+}
+
+const struct circumstances *history_circumstances(const shmsync_fault *fault)
+{
+    for (const struct history_entry *entry = recent; entry < archived; entry++) {
+        if (entry->subject == HISTORY_MEMBER && fault_is_same(&entry->fault, fault))
+            return &entry->circumstances;
+    }
+    return NULL;
+}
+
+static const struct history_entry *entry_after(const struct history_entry *table, size_t count,
+                                               uint64_t after)
+{
+    const struct history_entry *next = NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        if (table[i].sequence > after && (!next || table[i].sequence < next->sequence))
+            next = &table[i];
+    }
+    return next;
 }
 
 const struct history_entry *history_next(const struct history_entry *entry)
 {
-    const struct history_entry *next = NULL;
-    uint64_t after = entry ? entry->sequence : 0;
-
-    for (size_t i = 0; i < HISTORY_RECENT; i++) {
-        if (recent[i].sequence > after && (!next || recent[i].sequence < next->sequence))
-            next = &recent[i];
-    }
-    return next;
+    return entry_after(recent, HISTORY_RECENT, entry ? entry->sequence : 0);
 }
+
+/* ---- The archive ---- */
+
+static size_t spans_block(const struct history_entry *entry)
+{
+    return SPANS_AT_BLOCK + (size_t)(entry - archived) * BLOCKS_OF_SPANS;
+}
+
+/* The entry is saved without spans first, so that a kill cannot leave it with another's. */
+void history_archive(const struct catalog_header *space, uint32_t member, const shmsync_fault *end,
+                     const struct span *spans, size_t count)
+{
+    if (is_recorded(archived, HISTORY_ARCHIVED, space, HISTORY_MEMBER, end))
+        return;
+    struct history_entry *entry = entry_to_reuse(archived, HISTORY_ARCHIVED);
+    entry_set(entry, space, HISTORY_MEMBER, NULL, end);
+    entry->member = member;
+    entry_save(entry);
+    if (count && home_write_block(spans_block(entry), spans, count * sizeof(*spans))) {
+        entry->span_count = count;
+        entry_save(entry);
+    }
+}
+
+const struct history_entry *history_next_archived(uint64_t after)
+{
+    return entry_after(archived, HISTORY_ARCHIVED, after);
+}
+
+size_t history_read_spans(const struct history_entry *entry, struct span *spans, size_t capacity)
+{
+    size_t count = MIN(entry->span_count, capacity);
+    return home_read_block(spans_block(entry), spans, count * sizeof(*spans)) ? count : 0;
+}
+
+/* ---- Last faults ---- */
 
 static struct history_entry *last_find(uint32_t owner, const char *space)
 {
@@ -132,9 +204,11 @@ void history_set_last(const struct catalog_header *space, const shmsync_fault *f
 {
     struct history_entry *entry = last_find(space->owner, space->name);
 
-    if (entry || fault)
-        entry_set(entry ? entry : entry_to_reuse(entries, HISTORY_LAST), space, HISTORY_SPACE, NULL,
-                  fault);
+    if (!entry && !fault)
+        return;
+    entry = entry ?: entry_to_reuse(entries, HISTORY_LAST);
+    entry_set(entry, space, HISTORY_SPACE, NULL, fault);
+    entry_save(entry);
 }
 
 const shmsync_fault *history_last(uint32_t owner, const char *space)

@@ -41,7 +41,7 @@ int home_listen(const char *name, int type, struct failure *failure);
 /* Removes the sockets that it made and, if `wholly`, the state file and the directory. */
 void home_close(bool wholly);
 
-/* The rest of the state file. No block crosses a page, so a kill cannot split its write. */
+/* The rest of the state file. No block crosses a page, so a kill cannot split the write of one. */
 #define HOME_BLOCK_SIZE 2048
 bool home_read_block(size_t index, void *block, size_t size);
 bool home_write_block(size_t index, const void *block, size_t size);

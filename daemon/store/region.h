@@ -1,5 +1,5 @@
 /*
- * A space's files in /dev/shm: two regions that grow, and an empty lock file for each member.
+ * A space's files in /dev/shm: two regions that grow, and a lock file for each member.
  * Their names are shmsync.DAEMON.SPACE.PART, with both ids in hexadecimal.
  */
 #pragma once

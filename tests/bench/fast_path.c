@@ -56,7 +56,28 @@ static void mutex_lock_and_unlock(void)
     SAMPLE(OK(pthread_mutex_lock(mutex)); OK(pthread_mutex_unlock(mutex)))
 }
 
+static void doing(void)
+{
+    static const char *const peers[] = {"rank1", NULL};
+    shmsync_space *space = member();
+    uint64_t span;
+    SAMPLE(OK(shmsync_doing_begin(space, "all-reduce 812", peers, &span));
+           shmsync_doing_end(space, span))
+}
+
+static void read_clock_twice(void)
+{
+    SAMPLE(clock_now(); clock_now())
+}
+
 const struct row fast_path_rows[] = {
+    {
+        .name = "A `doing` span",
+        .rounds = 21,
+        .subject = {"shmsync", doing},
+        .references = {{"two readings of the clock", read_clock_twice}},
+        .limit = 100,
+    },
     {
         .name = "Signal plus wait, uncontended",
         .rounds = 500,

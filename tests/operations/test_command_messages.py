@@ -296,9 +296,11 @@ def test_what_becomes_of_jobs_is_told_and_counted(daemon, space):
         for series, value in found.items()
         if 'object="jobs"' in series
     }
-    for name in "queued_jobs", "taken_jobs", "longest_job_seconds", "message_bytes":
-        assert float(found[f"shmsync_{name}{{{SPACE}}}"]) == own[name] > 0
-    del own["longest_job_seconds"], own["message_bytes"], own["handles"]
+    for name in "queued_jobs", "taken_jobs", "retried_jobs_total":
+        assert float(found[f"shmsync_{name}{{{SPACE}}}"]) == own[name]
+    for name in "longest_job_seconds", "longest_queued_seconds", "message_bytes":
+        assert float(found[f"shmsync_{name}{{{SPACE}}}"]) == own.pop(name) > 0
+    del own["handles"]
     assert own == {
         "workers": 1,
         "slots": 1024,

@@ -54,9 +54,10 @@ def test_each_series_is_exact_unique_and_documented(crowded):
 
     labels = re.findall(r',object="((?:[^"\\]|\\.)*)"', "".join(found))
     assert {re.sub(r"\\(.)", r"\1", label) for label in labels} >= {*HOSTILE, '"' * 255}
-    manual = (CHECKOUT / "docs/command.md").read_text()
+    manual = (CHECKOUT / "docs/monitoring.md").read_text()
     for series in found:
-        assert f"`{series.partition('{')[0].removeprefix('shmsync_')}`" in manual
+        name = re.sub("^shmsync_|_(bucket|sum|count)$", "", series.partition("{")[0])
+        assert f"`{name}`" in manual
 
 
 def test_more_members_and_objects_make_no_more_series(space):

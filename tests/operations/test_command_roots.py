@@ -1,14 +1,18 @@
 """Which of several suspects `why` blames, and their stacks."""
 
 import contextlib
+import itertools
+import json
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from command import Running, data, member, output, stop
+from command import Running, call, data, member, output, stop
 from installation import need
-from rig import PROGRAMS, eventually
+from rig import PROGRAMS, eventually, in_thread
 
 BACKGROUND = "import threading; threading.Thread(target={}, daemon=True).start()\n"
 SIGNALER = "out = space.signaler('out', {}); print(); input()"
@@ -139,3 +143,136 @@ def test_stacks_of_native_code_come_from_eu_stack_or_it_says_what_to_install(dae
     if "not permitted" in text:
         pytest.skip("needs the right to trace")
     assert "command_lock" in text or "__libc_start" in text
+
+
+# ---- Threads and tasks ----
+
+
+def test_a_lock_that_a_busy_thread_holds_is_no_deadlock(daemon):
+    left = member("left", "with space.lock('x'): print(); input(); space.lock('y').acquire()")
+    code = "with space.lock('y'):\n " + BACKGROUND.format("space.lock('x').acquire")
+    member("right", code + " print(); input()")
+    left.proceed()
+    daemon.await_waits(2)
+    assert blamed() == [["right"]]
+    assert "deadlock" not in output("why")
+
+
+TASKS = """
+import asyncio
+async def take(first, second):
+    async with first:
+        await asyncio.sleep(0)
+        await second()
+async def main():
+    x, y = space.lock("x"), space.lock("y")
+    print()
+    await asyncio.gather(take(x, y.acquire_async), take(y, {}))
+asyncio.run(main())
+"""
+
+
+def test_tasks_that_take_turns_at_a_lock_are_no_deadlock(daemon):
+    member("loop", TASKS.format("asyncio.Event().wait"))
+    daemon.await_waits(1)
+    assert [root["kind"] for root in data("why")["spaces"][0]["roots"]] == ["member"]
+
+
+def test_two_tasks_can_deadlock(daemon):
+    member("loop", TASKS.format("x.acquire_async"))
+    daemon.await_waits(2)
+    eventually(lambda: "Root: likely deadlock: loop" in output("why"))
+
+
+def test_an_idle_wait_has_no_root(daemon):
+    member("config", "out = space.signaler('setting'); print(); input()")
+    member("worker", "print(); space.semaphore('setting', idle=True).wait()")
+    daemon.await_waits(1)
+    [space] = data("why")["spaces"]
+    assert (space["roots"], space["stalls"][0]["root"]) == ([], None)
+
+
+def test_each_call_on_one_handle_leads_to_its_own_worker(daemon, space):
+    jobs = space.queue("jobs")
+    workers = [
+        member(
+            label, "w = space.queue('jobs', worker=True); print(); j = w.take(); print(); input()"
+        )
+        for label in "ab"
+    ]
+    calls = [in_thread(jobs.call, b"") for _ in workers]
+    for worker in workers:
+        worker.line()
+    eventually(lambda: [len(wait["strands"]) for wait in daemon.entries("waits")] == [2])
+    assert blamed() == [["a"], ["b"]]
+    space.cancel()
+    assert all(call.exception() for call in calls)
+
+
+# ---- Doing ----
+
+COLLECTIVE = "with space.doing({!r}, waits_for={!r}): print(); input()"
+
+
+def test_a_collective_is_held_up_by_the_rank_that_is_not_in_it(daemon):
+    for label in "rank0", "rank1":
+        member(label, COLLECTIVE.format("all-reduce 812", ["rank*"]))
+    assert "nobody is missing from all-reduce 812, so rank0" in output("why")
+    late = member("rank2", COLLECTIVE.format("sampling", []))
+    assert blamed() == [["rank2"]]
+    text = output("why")
+    assert f" in all-reduce 812, waiting for rank2 (pid {late.pid})." in text
+    assert re.search(r"Root: rank2 .* is busy: it has been .* in sampling\.", text)
+    assert "sampling (" in output("status")
+    call("why", "--older-than", "0", code=4)
+
+
+def test_a_rank_that_stopped_inside_a_collective_is_its_root(daemon):
+    ranks = [member(f"rank{n}", COLLECTIVE.format("all-reduce", ["rank*"])) for n in range(3)]
+    stop(ranks[1].pid)
+    assert blamed() == [["rank1"]]
+
+
+def test_ranks_in_different_collectives_are_a_deadlock(daemon):
+    member("a", COLLECTIVE.format("all-reduce 3", ["b"]))
+    member("b", COLLECTIVE.format("all-gather 3", "a"))
+    eventually(lambda: "Root: likely deadlock: a (pid" in output("why"))
+
+
+def test_a_peer_that_is_not_there_is_named(daemon):
+    member("rank0", COLLECTIVE.format("rendezvous", ["rank1"]))
+    assert "Root: no member is labelled rank1." in output("why")
+
+
+def test_more_peers_than_fit_become_a_pattern(daemon):
+    member("rank0", COLLECTIVE.format("all-reduce", [f"rank{n}" for n in range(1, 64)]))
+    member("rank63", "print(); input()")
+    member("other", "print(); input()")
+    assert blamed() == [["rank63"]]
+
+
+# ---- Generated hangs ----
+
+
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        range(50),
+        *(pytest.param(range(n, n + 150), marks=pytest.mark.exhaustive) for n in (50, 200, 350)),
+    ],
+    ids=str,
+)
+def test_the_culprit_of_a_generated_hang_is_among_the_roots(seeds):
+    command = [
+        sys.executable,
+        Path(__file__).with_name("hangs.py"),
+        str(seeds.start),
+        str(len(seeds)),
+    ]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    lines = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    hangs = [json.loads(line) for line in lines.splitlines()]
+    assert len(hangs) == len(seeds)
+    assert [
+        hang for hang in hangs if not {*hang["culprits"]} <= {*itertools.chain(*hang["roots"])}
+    ] == []

@@ -46,8 +46,10 @@ def test_a_command_takes_the_options_in_its_help_and_no_others():
 
 
 def test_the_manual_names_every_command_and_option():
-    manual = (CHECKOUT / "docs/command.md").read_text()
-    assert len(commands()) == 16
+    manual = "".join(
+        (CHECKOUT / f"docs/{page}.md").read_text() for page in ("command", "why", "monitoring")
+    )
+    assert len(commands()) == 18
     for command in commands():
         text = output(command, "--help")
         assert text.startswith(f"Usage: shmsync {command}")

@@ -116,17 +116,17 @@ def test_the_blockers_of_an_unknown_kind_are_followed(cause):
     [
         ({"blockers": [0, 1]}, " for m0 (pid 10) or m1 (pid 11)", "m1 (pid 11) is busy"),
         ({"blockers": [0]}, " for m0 (pid 10)", "likely deadlock"),
-        ({"blockers": [0], "open": True}, " for m0 (pid 10)", None),
+        ({"blockers": [0], "open": True}, " for m0 (pid 10)", "m0 (pid 10) is busy in a thread"),
         ({"absent": 2}, " for 2 members yet to come", "ring r lacks 2 members."),
         ({"cause": "other", "blockers": [1]}, "", "no member in particular holds up ring r."),
     ],
 )
-def test_a_stall_of_an_unknown_cause_is_taken_at_its_word(stall, ending, root):
+def test_a_stall_of_an_unknown_cause_is_moved_at_its_word(stall, ending, root):
     objects = [ring(1, **{"cause": "full", **stall})]
     with mock_daemon({"spaces": [space_of(objects, [(0, 1, "full")])]}) as mock:
-        sentence, *roots = sentences(mock)
+        sentence, first, *_ = sentences(mock)
     assert sentence == f"m0 at ring r (cause: full){ending}."
-    assert [each.startswith(root) for each in roots] == ([True] if root else [])
+    assert first.startswith(root)
 
 
 def test_a_known_kind_may_have_a_new_cause():

@@ -113,7 +113,10 @@ def test_status_says_who_holds_what_and_who_waits(space, peer, daemon):
     space.unlink("l")
 
     objects = {entry["name"]: entry for entry in daemon.entries("objects")}
-    assert (objects["l"]["holders"], objects["l"]["unlinked"]) == ([{**me, "permit": 1}], True)
+    assert (objects["l"]["holders"], objects["l"]["unlinked"]) == (
+        [{**me, "permit": 1, "thread": 0}],
+        True,
+    )
     assert [objects["s"][key] for key in ("value", "declared", "opened", "signalers")] == [
         2**62 - 1,
         2,

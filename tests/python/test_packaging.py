@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import urllib.request
 import zipfile
 from pathlib import Path
 
@@ -78,6 +79,19 @@ def test_the_wheel_is_for_the_stable_abi_and_is_typed(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert "shmsync/include/shmsync_device.cuh" in names
     assert {"shmsync/py.typed", "shmsync/_core.pyi", "shmsync/_core.abi3.so"} <= set(names)
+
+
+def test_serve_works_from_the_wheel(wheel, tmp_path):
+    command = [install(wheel, tmp_path).with_name("shmsync"), "serve", "--listen", "0"]
+    environment = {"SHMSYNC_DIR": os.environ["SHMSYNC_DIR"]}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = server.stdout.readline().split()[1]
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            assert b"shmsync_spaces 0" in direct.open(f"{address}metrics").read()
+            assert b"<title>" in direct.open(address).read()
+        finally:
+            server.kill()
 
 
 def test_the_wheel_runs_without_the_systems_libraries(wheel, tmp_path, daemon):

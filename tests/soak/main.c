@@ -170,7 +170,7 @@ static void soak(void)
     uint64_t among_restarts = plan.client_kills / 2;
 
     limit = footprint_await("at the start", &limit);
-    limit.memory_kib += 2L * MEMORY_SLACK_KIB;
+    limit.memory_kib += 3L * MEMORY_SLACK_KIB; /* the kept faults and events fill 800 KiB */
     havoc(among_restarts, plan.daemon_kills);
     footprint_await("after the restarts", &limit);
     soak_in_kept_spaces(plan.client_kills - among_restarts);

@@ -82,7 +82,15 @@ static const struct pin layout[] = {
     AT(handle_cell, heirs, 8), AT(handle_cell, goal, 12), AT(handle_cell, target, 16),
     AT(handle_cell, since, 24), AT(handle_cell, mapped, 32), AT(handle_cell, aborted, 40),
     AT(handle_cell, gpu_roles, 44), AT(handle_cell, parked, 48), AT(handle_cell, parked_since, 56),
-    AT(handle_cell, lanes, 64),
+    AT(handle_cell, lanes, 64), AT(handle_cell, takers, 64),
+
+    SIZE(recording, 163968), AT(recording, open, 128), AT(recording, ring, 32896),
+    AT(recording_head, open_used, 8), AT(recording_head, waited, 24), AT(recording_head, waits, 32),
+    SIZE(span_row, 128), AT(span_row, span, 8), SIZE(open_row, 256), AT(open_row, peers, 128),
+    AT(span, end, 8), AT(span, target, 16), AT(span, strand, 24), AT(span, thread, 32),
+    AT(span, object, 36), AT(span, handle, 40), AT(span, bed, 44), AT(span, type, 48),
+    AT(span, goal, 49), AT(span, kind, 50), AT(span, flags, 51), AT(span, text, 52),
+    IS(SPAN_WAIT, 1), IS(SPAN_DOING, 2), IS(SPAN_JOB, 3), IS(SPAN_SEND, 4), IS(SPAN_WAKE, 5),
 
     SIZE(object_cell, 64), AT(object_cell, state, 0), AT(object_cell, sleep, 8),
     AT(object_cell, line, 40), AT(object_cell, waiting, 48), AT(object_cell, subscriber, 52),
@@ -108,8 +116,9 @@ static const struct pin layout[] = {
     AT(gpu_share, offset, 72), AT(gpu_share, size, 80), AT(gpu_share, device, 88),
     AT(gpu_share, process, 104), AT(gpu_share, address, 112),
 
-    SIZE(history_entry, 1072), AT(history_entry, sequence, 0), AT(history_entry, owner, 8),
-    AT(history_entry, creator, 12), AT(history_entry, subject, 16), AT(history_entry, reserved, 20),
+    SIZE(history_entry, 1856), AT(history_entry, extended, 1072), AT(history_entry, span_count, 1080),
+    AT(history_entry, circumstances, 1088), AT(history_entry, sequence, 0), AT(history_entry, owner, 8),
+    AT(history_entry, creator, 12), AT(history_entry, subject, 16), AT(history_entry, member, 20),
     AT(history_entry, space, 24), AT(history_entry, object, 280), AT(history_entry, fault, 536),
 
     IS(STATE_VERSION, 1), IS(STATE_VERSION_FENCED, 2),
@@ -153,7 +162,7 @@ static const struct pin messages[] = {
     AT(channel_cell, ends, 272), AT(channel_cell, cursors, 4480), AT(channel_cell, heap, 12672),
 
     SIZE(slot, 128), AT(slot, word, 0), AT(slot, ticket, 8), AT(slot, parcel, 16),
-    AT(slot, blame, 24), AT(slot, taken_at, 32), AT(slot, sender, 40), AT(slot, read, 44),
+    AT(slot, blame, 24), AT(slot, moved_at, 32), AT(slot, sender, 40), AT(slot, read, 44),
     AT(slot, reserved, 48), AT(slot, heaps, 52), AT(slot, bed, 64),
 
     AT(queue_cell, object, 0), AT(queue_cell, room, 64), AT(queue_cell, tail, 128),
@@ -239,7 +248,7 @@ static const struct pin abi[] = {
 
     SIZE(shmsync_call, 64), AT(shmsync_call, id, 0), AT(shmsync_call, queue, 8),
 
-    SIZE(shmsync_job, 80), AT(shmsync_job, id, 0), AT(shmsync_job, queue, 8),
+    SIZE(shmsync_job, 88), AT(shmsync_job, id, 0), AT(shmsync_job, queue, 8),
     AT(shmsync_job, message, 16), AT(shmsync_job, attempt, 32),
 
     IS(SHMSYNC_PART, 3),

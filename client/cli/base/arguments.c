@@ -36,7 +36,9 @@ static const struct spelling {
     [OPTION_INTERVAL] = {"--interval", .value = VALUE_DURATION},
     [OPTION_JSON] = {.name = "--json"},
     [OPTION_LABEL] = {"--label", .value = VALUE_NAME},
+    [OPTION_LISTEN] = {"--listen", .value = VALUE_TEXT},
     [OPTION_NAME] = {"--name", .value = VALUE_NAME},
+    [OPTION_NO_FOLLOW] = {.name = "--no-follow"},
     [OPTION_NO_PERSIST] = {.name = "--no-persist"},
     [OPTION_OBJECTS] = {.name = "--objects"},
     [OPTION_OLDER_THAN] = {"--older-than", .value = VALUE_DURATION},
@@ -45,6 +47,7 @@ static const struct spelling {
     [OPTION_RANK] = {"--rank", VALUE_NUMBER, 0, SHMSYNC_GROUP_MAX - 1},
     [OPTION_REASON] = {"--reason", .value = VALUE_TEXT},
     [OPTION_SHARED] = {.name = "--shared"},
+    [OPTION_SINCE] = {"--since", .value = VALUE_DURATION},
     [OPTION_SPACE] = {"--space", .value = VALUE_NAME},
     [OPTION_STACKS] = {.name = "--stacks"},
     [OPTION_TIMEOUT] = {"--timeout", .value = VALUE_DURATION},
@@ -69,6 +72,11 @@ void usage_fail(const struct arguments *arguments, const char *format, ...)
     va_end(args);
     complain("%s; see shmsync %s --help", problem, arguments->command);
     exit(EXIT_USAGE);
+}
+
+const char *option_name(enum option option)
+{
+    return spellings[option].name;
 }
 
 void options_exclude(const struct arguments *arguments, enum option one, enum option other)

@@ -14,7 +14,9 @@ enum option {
     OPTION_INTERVAL,
     OPTION_JSON,
     OPTION_LABEL,
+    OPTION_LISTEN,
     OPTION_NAME,
+    OPTION_NO_FOLLOW,
     OPTION_NO_PERSIST,
     OPTION_OBJECTS,
     OPTION_OLDER_THAN,
@@ -23,6 +25,7 @@ enum option {
     OPTION_RANK,
     OPTION_REASON,
     OPTION_SHARED,
+    OPTION_SINCE,
     OPTION_SPACE,
     OPTION_STACKS,
     OPTION_TIMEOUT,
@@ -59,6 +62,9 @@ static inline int64_t option_duration(const struct arguments *arguments, enum op
 {
     return (int64_t)option_number(arguments, option, (uint64_t)otherwise);
 }
+
+/* Such as "--dir". */
+const char *option_name(enum option option);
 
 /* Exits as for bad usage if both were given. */
 void options_exclude(const struct arguments *arguments, enum option one, enum option other);

@@ -38,6 +38,18 @@ void list_sort(struct list *list, int (*compare)(const void *a, const void *b))
         qsort_r(list->items, list->count, sizeof(void *), items_compare, &compare);
 }
 
+void list_sort_unique(struct list *list, int (*compare)(const void *a, const void *b))
+{
+    size_t kept = 0;
+
+    list_sort(list, compare);
+    for (size_t i = 0; i < list->count; i++) {
+        if (!kept || compare(list->items[kept - 1], list->items[i]) != 0)
+            list->items[kept++] = list->items[i];
+    }
+    list->count = kept;
+}
+
 void list_clear(struct list *list)
 {
     free(list->items);

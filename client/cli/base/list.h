@@ -21,6 +21,9 @@ void list_add(struct list *list, const void *item);
 /* `compare` is given two items, not pointers to them. */
 void list_sort(struct list *list, int (*compare)(const void *a, const void *b));
 
+/* The same, and then it keeps one of any that compare as equal. */
+void list_sort_unique(struct list *list, int (*compare)(const void *a, const void *b));
+
 /* Frees the list but not its items. */
 void list_clear(struct list *list);
 
@@ -28,5 +31,3 @@ void list_clear(struct list *list);
 void list_free_items(struct list *list);
 
 #define AUTO_LIST __attribute__((cleanup(list_clear)))
-
-/* Negative, zero or positive, for a function that compares. */

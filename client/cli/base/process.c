@@ -1,5 +1,6 @@
 #include "client/cli/base/process.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -113,11 +114,34 @@ bool process_read(pid_t pid, struct process *process)
             field_take(process, key, value + strspn(value, "\t"));
     }
     fclose(file);
+    return process->threads;
+}
+
+bool process_examine(pid_t pid, struct process *process)
+{
+    process_read(pid, process);
     if ((process->condition == CONDITION_SLEEPING ||
          process->condition == CONDITION_UNINTERRUPTIBLE) &&
         is_frozen(pid))
         process->condition = CONDITION_FROZEN;
     return process->threads;
+}
+
+/* The library names its threads so. The command's main thread has that name too. */
+size_t process_own_threads(pid_t pid)
+{
+    DIR *dir = opendir(process_path(pid, "task").text);
+    size_t count = 0;
+
+    for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+        pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+        struct process each;
+        count += thread == pid || (thread && process_read(thread, &each) &&
+                                   strncmp(each.name, "shmsync", strlen("shmsync")) != 0);
+    }
+    if (dir)
+        closedir(dir);
+    return count;
 }
 
 size_t process_children(pid_t pid, pid_t *children, size_t capacity)

@@ -36,6 +36,12 @@ struct process_path process_path(pid_t pid, const char *part);
 /* Returns false, and all zeros, if there is no such process to be seen. */
 bool process_read(pid_t pid, struct process *process);
 
+/* The same, and it finds out whether a cgroup has frozen it, which costs more. */
+bool process_examine(pid_t pid, struct process *process);
+
+/* How many of its threads are not the library's. */
+size_t process_own_threads(pid_t pid);
+
 /* Stores the children of its main thread, as many as fit, and returns how many it stored. */
 size_t process_children(pid_t pid, pid_t *children, size_t capacity);
 

@@ -16,9 +16,11 @@
     X(reload)       \
     X(rm)           \
     X(run)          \
+    X(serve)        \
     X(signal)       \
     X(status)       \
     X(top)          \
+    X(trace)        \
     X(wait)         \
     X(why)
 

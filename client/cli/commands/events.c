@@ -4,6 +4,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/query/query.h"
 #include "client/cli/report/kinds.h"
+#include "client/cli/report/report.h"
 
 #define RETRY_PAUSE (20 * MILLISECOND)
 #define EVENT_WIDTH 15
@@ -39,8 +40,11 @@ static void event_describe(struct page *page, const cJSON *event)
 
     if (json_has(event, "object"))
         page_print(page, ": %s %s", kind_phrase(event), json_text(event, "object"));
+    AUTO_FREE char *story = fault_story(fault);
     if (fault)
-        page_print(page, ": %s", json_text(fault, "message"));
+        page_print(page, ": %s", json_has(event, "label") ? story : json_text(fault, "message"));
+    else if (json_is(event, "event", "forgotten"))
+        page_print(page, ": the daemon has no earlier events");
     else if (json_has(event, "label"))
         page_print(page, ": %s (pid %s)", json_text(event, "label"), json_text(event, "pid"));
     page_break(page);
@@ -99,9 +103,18 @@ int command_events(const struct arguments *arguments)
 {
     AUTO_QUERY struct query query = query_make(arguments);
     AUTO_JSON cJSON *filters = query_filters(arguments);
+    AUTO_JSON cJSON *past = NULL;
+    const cJSON *event;
     char dir[DIR_SIZE];
 
-    int result = query_call(&query, "subscribe", filters, NULL);
+    if (option_given(arguments, OPTION_NO_FOLLOW) && !option_given(arguments, OPTION_SINCE))
+        json_add_number(filters, "since_ns", 0);
+    int result = query_call(&query, "subscribe", filters, &past);
+    cJSON_ArrayForEach(event, past)
+        event_print(arguments, event);
+    if (result == 0 && option_given(arguments, OPTION_NO_FOLLOW))
+        return EXIT_SUCCESS;
+    cJSON_DeleteItemFromObjectCaseSensitive(filters, "since_ns");
 
     /* Like a member, it never moves on to another default directory. */
     if (result == 0)

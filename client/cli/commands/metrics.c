@@ -9,9 +9,11 @@
 
 #include "client/cli/commands/commands.h"
 #include "client/cli/report/kinds.h"
+#include "client/cli/report/report.h"
 #include "client/cli/why/graph.h"
 #include "client/cli/why/survey.h"
 #include "shm/kinds.h"
+#include "shm/recording.h"
 
 /* X(identifier, name after "shmsync_", help). A name that ends in "_total" is a counter's. */
 #define METRICS(X)                                                                                \
@@ -21,6 +23,7 @@
     X(QUOTA_USED, "quota_used", "How much of a quota a user has taken.")                          \
     X(QUOTA_LIMIT, "quota_limit", "How much of a quota a user may take.")                         \
     X(LAST_FAULT, "last_fault_time_seconds", "When the latest fault of this cause happened.")     \
+    X(DEATHS, "deaths_total", "Members that have died.")                                          \
     X(ENDED, "space_ended", "1 if the space has ended.")                                          \
     X(MEMBERS, "members", "Members.")                                                             \
     X(EXPECTED, "expected_members", "Expected children that have yet to attach.")                 \
@@ -32,6 +35,9 @@
     X(QUEUED, "queued_jobs", "Jobs that wait for a worker.")                                      \
     X(TAKEN, "taken_jobs", "Jobs that a worker has.")                                             \
     X(JOB_AGE, "longest_job_seconds", "How long the oldest taken job has been with its worker.")  \
+    X(QUEUED_AGE, "longest_queued_seconds", "How long the oldest job has waited for a worker.")   \
+    X(RETRIES, "retried_jobs_total", "Jobs put back after a worker's death.")                     \
+    X(SLOW, "wait_seconds", "Finished waits that were not idle, and lasted 100 us or more.")      \
     X(WAITS, "waits", "Waits that have outlasted a short spin.")                                  \
     X(LONGEST, "longest_wait_seconds", "The age of the oldest wait that is not idle, or 0.")      \
     X(DEADLOCKS, "deadlocks", "Deadlocks, certain or likely.")                                    \
@@ -54,6 +60,8 @@
     X(OWN_QUEUED, "object_queued_jobs", "The jobs of a queue that wait for a worker.")            \
     X(OWN_TAKEN, "object_taken_jobs", "The jobs of a queue that a worker has.")                   \
     X(OWN_JOB_AGE, "object_longest_job_seconds", "How long a queue's oldest job has been taken.") \
+    X(OWN_QUEUED_AGE, "object_longest_queued_seconds",                                            \
+      "How long a queue's oldest job has waited.")                                                \
     X(FAILED, "object_failed_jobs_total", "The jobs that a worker has failed.")                   \
     X(RETRIED, "object_retried_jobs_total", "The jobs put back after a worker's death.")          \
     X(DROPPED, "object_dropped_jobs_total", "The jobs without a caller that have been lost.")
@@ -78,7 +86,8 @@ struct labels {
 
 struct sample {
     enum metric metric;
-    uint64_t value; /* in nanoseconds if the metric is in seconds */
+    uint64_t value;    /* in nanoseconds if the metric is in seconds */
+    uint64_t *buckets; /* of a histogram, whose value is its sum */
     char labels[];
 };
 
@@ -103,6 +112,7 @@ struct gathering {
         uint64_t queued;
         uint64_t taken;
         uint64_t longest_held;
+        uint64_t longest_queued;
     } totals;
 };
 
@@ -125,8 +135,8 @@ static struct labels labelled(const struct labels *base, const char *key, const 
     return labels;
 }
 
-static void sample_add(struct list *samples, enum metric metric, const struct labels *labels,
-                       uint64_t value)
+static struct sample *sample_add(struct list *samples, enum metric metric,
+                                 const struct labels *labels, uint64_t value)
 {
     size_t size = strlen(labels->text) + 1;
     struct sample *sample = memory_allocate(sizeof(*sample) + size);
@@ -135,6 +145,7 @@ static void sample_add(struct list *samples, enum metric metric, const struct la
     sample->value = value;
     memcpy(sample->labels, labels->text, size);
     list_add(samples, sample);
+    return sample;
 }
 
 /* The same, with one more label. */
@@ -221,6 +232,7 @@ static void fields_gather(struct list *samples, const cJSON *object)
         {METRIC_OWN_QUEUED, "queued"},
         {METRIC_OWN_TAKEN, "taken"},
         {METRIC_OWN_JOB_AGE, "longest_held_ns"},
+        {METRIC_OWN_QUEUED_AGE, "longest_queued_ns"},
         {METRIC_FAILED, "failed"},
         {METRIC_RETRIED, "retried"},
         {METRIC_DROPPED, "dropped"},
@@ -262,6 +274,8 @@ static void object_gather(void *context, const cJSON *object)
     gathering->totals.queued += json_number(known, "queued");
     gathering->totals.taken += json_number(known, "taken");
     gathering->totals.longest_held = MAX(gathering->totals.longest_held, held);
+    gathering->totals.longest_queued =
+        MAX(gathering->totals.longest_queued, json_number(known, "longest_queued_ns"));
 
     /* An unlinked object's name may be another's by now. */
     if (gathering->each_object && !json_flag(object, "unlinked"))
@@ -287,6 +301,7 @@ static void objects_finish(struct gathering *gathering, const struct labels *lab
     sample_add(samples, METRIC_QUEUED, labels, gathering->totals.queued);
     sample_add(samples, METRIC_TAKEN, labels, gathering->totals.taken);
     sample_add(samples, METRIC_JOB_AGE, labels, gathering->totals.longest_held);
+    sample_add(samples, METRIC_QUEUED_AGE, labels, gathering->totals.longest_queued);
 
     for (size_t i = 0; i < gathering->object_samples.count; i++) {
         AUTO_FREE struct sample *sample = gathering->object_samples.items[i];
@@ -299,24 +314,41 @@ static void objects_finish(struct gathering *gathering, const struct labels *lab
     memset(&gathering->totals, 0, sizeof(gathering->totals));
 }
 
-static void waits_gather(struct list *samples, const struct labels *labels, const cJSON *waits)
+static void waits_gather(struct list *samples, const struct labels *labels, const cJSON *space)
 {
-    uint64_t idle = 0;
-    uint64_t others = 0;
-    uint64_t longest = 0;
+    const cJSON *waits = json_item(space, "waits");
     const cJSON *wait;
+    uint64_t idle = 0;
 
-    cJSON_ArrayForEach(wait, waits) {
-        if (json_flag(wait, "idle")) {
-            idle++;
-        } else {
-            others++;
-            longest = MAX(longest, json_number(wait, "waited_ns"));
-        }
-    }
+    cJSON_ArrayForEach(wait, waits)
+        idle += json_flag(wait, "idle");
     sample_add_by(samples, METRIC_WAITS, labels, "idle", "true", idle);
-    sample_add_by(samples, METRIC_WAITS, labels, "idle", "false", others);
-    sample_add(samples, METRIC_LONGEST, labels, longest);
+    sample_add_by(samples, METRIC_WAITS, labels, "idle", "false",
+                  json_length(space, "waits") - idle);
+    sample_add(samples, METRIC_LONGEST, labels, space_longest_wait(space));
+}
+
+static void deaths_gather(struct list *samples, const struct labels *labels, const cJSON *tally)
+{
+    const cJSON *deaths = json_item(tally, "deaths");
+    const cJSON *count;
+
+    cJSON_ArrayForEach(count, deaths)
+        sample_add_by(samples, METRIC_DEATHS, labels, "cause", count->string,
+                      json_as_number(count));
+}
+
+static void tally_gather(struct list *samples, const struct labels *labels, const cJSON *tally)
+{
+    const cJSON *buckets = json_item(tally, "slow_waits");
+
+    deaths_gather(samples, labels, tally);
+    sample_add(samples, METRIC_RETRIES, labels, json_number(tally, "retried"));
+    struct sample *histogram =
+        sample_add(samples, METRIC_SLOW, labels, json_number(tally, "waited_ns"));
+    histogram->buckets = memory_allocate(WAIT_BUCKETS * sizeof(*histogram->buckets));
+    for (int i = 0; i < WAIT_BUCKETS; i++)
+        histogram->buckets[i] = json_as_number(cJSON_GetArrayItem(buckets, i));
 }
 
 static struct labels space_labels(const cJSON *space)
@@ -335,7 +367,7 @@ static void deadlocks_gather(struct list *samples, const struct graph *graph)
     for (size_t i = 0; i < graph->roots.count; i++) {
         const struct root *root = graph->roots.items[i];
         certain += root->cycle.count && root->certain;
-        likely += root->cycle.count && !root->certain;
+        likely += root->cycle.count && !root->certain && !root->doubtful;
     }
     sample_add_by(samples, METRIC_DEADLOCKS, &labels, "certain", "true", certain);
     sample_add_by(samples, METRIC_DEADLOCKS, &labels, "certain", "false", likely);
@@ -351,10 +383,12 @@ static void space_gather(void *context, const cJSON *space)
     sample_add(samples, METRIC_MEMBERS, &labels, json_length(space, "members"));
     sample_add(samples, METRIC_EXPECTED, &labels, json_length(space, "expected"));
     objects_finish(gathering, &labels);
-    waits_gather(samples, &labels, json_item(space, "waits"));
+    waits_gather(samples, &labels, space);
+    if (json_has(space, "tally"))
+        tally_gather(samples, &labels, json_item(space, "tally"));
 
     /* The survey keeps the other spaces, and their graphs are solved when it has ended. */
-    if (!json_length(space, "waits"))
+    if (!space_is_waited_in(space))
         deadlocks_gather(samples, &(struct graph){.space = space});
 }
 
@@ -362,10 +396,15 @@ static void survey_gather(struct list *samples, const struct survey *survey)
 {
     const cJSON *daemon = json_item(survey->status, "daemon");
     const cJSON *spaces = json_item(survey->status, "spaces");
+    const cJSON *former = json_item(survey->status, "former_spaces");
     const cJSON *space;
 
     daemon_gather(samples, daemon);
     faults_gather(samples, json_item(survey->status, "faults"));
+    cJSON_ArrayForEach(space, former) {
+        struct labels labels = space_labels(space);
+        deaths_gather(samples, &labels, json_item(space, "tally"));
+    }
     sample_add(samples, METRIC_SPACES, &unlabelled, survey->spaces);
     cJSON_ArrayForEach(space, spaces) {
         AUTO_GRAPH struct graph graph;
@@ -384,6 +423,35 @@ static int sample_compare(const void *left, const void *right)
     return a->metric == b->metric ? strcmp(a->labels, b->labels) : COMPARE(a->metric, b->metric);
 }
 
+static void line_print(const struct sample *sample, const char *suffix)
+{
+    const char *name = metrics[sample->metric].name;
+
+    printf(sample->labels[0] ? "%s%s{%s}" : "%s%s%s", name, suffix, sample->labels);
+    if (strcmp(strrchr(name, '_'), "_seconds") == 0)
+        printf(" %lu.%09lu\n", sample->value / SECOND, sample->value % SECOND);
+    else
+        printf(" %lu\n", sample->value);
+}
+
+static void histogram_print(const struct sample *sample)
+{
+    const char *name = metrics[sample->metric].name;
+    int64_t end = SLOW_WAIT;
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < WAIT_BUCKETS; i++) {
+        count += sample->buckets[i];
+        end *= 10;
+        if (i + 1 < WAIT_BUCKETS)
+            printf("%s_bucket{%s,le=\"%g\"} %lu\n", name, sample->labels, (double)end / SECOND,
+                   count);
+    }
+    printf("%s_bucket{%s,le=\"+Inf\"} %lu\n", name, sample->labels, count);
+    line_print(sample, "_sum");
+    printf("%s_count{%s} %lu\n", name, sample->labels, count);
+}
+
 static void samples_print(struct list *samples)
 {
     list_sort(samples, sample_compare);
@@ -391,21 +459,19 @@ static void samples_print(struct list *samples)
         const struct sample *sample = samples->items[i];
         const struct sample *previous = i ? samples->items[i - 1] : NULL;
         const char *name = metrics[sample->metric].name;
-        const char *unit = strrchr(name, '_');
+        bool is_counter = strcmp(strrchr(name, '_'), "_total") == 0;
 
         if (previous && sample_compare(previous, sample) == 0)
             continue;
         if (!previous || previous->metric != sample->metric)
             printf("# HELP %s %s\n# TYPE %s %s\n", name, metrics[sample->metric].help, name,
-                   strcmp(unit, "_total") == 0 ? "counter" : "gauge");
-
-        fputs(name, stdout);
-        if (sample->labels[0])
-            printf("{%s}", sample->labels);
-        if (strcmp(unit, "_seconds") == 0)
-            printf(" %lu.%09lu\n", sample->value / SECOND, sample->value % SECOND);
+                   sample->buckets ? "histogram"
+                   : is_counter    ? "counter"
+                                   : "gauge");
+        if (sample->buckets)
+            histogram_print(sample);
         else
-            printf(" %lu\n", sample->value);
+            line_print(sample, "");
     }
 }
 
@@ -421,6 +487,8 @@ int command_metrics(const struct arguments *arguments)
         survey_gather(&gathering.samples, &survey);
         samples_print(&gathering.samples);
     }
+    for (size_t i = 0; i < gathering.samples.count; i++)
+        free(((struct sample *)gathering.samples.items[i])->buckets);
     list_free_items(&gathering.samples);
     list_free_items(&gathering.object_samples);
     list_free_items(&gathering.kinds);

@@ -4,18 +4,6 @@
 #include "client/cli/why/stacks.h"
 #include "client/cli/why/survey.h"
 
-static bool has_older_wait(const cJSON *space, uint64_t limit)
-{
-    const cJSON *waits = json_item(space, "waits");
-    const cJSON *wait;
-
-    cJSON_ArrayForEach(wait, waits) {
-        if (!json_flag(wait, "idle") && json_number(wait, "waited_ns") > limit)
-            return true;
-    }
-    return false;
-}
-
 static void status_explain(const struct arguments *arguments, const cJSON *status, uint64_t blur)
 {
     bool as_json = option_given(arguments, OPTION_JSON);
@@ -75,7 +63,7 @@ int command_why(const struct arguments *arguments)
     const cJSON *spaces = json_item(survey.status, "spaces");
     const cJSON *space;
     cJSON_ArrayForEach(space, spaces) {
-        if (has_older_wait(space, option_number(arguments, OPTION_OLDER_THAN, UINT64_MAX)))
+        if (space_longest_wait(space) > option_number(arguments, OPTION_OLDER_THAN, UINT64_MAX))
             return EXIT_TOO_LONG;
     }
     return EXIT_SUCCESS;

@@ -148,6 +148,7 @@ cJSON *query_filters(const struct arguments *arguments)
 {
     const char *name = arguments->texts[OPTION_NAME];
     cJSON *params = cJSON_CreateObject();
+    int64_t now = clock_wall();
 
     if (option_given(arguments, OPTION_SPACE))
         json_add_text(params, "space", arguments->texts[OPTION_SPACE]);
@@ -157,6 +158,9 @@ cJSON *query_filters(const struct arguments *arguments)
         json_add_number(params, "uid", arguments->numbers[OPTION_UID]);
     if (option_given(arguments, OPTION_SHARED))
         cJSON_AddTrueToObject(params, "shared");
+    if (option_given(arguments, OPTION_SINCE))
+        json_add_number(params, "since_ns",
+                        (uint64_t)MAX(now - option_duration(arguments, OPTION_SINCE, 0), 0));
     return params;
 }
 

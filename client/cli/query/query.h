@@ -22,7 +22,7 @@ void query_close(struct query *query);
 
 #define AUTO_QUERY __attribute__((cleanup(query_close)))
 
-/* The parameters that --space, --name, --uid and --shared stand for. */
+/* The parameters that --space, --name, --uid, --shared and --since stand for. */
 cJSON *query_filters(const struct arguments *arguments);
 
 /* `params` and `result` may be NULL. The caller frees the result. */

@@ -6,6 +6,7 @@
 #define INDENT "  "
 #define FAULTS_SHOWN 10
 #define FAULTS_AT_TOP 3
+#define SPANS_SHOWN 3
 
 int space_compare(const void *a, const void *b)
 {
@@ -77,6 +78,18 @@ static void member_describe(struct table *table, const cJSON *member)
     table_cell(table, "%s", elsewhere ? json_text(member, "host_pid") : "");
     table_cell(table, "%s", json_flag(member, "vital") ? "vital" : role);
     table_cell(table, "%s", dying ? "dying" : "");
+
+    const cJSON *spans = json_item(member, "doing");
+    const cJSON *span;
+    size_t count = 0;
+    table_cell(table, "%s", "");
+    cJSON_ArrayForEach(span, spans) {
+        if (count++ < SPANS_SHOWN)
+            table_append(table, "%s%s (%s)", count > 1 ? ", " : "", json_text(span, "what"),
+                         duration_phrase(json_number(span, "lasted_ns")).text);
+    }
+    if (count > SPANS_SHOWN)
+        table_append(table, " and %zu more", count - SPANS_SHOWN);
 }
 
 static void object_describe(struct table *table, const cJSON *object)
@@ -130,11 +143,11 @@ static void space_print(struct page *page, const cJSON *space)
         {"members",
          member_compare,
          member_describe,
-         {.headings = {"MEMBER", "PID", "HOST PID", "ROLE", "STATE"}}},
+         {.headings = {"MEMBER", "PID", "HOST PID", "ROLE", "STATE", "DOING"}}},
         {"expected",
          member_compare,
          member_describe,
-         {.headings = {"EXPECTED", "PID", "", "", ""}}},
+         {.headings = {"EXPECTED", "PID", "", "", "", ""}}},
         {"objects",
          object_compare,
          object_describe,
@@ -157,6 +170,21 @@ static void space_print(struct page *page, const cJSON *space)
     }
 }
 
+char *fault_story(const cJSON *fault)
+{
+    static const char *const parts[][2] = {
+        {"doing", "was in"}, {"waited_for", "waited at"}, {"held", "held"}};
+    struct page page;
+
+    page_open(&page);
+    page_print(&page, "%s", json_text(fault, "message"));
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        if (json_text(fault, parts[i][0])[0])
+            page_print(&page, "; it %s %s", parts[i][1], json_text(fault, parts[i][0]));
+    }
+    return page_take(&page);
+}
+
 /* A member's abort breaks an object. Its other faults are dropped jobs, and a queue goes on. */
 static void fault_add_row(struct table *table, const cJSON *fault)
 {
@@ -172,7 +200,9 @@ static void fault_add_row(struct table *table, const cJSON *fault)
         table_cell(table, "%s%s: ", json_text(fault, "object"), broke ? " broke" : "");
     else
         table_cell(table, "%s", "");
-    table_append(table, "%s", json_text(fault, "message"));
+    AUTO_FREE char *story = fault_story(fault);
+    table_append(table, "%s",
+                 json_is(fault, "what", "member") ? story : json_text(fault, "message"));
 }
 
 static void faults_print(struct page *page, const cJSON *status, size_t most)
@@ -218,25 +248,33 @@ void report_print(struct page *page, const cJSON *status)
     }
 }
 
-/* A space that has ended counts as having waited for ever. */
-static uint64_t longest_wait(const cJSON *space)
+uint64_t space_longest_wait(const cJSON *space)
 {
     const cJSON *waits = json_item(space, "waits");
-    const cJSON *wait;
-    uint64_t longest = json_has(space, "fault") ? UINT64_MAX : 0;
+    const cJSON *members = json_item(space, "members");
+    const cJSON *each;
+    uint64_t longest = 0;
 
-    cJSON_ArrayForEach(wait, waits) {
-        if (!json_flag(wait, "idle"))
-            longest = MAX(longest, json_number(wait, "waited_ns"));
+    cJSON_ArrayForEach(each, waits) {
+        if (!json_flag(each, "idle"))
+            longest = MAX(longest, json_number(each, "waited_ns"));
+    }
+    cJSON_ArrayForEach(each, members) {
+        const cJSON *spans = json_item(each, "doing");
+        const cJSON *span;
+        cJSON_ArrayForEach(span, spans) {
+            if (json_length(span, "waits_for"))
+                longest = MAX(longest, json_number(span, "lasted_ns"));
+        }
     }
     return longest;
 }
 
 static int space_compare_trouble(const void *a, const void *b)
 {
-    uint64_t first = longest_wait(a);
-    uint64_t second = longest_wait(b);
-    return COMPARE(second, first) ?: space_compare(a, b);
+    uint64_t first = space_longest_wait(a);
+    uint64_t second = space_longest_wait(b);
+    return COMPARE(json_has(b, "fault"), json_has(a, "fault")) ?: COMPARE(second, first) ?: space_compare(a, b);
 }
 
 void report_print_trouble_first(struct page *page, const cJSON *status)

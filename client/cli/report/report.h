@@ -17,3 +17,9 @@ int member_compare(const void *a, const void *b);
 
 /* "Space job (uid 1000)", and how it ended if it has. */
 void space_print_title(struct page *page, const cJSON *space);
+
+/* Of its waits that are not idle, and of its `doing` spans that name peers; or 0. */
+uint64_t space_longest_wait(const cJSON *space);
+
+/* A fault's message, with what the dead member was doing and held. The caller frees it. */
+char *fault_story(const cJSON *fault);

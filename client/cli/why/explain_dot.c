@@ -27,13 +27,13 @@ static void label_print(FILE *file, struct page *page)
 /* No name of a client's is ever part of an identifier. */
 static void id_print(FILE *file, size_t space, const struct vertex *vertex)
 {
-    fprintf(file, "%s_%zu_%zu", vertex->is_stall ? "stall" : "member", space, vertex->number);
+    fprintf(file, "%s_%zu_%zu", vertex->member ? "member" : "stall", space, vertex->number);
 }
 
 static void stall_label(struct page *page, const struct stall *stall)
 {
     if (!stall->object) {
-        page_print(page, "its command");
+        page_print(page, "%s", stall->doing ?: "its command");
         return;
     }
     page_line(page, STYLE_PLAIN, "%s %s", kind_phrase(stall->object),
@@ -51,15 +51,27 @@ static void stall_label(struct page *page, const struct stall *stall)
     }
 }
 
+/* The root that the vertex is, or is part of, unless that is doubtful. */
+static const struct root *root_naming(const struct vertex *vertex)
+{
+    const struct root *root = vertex->member ? vertex->member->culprit : vertex->deadlock;
+
+    if (!root && vertex->root && vertex->root->vertex == vertex)
+        root = vertex->root;
+    return root && !root->doubtful ? root : NULL;
+}
+
 static void vertex_print(FILE *file, size_t space, const struct vertex *vertex)
 {
-    bool idle = vertex_is_idle(vertex);
-    bool is_root = !idle && (vertex->deadlock || (vertex->root && vertex->root->vertex == vertex));
+    const struct stall *stall = vertex_stall(vertex);
+    const struct list *needs = stall ? &stall->blockers : &vertex->member->stalls;
+    bool idle = stall && stall->idle;
+    const struct root *root = root_naming(vertex);
     struct page page;
 
     page_open(&page);
-    if (vertex->is_stall)
-        stall_label(&page, (const struct stall *)vertex);
+    if (stall)
+        stall_label(&page, stall);
     else
         member_describe(&page, (const struct member *)vertex);
 
@@ -67,17 +79,16 @@ static void vertex_print(FILE *file, size_t space, const struct vertex *vertex)
     id_print(file, space, vertex);
     fputs(" [", file);
     label_print(file, &page);
-    fprintf(file, "%s%s%s];\n", vertex->is_stall ? "" : ", shape=box", idle ? ", style=dashed" : "",
-            is_root ? ", color=red" : "");
+    fprintf(file, "%s%s%s];\n", stall ? "" : ", shape=box", idle ? ", style=dashed" : "",
+            root ? ", color=red" : "");
 
-    for (size_t i = 0; i < vertex->needs.count; i++) {
-        const struct vertex *needed = vertex->needs.items[i];
+    for (size_t i = 0; i < needs->count; i++) {
+        const struct vertex *needed = needs->items[i];
         fputs("    ", file);
         id_print(file, space, vertex);
         fputs(" -> ", file);
         id_print(file, space, needed);
-        fputs(vertex->deadlock && vertex->deadlock == needed->deadlock ? " [color=red];\n" : ";\n",
-              file);
+        fputs(root && root == root_naming(needed) ? " [color=red];\n" : ";\n", file);
     }
 }
 

@@ -2,7 +2,7 @@
 
 #include "client/cli/why/explain.h"
 
-static cJSON *member_append(cJSON *array, const struct member *member)
+static cJSON *member_append(cJSON *array, const struct member *member, bool with_stack)
 {
     cJSON *json = json_append_object(array);
 
@@ -16,14 +16,11 @@ static cJSON *member_append(cJSON *array, const struct member *member)
         json_add_number(program, "pid", (uint64_t)member->halted_pid);
         json_add_text(program, "state", condition_name(member->halted.condition));
     }
-    return json;
-}
-
-static void culprit_append(cJSON *array, const struct member *member)
-{
-    cJSON *json = member_append(array, member);
-    if (member->stack)
+    if (member->doing)
+        json_add_text(json, "doing", json_text(member->doing, "what"));
+    if (member->stack && with_stack)
         json_add_text(json, "stack", member->stack);
+    return json;
 }
 
 static void message_add(cJSON *json, struct page *page)
@@ -36,12 +33,15 @@ static void waiters_add(cJSON *json, const struct stall *stall)
 {
     cJSON *waiters = cJSON_AddArrayToObject(json, "waiters");
 
-    for (size_t i = 0; i < stall->vertex.needed_by.count; i++) {
+    for (size_t i = 0; i < stall->waiters.count; i++) {
         const cJSON *wait = i < stall->waits.count ? stall->waits.items[i] : NULL;
-        cJSON *waiter = member_append(waiters, stall->vertex.needed_by.items[i]);
+        cJSON *waiter = member_append(waiters, stall->waiters.items[i], false);
         json_add_copy(waiter, wait, "for");
         json_add_copy(waiter, wait, "target");
-        json_add_copy(waiter, wait, "waited_ns");
+        if (stall->doing)
+            json_add_number(waiter, "waited_ns", json_number(wait, "lasted_ns"));
+        else
+            json_add_copy(waiter, wait, "waited_ns");
     }
 }
 
@@ -77,13 +77,15 @@ static void stall_append(cJSON *array, const struct stall *stall)
         cJSON_AddNullToObject(json, "object_id");
     json_add_copy(json, stall->object, "kind");
     json_add_text(json, "cause", stall->cause);
+    if (stall->doing)
+        json_add_text(json, "doing", stall->doing);
     cJSON_AddBoolToObject(json, "idle", stall->idle);
     json_add_number(json, "waited_ns", stall->waited);
     waiters_add(json, stall);
 
     cJSON *blockers = cJSON_AddArrayToObject(json, "blockers");
-    for (size_t i = 0; i < stall->vertex.needs.count; i++)
-        member_append(blockers, stall->vertex.needs.items[i]);
+    for (size_t i = 0; i < stall->blockers.count; i++)
+        member_append(blockers, stall->blockers.items[i], false);
     if (needs_ranks(stall))
         unopened_add(json, stall->object);
     for (size_t i = 0; i < COUNT_OF(details); i++) {
@@ -111,15 +113,15 @@ static void root_append(cJSON *array, const struct root *root)
         cJSON_AddBoolToObject(json, "certain", root->certain);
         cJSON *entries = cJSON_AddArrayToObject(json, "members");
         for (size_t i = 0; i < members.count; i++)
-            culprit_append(entries, members.items[i]);
-    } else if (root->vertex->is_stall) {
+            member_append(entries, members.items[i], true);
+    } else if (vertex_stall(root->vertex)) {
         json_add_text(json, "kind", "stall");
         json_add_number(json, "stall", root->vertex->number);
     } else {
         json_add_text(json, "kind", "member");
-        culprit_append(cJSON_AddArrayToObject(json, "members"),
-                       (const struct member *)root->vertex);
+        member_append(cJSON_AddArrayToObject(json, "members"), root->vertex->member, true);
     }
+    cJSON_AddBoolToObject(json, "doubtful", root->doubtful);
     page_open(&page);
     root_describe(&page, root);
     message_add(json, &page);

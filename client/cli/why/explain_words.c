@@ -17,35 +17,45 @@ static void stall_print(struct page *page, const struct stall *stall, bool *open
     page_break(page);
 }
 
+static void rivals_print(struct page *page, const struct root *root, bool doubtful)
+{
+    AUTO_LIST struct list rivals = {0};
+
+    for (size_t i = 0; i < root->rivals.count; i++) {
+        if (((const struct root *)root->rivals.items[i])->doubtful == doubtful)
+            list_add(&rivals, root->rivals.items[i]);
+    }
+    if (!rivals.count)
+        return;
+    page_print(page, INDENT "%s likely: ", doubtful ? "Less" : "As");
+    series_describe(page, &rivals, "and", rival_describe);
+    page_line(page, STYLE_PLAIN, ".");
+}
+
+/* A root without stalls of its own is printed as another's rival. */
 static void root_print(struct page *page, const struct root *root)
 {
     bool opened = false;
 
-    for (size_t i = root->stalls.count; i-- > 0;) {
-        const struct stall *stall = root->stalls.items[i];
-        if (!stall->idle)
-            stall_print(page, stall, &opened);
-    }
+    for (size_t i = root->stalls.count; i-- > 0;)
+        stall_print(page, root->stalls.items[i], &opened);
     if (!opened)
         return;
-    page_styled(page, STYLE_WARNING, INDENT "Root: ");
+    page_styled(page, STYLE_WARNING, INDENT "%s: ", root->doubtful ? "Less likely" : "Root");
     root_describe(page, root);
     page_break(page);
-    if (root->rivals.count) {
-        page_print(page, INDENT "As likely: ");
-        series_describe(page, &root->rivals, "and", member_describe);
-        page_line(page, STYLE_PLAIN, ".");
-    }
+    rivals_print(page, root, false);
+    rivals_print(page, root, true);
 }
 
-/* The idle waits, or else those in a cycle that is no deadlock. */
+/* Of the waits without a root: the idle ones, or else those in a cycle that is no deadlock. */
 static void others_print(struct page *page, const struct graph *graph, bool idle)
 {
     bool opened = false;
 
     for (size_t i = 0; i < graph->stalls.count; i++) {
         const struct stall *stall = graph->stalls.items[i];
-        if (stall->idle == idle && (idle || !stall->vertex.root))
+        if (stall->idle == idle && !stall->vertex.root)
             stall_print(page, stall, &opened);
     }
 }

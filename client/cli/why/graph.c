@@ -1,18 +1,14 @@
-#include "client/cli/why/graph.h"
-
 #include <string.h>
 
 #include "client/cli/report/kinds.h"
 #include "client/cli/report/report.h"
-
-#define ANCESTORS_MAX 64 /* pids that are reused during the walk could make it a loop */
-#define DESCENDANTS_MAX 256
+#include "client/cli/why/build.h"
 
 /* A wait, with all that it is grouped by. */
 struct wait {
     const cJSON *entry;
     const cJSON *object;
-    struct member *member;
+    struct strand *strand;
     uint64_t object_id;
     const char *cause;
     const cJSON *stated; /* the object's stall that it belongs to, or NULL */
@@ -29,10 +25,10 @@ static struct index members_add(struct graph *graph, const cJSON *daemon)
 
     for (size_t i = 0; i < entries.count; i++) {
         struct member *member = memory_allocate(sizeof(*member));
-        member->vertex.number = i;
+        member->vertex = (struct vertex){.member = member, .number = i};
         member->entry = entries.items[i];
         member->local_pid = process_of_member(daemon, member->entry);
-        process_read(member->local_pid, &member->process);
+        process_examine(member->local_pid, &member->process);
         if (json_flag(member->entry, "dying"))
             member->process.condition = CONDITION_DYING;
         list_add(&graph->members, member);
@@ -69,35 +65,27 @@ static void holdings_add(const struct graph *graph, const struct index *members)
 
 const struct stall *member_stall(const struct member *member, bool idle)
 {
-    for (size_t i = 0; i < member->vertex.needs.count; i++) {
-        const struct stall *stall = member->vertex.needs.items[i];
+    for (size_t i = 0; i < member->stalls.count; i++) {
+        const struct stall *stall = member->stalls.items[i];
         if (stall->idle == idle)
             return stall;
     }
     return NULL;
 }
 
-bool member_is_idle(const struct member *member)
-{
-    return member_stall(member, true) &&
-           member->process.threads < LONE_THREADS + member->vertex.needs.count;
-}
-
 /* ---- Stalls ---- */
 
-static void edge_add(struct vertex *from, struct vertex *to)
+void edge_add(struct vertex *from, struct vertex *to)
 {
     list_add(&from->needs, to);
     list_add(&to->needed_by, from);
 }
 
-static struct stall *stall_add(struct graph *graph, const char *cause, const cJSON *object)
+struct stall *stall_add(struct graph *graph, const char *cause, const cJSON *object)
 {
     struct stall *stall = memory_allocate(sizeof(*stall));
 
-    *stall = (struct stall){.vertex = {.is_stall = true, .number = graph->stalls.count},
-                            .cause = cause,
-                            .object = object};
+    *stall = (struct stall){.vertex.number = graph->stalls.count, .cause = cause, .object = object};
     list_add(&graph->stalls, stall);
     return stall;
 }
@@ -107,30 +95,71 @@ int vertex_compare(const void *a, const void *b)
     return COMPARE(((const struct vertex *)a)->number, ((const struct vertex *)b)->number);
 }
 
-/* Stalls are linked one at a time, so a member that this one needs already has it last. */
-static void blocker_add(struct stall *stall, struct member *member)
+void waiter_add(struct stall *stall, struct strand *strand, const cJSON *wait, uint64_t waited)
 {
-    if (!member) {
-        stall->open = true;
+    struct member *member = strand->vertex.member;
+
+    edge_add(&strand->vertex, &stall->vertex);
+    strand->vertex.dormant = stall->idle && (!strand->waits || strand->vertex.dormant);
+    strand->waited = strand->waits ? MIN(strand->waited, waited) : waited;
+    strand->waits = true;
+    stall->waited = MAX(stall->waited, waited);
+    if (stall->waiters.count && stall->waiters.items[stall->waiters.count - 1] == member)
         return;
-    }
-    const struct list *known = &member->vertex.needed_by;
-    if (!known->count || known->items[known->count - 1] != stall)
-        edge_add(&stall->vertex, &member->vertex);
+    list_add(&stall->waiters, member);
+    list_add(&member->stalls, stall);
+    if (wait)
+        list_add(&stall->waits, wait);
 }
 
-static void blockers_add(struct stall *stall, const cJSON *stated, const struct index *members)
+void blockers_finish(struct stall *stall)
 {
-    const cJSON *blockers = json_item(stated, "blockers");
+    bool has_edges = stall->vertex.needs.count;
+
+    list_sort_unique(&stall->blockers, vertex_compare);
+    for (size_t i = 0; i < stall->blockers.count; i++) {
+        struct member *member = stall->blockers.items[i];
+        member->blocks++;
+        if (!has_edges)
+            edge_add(&stall->vertex, &member->vertex);
+    }
+}
+
+/* If the status says which strands hold the object, it is those that the stall needs. */
+static void takers_link(struct stall *stall, const struct index *members)
+{
+    AUTO_LIST struct list holders = object_holders(stall->object);
+    bool any = false;
+
+    for (size_t i = 0; i < holders.count; i++)
+        any |= json_has(holders.items[i], "thread");
+    for (size_t i = 0; i < holders.count && any; i++) {
+        const cJSON *holder = holders.items[i];
+        struct member *member = member_find(members, holder);
+        if (member)
+            edge_add(&stall->vertex, json_has(holder, "thread")
+                                         ? &strand_of_holder(member, holder)->vertex
+                                         : &member->vertex);
+    }
+}
+
+static void blockers_add(struct stall *stall, const struct index *members)
+{
+    const cJSON *blockers = json_item(stall->stated, "blockers");
     const cJSON *id;
 
-    stall->stated = stated;
-    stall->absent = json_number(stated, "absent");
-    stall->all = json_flag(stated, "all");
-    stall->open = !stated || json_flag(stated, "open");
-    cJSON_ArrayForEach(id, blockers)
-        blocker_add(stall, index_find(members, json_as_number(id)));
-    list_sort(&stall->vertex.needs, vertex_compare);
+    stall->absent = json_number(stall->stated, "absent");
+    stall->all = json_flag(stall->stated, "all");
+    stall->open = !stall->stated || json_flag(stall->stated, "open");
+    cJSON_ArrayForEach(id, blockers) {
+        struct member *member = index_find(members, json_as_number(id));
+        stall->open |= !member;
+        if (member)
+            blocker_add(stall, member);
+    }
+    if (stall->blockers.count && !json_has(stall->stated, "target"))
+        takers_link(stall, members);
+    blockers_finish(stall);
 }
 
 static const cJSON *stated_stall_find(const struct wait *wait)
@@ -168,119 +197,65 @@ static int wait_compare(const void *left, const void *right)
 
     int order = wait_compare_groups(a, b);
     if (!order)
-        order = vertex_compare(a->member, b->member);
+        order = vertex_compare(a->strand->vertex.member, b->strand->vertex.member);
     return order ? order : json_compare(b->entry, a->entry, "waited_ns");
+}
+
+static void wait_add(struct list *waits, const cJSON *entry, const cJSON *object,
+                     struct strand *strand)
+{
+    struct wait *wait = memory_allocate(sizeof(*wait));
+
+    *wait = (struct wait){entry,
+                          object,
+                          strand,
+                          json_number(object, "id"),
+                          json_text(entry, "cause"),
+                          .idle = json_flag(entry, "idle")};
+    wait->stated = stated_stall_find(wait);
+    wait->target = json_number(wait->stated, "target");
+    list_add(waits, wait);
+}
+
+static struct list waits_list(const struct graph *graph, const struct index *members)
+{
+    AUTO_INDEX struct index objects = json_index(graph->space, "objects", "id");
+    const cJSON *entries = json_item(graph->space, "waits");
+    struct list waits = {0};
+    const cJSON *entry;
+
+    cJSON_ArrayForEach(entry, entries) {
+        const cJSON *object = index_find(&objects, json_number(entry, "object_id"));
+        const cJSON *strands = json_item(entry, "strands");
+        struct member *member = member_find(members, entry);
+        const cJSON *each;
+        if (!member || !object)
+            continue;
+
+        cJSON_ArrayForEach(each, strands)
+            wait_add(&waits, each, object, strand_find(member, each));
+        if (!strands || json_number(entry, "unlisted"))
+            wait_add(&waits, entry, object, strand_add(member));
+    }
+    list_sort(&waits, wait_compare);
+    return waits;
 }
 
 static void stalls_add(struct graph *graph, const struct index *members)
 {
-    AUTO_INDEX struct index objects = json_index(graph->space, "objects", "id");
-    const cJSON *waits = json_item(graph->space, "waits");
-    struct list sorted = {0};
-    const cJSON *entry;
-
-    cJSON_ArrayForEach(entry, waits) {
-        struct wait wait = {.entry = entry,
-                            .member = member_find(members, entry),
-                            .object_id = json_number(entry, "object_id"),
-                            .idle = json_flag(entry, "idle")};
-        wait.object = index_find(&objects, wait.object_id);
-        if (!wait.member || !wait.object)
-            continue;
-        wait.cause = json_text(entry, "cause");
-        wait.stated = stated_stall_find(&wait);
-        wait.target = json_number(wait.stated, "target");
-        list_add(&sorted, memcpy(memory_allocate(sizeof(wait)), &wait, sizeof(wait)));
-    }
-    list_sort(&sorted, wait_compare);
-
+    struct list waits = waits_list(graph, members);
     struct stall *stall = NULL;
-    for (size_t i = 0; i < sorted.count; i++) {
-        const struct wait *wait = sorted.items[i];
-        const struct wait *previous = sorted.items[i ? i - 1 : 0];
 
-        if (!stall || wait_compare_groups(previous, wait)) {
+    for (size_t i = 0; i < waits.count; i++) {
+        const struct wait *wait = waits.items[i];
+        if (!stall || wait_compare_groups(waits.items[i - 1], wait)) {
             stall = stall_add(graph, wait->cause, wait->object);
-            stall->idle = wait->idle;
-            blockers_add(stall, wait->stated, members);
-        } else if (previous->member == wait->member) {
-            continue; /* a member's longest wait stands for its others */
+            stall->vertex.dormant = stall->idle = wait->idle;
+            stall->stated = wait->stated;
         }
-        edge_add(&wait->member->vertex, &stall->vertex);
-        list_add(&stall->waits, wait->entry);
-        stall->waited = MAX(stall->waited, json_number(wait->entry, "waited_ns"));
+        waiter_add(stall, wait->strand, wait->entry, json_number(wait->entry, "waited_ns"));
     }
-    list_free_items(&sorted);
-}
-
-/* ---- Scripts ---- */
-
-/* The member that runs, through a warden, the program that `member` is part of. */
-static struct member *wrapper_find(const struct index *by_pid, const struct member *member)
-{
-    struct process ancestor = member->process;
-
-    for (int depth = 0; depth < ANCESTORS_MAX && process_read(ancestor.parent, &ancestor);
-         depth++) {
-        struct member *wrapper = index_find(by_pid, (uint64_t)ancestor.parent);
-        if (wrapper && strcmp(ancestor.name, WARDEN_NAME) == 0)
-            return wrapper;
-    }
-    return NULL;
-}
-
-/* `shmsync lock a -- shmsync lock b` holds as one member and waits as another. */
-static void programs_add(struct graph *graph)
-{
-    AUTO_INDEX struct index by_pid = index_make(graph->members.count);
-    AUTO_LIST struct list waiters = {0};
-
-    for (size_t i = 0; i < graph->members.count; i++) {
-        struct member *member = graph->members.items[i];
-        if (member->local_pid)
-            index_add(&by_pid, (uint64_t)member->local_pid, member);
-        if (member_stall(member, false))
-            list_add(&waiters, member);
-    }
-    index_sort(&by_pid);
-
-    for (size_t i = 0; i < waiters.count; i++) {
-        struct member *inner = waiters.items[i];
-        struct member *wrapper = wrapper_find(&by_pid, inner);
-        if (!wrapper)
-            continue;
-        if (!wrapper->vertex.needs.count) {
-            edge_add(&wrapper->vertex, &stall_add(graph, "command", NULL)->vertex);
-            list_add(&waiters, wrapper);
-        }
-        struct stall *stall = wrapper->vertex.needs.items[0];
-        if (stall->object)
-            continue; /* it was still waiting when the status was read */
-        stall->waited = MAX(stall->waited, member_stall(inner, false)->waited);
-        edge_add(&stall->vertex, &inner->vertex);
-    }
-}
-
-/* A wrapper sleeps whatever becomes of its program, so its own state explains nothing. */
-static void halted_find(struct member *member)
-{
-    pid_t pids[DESCENDANTS_MAX];
-    size_t children = process_children(member->local_pid, pids, DESCENDANTS_MAX);
-    size_t count = 0;
-    struct process process;
-
-    for (size_t i = 0; i < children && !count; i++) {
-        if (process_read(pids[i], &process) && strcmp(process.name, WARDEN_NAME) == 0)
-            pids[count++] = pids[i];
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (process_read(pids[i], &process) && process_cannot_run(&process)) {
-            member->halted_pid = pids[i];
-            member->halted = process;
-            return;
-        }
-        count += process_children(pids[i], pids + count, DESCENDANTS_MAX - count);
-    }
+    list_free_items(&waits);
 }
 
 void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space)
@@ -290,12 +265,13 @@ void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space)
     AUTO_INDEX struct index members = members_add(graph, daemon);
     holdings_add(graph, &members);
     stalls_add(graph, &members);
+    size_t of_objects = graph->stalls.count;
+    doings_add(graph);
+    for (size_t i = 0; i < of_objects; i++)
+        blockers_add(graph->stalls.items[i], &members);
     programs_add(graph);
-    for (size_t i = 0; i < graph->members.count; i++) {
-        struct member *member = graph->members.items[i];
-        if (member->holdings.count && member->vertex.needed_by.count && !member->vertex.needs.count)
-            halted_find(member);
-    }
+    for (size_t i = 0; i < graph->members.count; i++)
+        strands_link(graph->members.items[i]);
 }
 
 static void vertex_free(struct vertex *vertex)
@@ -309,13 +285,20 @@ void graph_free(struct graph *graph)
     for (size_t i = 0; i < graph->members.count; i++) {
         struct member *member = graph->members.items[i];
         vertex_free(&member->vertex);
+        for (size_t j = 0; j < member->strands.count; j++)
+            vertex_free(member->strands.items[j]);
+        list_free_items(&member->strands);
         list_free_items(&member->holdings);
+        list_clear(&member->stalls);
         free(member->stack);
     }
     for (size_t i = 0; i < graph->stalls.count; i++) {
         struct stall *stall = graph->stalls.items[i];
         vertex_free(&stall->vertex);
+        list_clear(&stall->waiters);
         list_clear(&stall->waits);
+        list_clear(&stall->blockers);
+        list_clear(&stall->missing);
     }
     for (size_t i = 0; i < graph->roots.count; i++) {
         struct root *root = graph->roots.items[i];

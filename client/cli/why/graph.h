@@ -1,11 +1,15 @@
 /*
  * Who waits for whom in one space.
  *
- * Members alternate with stalls. A stall is the waits on one object that have one cause, or
- * those of them that have one target: its waiters need it, and it needs the members who could end
- * it. With the stall between them, 1,000 waiters for 1,000 holders make 2,000 edges and not a
- * million, and every pass here is linear in the edges. The status says who could end each stall,
- * so no kind of object is special here.
+ *   a strand   a thread or a task. It needs the stalls at which it waits.
+ *   a stall    the waits on one object that have one cause, or those of them that have one target.
+ *              It needs the strand that took what is wanted or, if that is not known, its member.
+ *   a member   It needs its strands that wait, since any of them may be the one that owes
+ * something.
+ *
+ * With the stall between them, 1,000 waiters for 1,000 holders make 2,000 edges and not a million,
+ * and every pass here is linear in the edges. The status says who could end each stall, so no kind
+ * of object is special here.
  */
 #pragma once
 
@@ -13,12 +17,13 @@
 
 #define LONE_THREADS 2 /* the main thread, and the one that the library keeps */
 
-/* Members and stalls both begin with a vertex. */
+/* Members, strands and stalls all begin with a vertex. */
 struct vertex {
     struct list needs;
     struct list needed_by;
-    bool is_stall;
-    size_t number; /* its place in the graph's members or stalls */
+    struct member *member; /* itself, or the strand's; NULL for a stall */
+    size_t number;         /* its place in the graph's members or stalls */
+    bool dormant;          /* it is idle, and no wait has been followed through it */
 
     /* Set by graph_solve(). */
     bool stuck;            /* nothing that waits here can ever go on */
@@ -36,10 +41,30 @@ struct member {
     pid_t local_pid;    /* 0 if the process cannot be seen from here */
     struct process process;
     struct list holdings;
-    pid_t halted_pid; /* of `once` or `lock`: a process in its program that cannot run, or 0 */
+    struct list strands;
+    struct list stalls; /* at which it waits */
+    size_t blocks;      /* how many stalls it could end */
+    pid_t halted_pid;   /* of `once` or `lock`: a process in its program that cannot run, or 0 */
     struct process halted;
-    bool at_lock; /* it waits for a permit; set by graph_solve() */
-    char *stack;  /* see stacks.h */
+
+    /* Set by strands_link(). */
+    bool main_outside;   /* neither its main thread nor a task of that thread waits here */
+    bool main_held_up;   /* that thread itself is in a wait that is not idle */
+    bool others_outside; /* it may have some thread that does not */
+    bool at_work;        /* one such thread is running, or is in a `doing` span */
+    const cJSON *doing;  /* the innermost such span, or NULL */
+
+    struct root *culprit; /* the root that names it; set by graph_solve() */
+    char *stack;          /* see stacks.h */
+};
+
+struct strand {
+    struct vertex vertex;
+    uint64_t thread; /* 0 if it is not known */
+    uint64_t task;
+    uint64_t waited; /* its shortest wait */
+    bool waits;      /* at a stall; otherwise it needs only its tasks, if it has any */
+    bool principal;  /* what its member owes is likely to be this strand's work */
 };
 
 /* A permit of a lock, the attempt at a once, or a job. */
@@ -48,13 +73,20 @@ struct holding {
     const cJSON *holder;
 };
 
-/* A `once` or `lock` also stalls, on its program, if a member in that program waits. */
+/*
+ * A `doing` span that names peers is a stall too. So is the program of a `once` or `lock`, if a
+ * member in it waits. Neither has an object.
+ */
 struct stall {
     struct vertex vertex;
     const char *cause;
-    const cJSON *object; /* NULL if it is on a program */
-    const cJSON *stated; /* its entry in the object's `stalls`, or NULL */
-    struct list waits;   /* one for each of `vertex.needed_by`, unless it is on a program */
+    const cJSON *object;
+    const cJSON *stated;  /* its entry in the object's `stalls`, or NULL */
+    const char *doing;    /* the text of those spans, or NULL */
+    struct list waiters;  /* members, each once and in order */
+    struct list waits;    /* the longest of each, unless it is on a program */
+    struct list blockers; /* members, likewise */
+    struct list missing;  /* the labels that those spans name and no member has */
     bool idle;
     uint64_t waited; /* the longest of them */
     uint64_t absent; /* how many have yet to open the object */
@@ -62,15 +94,29 @@ struct stall {
     bool open;       /* someone else might end it too */
 };
 
+/* The order in which roots take the stalls that lead to several. */
+enum suspicion {
+    SUSPECT_DYING,
+    SUSPECT_CANNOT_RUN,
+    SUSPECT_DEADLOCK,
+    SUSPECT_NOBODY_THERE,
+    SUSPECT_BUSY,
+    SUSPECT_LOOSE_CYCLE, /* it is a deadlock only if those very strands owe what is wanted */
+    SUSPECT_OTHER_THREAD,
+    SUSPECT_IDLE,
+    SUSPECT_NONE,
+};
+
 struct root {
     size_t number;
     struct vertex *vertex; /* a member, or a stall that waits for nobody who is there */
-    struct list cycle;     /* without that, the members and stalls of a deadlock */
+    struct list cycle;     /* without that, the vertices of a deadlock */
     bool certain;          /* of a deadlock: none of its members has another thread to end it */
+    bool doubtful;         /* it cannot be ruled out, but another root is likelier */
     struct list stalls;    /* those that lead here, the nearest first */
-    int suspicion;         /* the lower, the likelier */
-    struct list rivals;    /* the members of other roots that explain those stalls as well */
-    struct list presumed;  /* the busy members that are taken to wait for this vital one */
+    enum suspicion suspicion;
+    struct list rivals;   /* other roots that could explain those stalls too */
+    struct list presumed; /* the busy members that are taken to wait for this vital one */
 };
 
 struct graph {
@@ -90,10 +136,14 @@ void graph_free(struct graph *graph);
 
 #define AUTO_GRAPH __attribute__((cleanup(graph_free)))
 
-/* An idle wait is no sign that its member is held up. */
-static inline bool vertex_is_idle(const struct vertex *vertex)
+static inline struct stall *vertex_stall(const struct vertex *vertex)
 {
-    return vertex->is_stall && ((const struct stall *)vertex)->idle;
+    return vertex->member ? NULL : (struct stall *)vertex;
+}
+
+static inline struct strand *vertex_strand(const struct vertex *vertex)
+{
+    return vertex->member && vertex != &vertex->member->vertex ? (struct strand *)vertex : NULL;
 }
 
 static inline bool member_cannot_run(const struct member *member)
@@ -103,14 +153,11 @@ static inline bool member_cannot_run(const struct member *member)
 
 static inline bool member_is_involved(const struct member *member)
 {
-    return member->vertex.needs.count || member->vertex.needed_by.count || member->vertex.root;
+    return member->stalls.count || member->blocks || member->culprit;
 }
 
 /* The first stall that it waits at, idle or not as asked, or NULL. */
 const struct stall *member_stall(const struct member *member, bool idle);
-
-/* Whether it has an idle wait, and no thread that could be doing anything else. */
-bool member_is_idle(const struct member *member);
 
 /* Orders members by label, and stalls by object. */
 int vertex_compare(const void *a, const void *b);

@@ -154,9 +154,9 @@ static void blank_fill(struct page *page, const struct stall *stall, const char 
     if (strcmp(blank, "object") == 0)
         object_describe(page, stall->object);
     else if (strcmp(blank, "waiters") == 0)
-        series_describe(page, &stall->vertex.needed_by, "and", member_describe);
+        series_describe(page, &stall->waiters, "and", member_describe);
     else if (strcmp(blank, "have") == 0)
-        page_print(page, "%s", stall->vertex.needed_by.count == 1 ? "has" : "have");
+        page_print(page, "%s", stall->waiters.count == 1 ? "has" : "have");
     else if (strcmp(blank, "wanted") == 0)
         targets_describe(page, stall);
     else if (strcmp(blank, "absent") == 0)
@@ -168,7 +168,7 @@ static void blank_fill(struct page *page, const struct stall *stall, const char 
     else if (strcmp(blank, "cause") == 0)
         page_print(page, "%s", stall->cause);
     else if (strcmp(blank, "is") == 0)
-        page_print(page, "%s", stall->vertex.needs.count == 1 ? "is" : "are");
+        page_print(page, "%s", stall->blockers.count == 1 ? "is" : "are");
     else if (strcmp(blank, "behind") == 0)
         page_print(page, "%lu message%s", behind, plural(behind));
     else if (strcmp(blank, "held") == 0)
@@ -195,7 +195,7 @@ void phrase_fill(struct page *page, const struct stall *stall, const char *phras
 /* Both lists are in the members' order. */
 static bool is_waiter(const struct stall *stall, const struct vertex *member, size_t *cursor)
 {
-    const struct list *waiters = &stall->vertex.needed_by;
+    const struct list *waiters = &stall->waiters;
 
     while (*cursor < waiters->count &&
            ((const struct vertex *)waiters->items[*cursor])->number < member->number)
@@ -211,8 +211,8 @@ static struct list blockers_choose(const struct stall *stall, const struct wordi
     struct list chosen = {0};
     size_t cursor = 0;
 
-    for (size_t i = 0; i < stall->vertex.needs.count; i++) {
-        const struct member *member = stall->vertex.needs.items[i];
+    for (size_t i = 0; i < stall->blockers.count; i++) {
+        const struct member *member = stall->blockers.items[i];
         if (member_cannot_run(member))
             list_add(&chosen, member);
         else if (wording->waiters_are_done && is_waiter(stall, &member->vertex, &cursor))
@@ -253,14 +253,37 @@ static void blockers_describe(struct page *page, const struct stall *stall,
     phrase_fill(page, stall, wording->absent);
 }
 
+static void text_describe(struct page *page, const void *text)
+{
+    page_print(page, "%s", (const char *)text);
+}
+
+static void doing_describe(struct page *page, const struct stall *stall)
+{
+    page_print(page, " %s been %s in ", stall->waiters.count == 1 ? "has" : "have",
+               duration_phrase(stall->waited).text);
+    page_styled(page, STYLE_STRONG, "%s", stall->doing);
+    if (stall->blockers.count || stall->missing.count)
+        page_print(page, ", waiting for ");
+    series_describe(page, &stall->blockers, "and", member_describe);
+    if (stall->blockers.count && stall->missing.count)
+        page_print(page, ", and for ");
+    series_describe(page, &stall->missing, "and", text_describe);
+    page_print(page, ".");
+}
+
 void stall_describe(struct page *page, const struct stall *stall)
 {
-    const struct list *waiters = &stall->vertex.needed_by;
+    const struct list *waiters = &stall->waiters;
 
     series_describe(page, waiters, "and", waiter_describe);
+    if (stall->doing) {
+        doing_describe(page, stall);
+        return;
+    }
     if (!stall->object) {
         page_print(page, " runs a command that includes ");
-        series_describe(page, &stall->vertex.needs, "and", member_describe);
+        series_describe(page, &stall->blockers, "and", member_describe);
         page_print(page, ".");
         return;
     }
@@ -271,7 +294,7 @@ void stall_describe(struct page *page, const struct stall *stall)
     object_describe(page, stall->object);
     phrase_fill(page, stall, kind_view(stall->object)->progress);
     phrase_fill(page, stall, wording.aside);
-    if (stall->vertex.needs.count || stall->absent)
+    if (stall->blockers.count || stall->absent)
         blockers_describe(page, stall, &wording);
     else
         phrase_fill(page, stall, wording.nobody);
@@ -303,11 +326,19 @@ static void culprit_describe(struct page *page, const struct member *member)
         page_styled(page, STYLE_STRONG, "%s", member->halted.name);
         page_print(page, " (pid %d) is ", member->halted_pid);
         page_styled(page, STYLE_BAD, "%s", trouble_phrase(&member->halted));
-    } else if (member_is_idle(member)) {
+    } else if (member->doing) {
+        page_print(page, "busy: it has been %s in ",
+                   duration_phrase(json_number(member->doing, "lasted_ns")).text);
+        page_styled(page, STYLE_STRONG, "%s", json_text(member->doing, "what"));
+    } else if (!member->main_outside && !member->others_outside && member_stall(member, true)) {
         page_print(page, "idle at ");
         object_describe(page, member_stall(member, true)->object);
     } else if (member->process.condition == CONDITION_RUNNING) {
         page_print(page, "running");
+    } else if (member->stalls.count) {
+        page_print(
+            page,
+            "busy in a thread or task that does not wait here, or is held up by one that does");
     } else {
         page_print(page, "busy, or waits for something other than this space");
     }
@@ -316,14 +347,37 @@ static void culprit_describe(struct page *page, const struct member *member)
 static void absence_describe(struct page *page, const struct stall *stall)
 {
     struct wording wording = wording_of(stall);
-    phrase_fill(page, stall, stall->absent ? wording.root_absent : wording.root);
+
+    if (!stall->doing) {
+        phrase_fill(page, stall, stall->absent ? wording.root_absent : wording.root);
+    } else if (stall->absent) {
+        page_print(page, "no member is labelled ");
+        series_describe(page, &stall->missing, "or", text_describe);
+    } else {
+        page_print(page, "nobody is missing from %s, so ", stall->doing);
+        series_describe(page, &stall->waiters, "or", member_describe);
+        page_print(page, " is slow or stuck inside it");
+    }
+}
+
+void rival_describe(struct page *page, const void *item)
+{
+    const struct root *root = item;
+    AUTO_LIST struct list members = deadlock_members(root);
+
+    if (root->vertex) {
+        member_describe(page, root->vertex->member);
+        return;
+    }
+    page_print(page, "a deadlock of ");
+    series_describe(page, &members, "with", member_describe);
 }
 
 void root_describe(struct page *page, const struct root *root)
 {
     if (!root->vertex)
         deadlock_describe(page, root);
-    else if (root->vertex->is_stall)
+    else if (vertex_stall(root->vertex))
         absence_describe(page, (const struct stall *)root->vertex);
     else
         culprit_describe(page, (const struct member *)root->vertex);

@@ -1,317 +1,266 @@
 /*
- * Finding deadlocks and roots in the graph of waits.
+ * Finding the roots of the graph of waits.
  *
- * A cycle is not yet a deadlock: a lock's other holder, or another signaler, may be free to end it.
- * So progress is played forward first. A member that does not wait can go on; so can a stall once
- * any member that it needs can (or all, as at a barrier); and so can a member once any of its
- * stalls can, since it may wait for whichever comes first. That is never so with a lock, so a
- * member that waits for one is not freed by its other waits. What progress never reaches is stuck,
- * and the cycles among the stuck are the deadlocks.
+ * Suspects come in the order of `enum suspicion`, and each takes the stalls that lead to it and
+ * have no root yet. One that comes too late for that is a root all the same, unless the root that
+ * came first leaves no doubt. So a guess can put the culprit second, but cannot leave it out.
  */
-#include <string.h>
+#include "client/cli/why/build.h"
 
-#include "client/cli/why/graph.h"
-#include "client/cli/why/wording.h"
-
-/* The order in which roots take the stalls that lead to several. */
-enum suspicion {
-    SUSPECT_DYING,
-    SUSPECT_CANNOT_RUN,
-    SUSPECT_DEADLOCK,
-    SUSPECT_NOBODY_THERE,
-    SUSPECT_BUSY,
-    SUSPECT_IDLE,
-    SUSPECT_NONE,
-};
-
-/* ---- Progress ---- */
-
-/*
- * The daemon reads the waits one by one while the members run, so a busy exchange can look like a
- * cycle. But waits that all began before the reading did were all in force at once.
- */
-static void recent_waiters_release(const struct stall *stall, uint64_t blur)
-{
-    for (size_t i = 0; i < stall->waits.count && !stall->idle; i++) {
-        struct vertex *waiter = stall->vertex.needed_by.items[i];
-        if (json_number(stall->waits.items[i], "waited_ns") <= blur)
-            waiter->pending = 0;
-    }
-}
-
-static bool is_at_lock(const struct stall *stall)
-{
-    return !stall->idle && strcmp(stall->cause, "holders") == 0;
-}
-
-/* `pending` is how many of its needs must go on before a vertex does. */
-static void pending_set(const struct graph *graph, uint64_t blur)
-{
-    for (size_t i = 0; i < graph->members.count; i++) {
-        struct member *member = graph->members.items[i];
-        member->vertex.pending =
-            member_stall(member, false) && member->process.condition != CONDITION_DYING;
-    }
-    for (size_t i = 0; i < graph->stalls.count; i++) {
-        struct stall *stall = graph->stalls.items[i];
-        size_t needs = stall->open ? 0 : stall->vertex.needs.count;
-        stall->vertex.pending = stall->all ? needs : MIN(needs, 1);
-        recent_waiters_release(stall, blur);
-        for (size_t j = 0; j < stall->vertex.needed_by.count; j++)
-            ((struct member *)stall->vertex.needed_by.items[j])->at_lock |= is_at_lock(stall);
-    }
-}
-
-/* Whether a waiter goes on when `vertex` does. */
-static bool frees(const struct vertex *vertex, const struct vertex *waiter)
-{
-    return !vertex->is_stall || is_at_lock((const struct stall *)vertex) ||
-           !((const struct member *)waiter)->at_lock;
-}
-
-static void stuck_find(const struct list *vertices)
-{
-    AUTO_LIST struct list moving = {0};
-
-    for (size_t i = 0; i < vertices->count; i++) {
-        struct vertex *vertex = vertices->items[i];
-        vertex->stuck = vertex->pending;
-        if (!vertex->stuck)
-            list_add(&moving, vertex);
-    }
-    for (size_t i = 0; i < moving.count; i++) {
-        const struct vertex *vertex = moving.items[i];
-        for (size_t j = 0; j < vertex->needed_by.count && !vertex_is_idle(vertex); j++) {
-            struct vertex *waiter = vertex->needed_by.items[j];
-            if (waiter->stuck && frees(vertex, waiter) && --waiter->pending == 0) {
-                waiter->stuck = false;
-                list_add(&moving, waiter);
-            }
-        }
-    }
-}
-
-/* ---- Deadlocks: the strongly connected components of what is stuck, by Kosaraju's method ---- */
-
-static bool may_be_in_cycle(const struct vertex *vertex)
-{
-    return vertex->stuck && !vertex_is_idle(vertex);
-}
-
-/* Depth first, with its own stack because a chain can be as long as the space is large. */
-static void finish_order_extend(struct list *finished, struct vertex *start)
-{
-    AUTO_LIST struct list path = {0};
-
-    for (list_add(&path, start); path.count;) {
-        struct vertex *vertex = path.items[path.count - 1];
-        if (!vertex->seen) {
-            vertex->seen = true;
-            vertex->pending = vertex->needs.count;
-        }
-        if (!vertex->pending) {
-            list_add(finished, vertex);
-            path.count--;
-            continue;
-        }
-        struct vertex *next = vertex->needs.items[--vertex->pending];
-        if (may_be_in_cycle(next) && !next->seen)
-            list_add(&path, next);
-    }
-}
-
-/* Takes, by clearing `seen`, all that leads to `start` and has not been taken. */
-static struct list component_take(struct vertex *start)
-{
-    struct list component = {0};
-
-    start->seen = false;
-    list_add(&component, start);
-    for (size_t i = 0; i < component.count; i++) {
-        const struct vertex *vertex = component.items[i];
-        for (size_t j = 0; j < vertex->needed_by.count; j++) {
-            struct vertex *waiter = vertex->needed_by.items[j];
-            if (waiter->seen)
-                list_add(&component, waiter);
-            waiter->seen = false;
-        }
-    }
-    return component;
-}
-
-static struct root *root_add(struct graph *graph, enum suspicion suspicion)
+struct root *root_add(struct graph *graph, enum suspicion suspicion)
 {
     struct root *root = memory_allocate(sizeof(*root));
     root->number = graph->roots.count;
-    root->suspicion = (int)suspicion;
+    root->suspicion = suspicion;
     list_add(&graph->roots, root);
     return root;
 }
 
-/* Gives the root the vertices in `reached`, and all that waits for them and has no root yet. */
+/* A mere guess does not pass from a strand to a member whose work is likely to be another's. */
+static bool passes(const struct root *root, const struct vertex *to, const struct vertex *from)
+{
+    return !from->dormant && (root->suspicion <= SUSPECT_DEADLOCK || !from->member || !to->member ||
+                              (!vertex_strand(from) && vertex_strand(to)->principal));
+}
+
+/* Gives the root all that waits for the vertices in `reached`, and has no root yet. */
 static void root_spread(struct root *root, struct list *reached)
 {
     for (size_t i = 0; i < reached->count; i++) {
         struct vertex *vertex = reached->items[i];
-        if (vertex->is_stall)
-            list_add(&root->stalls, vertex);
-        for (size_t j = 0; j < vertex->needed_by.count && !vertex_is_idle(vertex); j++) {
+        for (size_t j = 0; j < vertex->needed_by.count; j++) {
             struct vertex *waiter = vertex->needed_by.items[j];
-            if (!waiter->root) {
-                waiter->root = root;
-                list_add(reached, waiter);
-            }
+            if (waiter->root || !passes(root, vertex, waiter))
+                continue;
+            waiter->root = root;
+            list_add(reached, waiter);
+            if (vertex_stall(waiter))
+                list_add(&root->stalls, waiter);
         }
     }
-}
-
-/* Whether nothing but the waits that are known can be going on here. */
-static bool is_fully_known(const struct vertex *vertex)
-{
-    if (vertex->is_stall) {
-        const struct stall *stall = (const struct stall *)vertex;
-        return stall->object && !wording_of(stall).newcomer_would_do;
-    }
-    return ((const struct member *)vertex)->process.threads == LONE_THREADS;
-}
-
-static void deadlock_add(struct graph *graph, struct list cycle)
-{
-    struct root *root = root_add(graph, SUSPECT_DEADLOCK);
-
-    root->cycle = cycle;
-    root->certain = true;
-    for (size_t i = 0; i < cycle.count; i++) {
-        struct vertex *vertex = cycle.items[i];
-        vertex->deadlock = vertex->root = root;
-        root->certain &= is_fully_known(vertex);
-    }
-}
-
-static void deadlocks_find(struct graph *graph, const struct list *vertices)
-{
-    AUTO_LIST struct list finished = {0};
-
-    for (size_t i = 0; i < vertices->count; i++) {
-        struct vertex *vertex = vertices->items[i];
-        if (may_be_in_cycle(vertex) && !vertex->seen)
-            finish_order_extend(&finished, vertex);
-    }
-    while (finished.count) {
-        struct vertex *vertex = finished.items[--finished.count];
-        struct list component = vertex->seen ? component_take(vertex) : (struct list){0};
-        if (component.count > 1)
-            deadlock_add(graph, component);
-        else
-            list_clear(&component);
-    }
-}
-
-static void deadlocks_spread(const struct graph *graph)
-{
-    for (size_t i = 0; i < graph->roots.count; i++) {
-        struct root *root = graph->roots.items[i];
-        AUTO_LIST struct list reached = {0};
-        for (size_t j = 0; j < root->cycle.count; j++)
-            list_add(&reached, root->cycle.items[j]);
-        root_spread(root, &reached);
-    }
-}
-
-struct list deadlock_members(const struct root *root)
-{
-    struct list members = {0};
-
-    for (size_t i = 0; i < root->cycle.count; i++) {
-        const struct vertex *vertex = root->cycle.items[i];
-        if (!vertex->is_stall)
-            list_add(&members, vertex);
-    }
-    list_sort(&members, vertex_compare);
-    return members;
-}
-
-/* ---- Other roots ---- */
-
-static enum suspicion suspicion_of(const struct vertex *vertex)
-{
-    if (vertex->is_stall) {
-        const struct stall *stall = (const struct stall *)vertex;
-        return !vertex->needs.count || stall->absent ? SUSPECT_NOBODY_THERE : SUSPECT_NONE;
-    }
-
-    const struct member *member = (const struct member *)vertex;
-    if (member->process.condition == CONDITION_DYING)
-        return SUSPECT_DYING;
-    if (member_cannot_run(member) || member->halted_pid)
-        return SUSPECT_CANNOT_RUN;
-    if (member_stall(member, false))
-        return SUSPECT_NONE;
-    return member_is_idle(member) ? SUSPECT_IDLE : SUSPECT_BUSY;
-}
-
-/* A member is a root only if it explains a stall that nothing likelier has. */
-static const struct vertex *explained_stall(const struct vertex *vertex, enum suspicion suspicion)
-{
-    const struct vertex *shared = NULL;
-
-    for (size_t i = 0; i < vertex->needed_by.count; i++) {
-        const struct vertex *stall = vertex->needed_by.items[i];
-        if (!stall->root)
-            return stall;
-        if (stall->root->suspicion >= (int)suspicion && !vertex_is_idle(stall))
-            shared = stall;
-    }
-    return shared;
+    list_clear(reached);
 }
 
 static void root_take(struct root *root, struct vertex *vertex)
 {
-    AUTO_LIST struct list reached = {0};
+    struct list reached = {0};
 
-    vertex->root = root;
+    if (vertex_stall(vertex) && !vertex->root)
+        list_add(&root->stalls, vertex);
+    vertex->root = vertex->root ?: root;
     list_add(&reached, vertex);
     root_spread(root, &reached);
 }
 
+/* ---- Deadlocks ---- */
+
+static void deadlock_spread(struct root *root)
+{
+    struct list reached = {0};
+    struct root *likelier = NULL;
+
+    for (size_t i = 0; i < root->cycle.count; i++) {
+        struct vertex *vertex = root->cycle.items[i];
+        vertex->root = vertex->root ?: root;
+        if (vertex->root != root) {
+            likelier = vertex_stall(vertex) ? vertex->root : likelier;
+            continue;
+        }
+        list_add(&reached, vertex);
+        if (vertex_stall(vertex))
+            list_add(&root->stalls, vertex);
+    }
+    root->doubtful = likelier;
+    if (likelier && !root->stalls.count)
+        list_add(&likelier->rivals, root);
+    root_spread(root, &reached);
+}
+
+static void deadlocks_spread(const struct graph *graph, enum suspicion suspicion)
+{
+    for (size_t i = 0; i < graph->roots.count; i++) {
+        if (((struct root *)graph->roots.items[i])->suspicion == suspicion)
+            deadlock_spread(graph->roots.items[i]);
+    }
+}
+
+/* ---- Members ---- */
+
+static enum suspicion suspicion_of(const struct vertex *vertex)
+{
+    const struct member *member = vertex->member;
+    const struct strand *strand = vertex_strand(vertex);
+
+    if (member->process.condition == CONDITION_DYING)
+        return SUSPECT_DYING;
+    if (member_cannot_run(member) || member->halted_pid)
+        return SUSPECT_CANNOT_RUN;
+    if (strand)
+        return strand->waits && !vertex->dormant ? SUSPECT_NONE : SUSPECT_BUSY;
+    if (member->main_outside || member->at_work)
+        return SUSPECT_BUSY;
+    if (member->others_outside)
+        return SUSPECT_OTHER_THREAD;
+    return member_stall(member, false) ? SUSPECT_NONE : SUSPECT_IDLE;
+}
+
 /* A sleep that cannot be interrupted is usually a short one, and no ground for a guess. */
-static struct vertex *halted_vital_find(const struct graph *graph)
+static bool is_halted(const struct member *member)
+{
+    return member && (member->process.condition >= CONDITION_STOPPED || member->halted_pid);
+}
+
+static bool has_root_among_blockers(const struct stall *stall)
+{
+    const struct root *root = stall->vertex.root;
+
+    for (size_t i = 0; root && i < stall->blockers.count; i++) {
+        if (((const struct member *)stall->blockers.items[i])->culprit == root)
+            return true;
+    }
+    return root && root->vertex == &stall->vertex;
+}
+
+/* Whether a suspect is worth naming, although the stall that needs it has a root. */
+static bool is_rival(const struct vertex *suspect, enum suspicion suspicion,
+                     const struct stall *stall)
+{
+    const struct root *root = stall->vertex.root;
+
+    if (root->suspicion >= suspicion)
+        return true;
+    if (suspicion == SUSPECT_IDLE)
+        return !has_root_among_blockers(stall) && root->suspicion > SUSPECT_DEADLOCK;
+    if (root->vertex == &stall->vertex || root == stall->vertex.deadlock)
+        return false;
+    if (root->vertex && is_halted(root->vertex->member))
+        return suspect->root &&
+               (suspicion == SUSPECT_BUSY || !member_stall(suspect->member, false));
+    return true;
+}
+
+/* A stall that needs the suspect: one without a root if there is any, else one that it rivals. */
+static const struct stall *stall_to_explain(const struct vertex *suspect, enum suspicion suspicion)
+{
+    const struct stall *rivalled = NULL;
+
+    for (size_t i = 0; i < suspect->needed_by.count; i++) {
+        const struct stall *stall = vertex_stall(suspect->needed_by.items[i]);
+        if (!stall || stall->vertex.dormant || (stall->idle && suspicion == SUSPECT_IDLE))
+            continue;
+        if (!stall->vertex.root)
+            return stall;
+        if (!suspect->member->culprit && is_rival(suspect, suspicion, stall))
+            rivalled = stall;
+    }
+    return rivalled;
+}
+
+static struct root *culprit_add(struct graph *graph, struct member *member,
+                                enum suspicion suspicion, bool doubtful)
+{
+    if (!member->culprit || !member->culprit->vertex) {
+        member->culprit = root_add(graph, suspicion);
+        member->culprit->vertex = &member->vertex;
+        member->culprit->doubtful = true;
+    }
+    member->culprit->doubtful &= doubtful;
+    return member->culprit;
+}
+
+static struct member *halted_vital_find(const struct graph *graph)
 {
     for (size_t i = 0; i < graph->members.count; i++) {
         struct member *member = graph->members.items[i];
-        if (json_flag(member->entry, "vital") && member->process.condition >= CONDITION_STOPPED &&
-            !member->vertex.deadlock)
-            return &member->vertex;
+        if (json_flag(member->entry, "vital") && is_halted(member))
+            return member;
     }
     return NULL;
 }
 
 /* One that is merely busy may be in a collective with a vital member that cannot run. */
-static void roots_find(struct graph *graph, const struct list *vertices, enum suspicion suspicion)
+static void culprits_find(struct graph *graph, const struct list *vertices,
+                          enum suspicion suspicion)
 {
-    struct vertex *vital = suspicion == SUSPECT_BUSY ? halted_vital_find(graph) : NULL;
+    struct member *vital = suspicion >= SUSPECT_BUSY ? halted_vital_find(graph) : NULL;
 
     for (size_t i = 0; i < vertices->count; i++) {
         struct vertex *vertex = vertices->items[i];
-        if (vertex->root || suspicion_of(vertex) != suspicion)
-            continue;
-        const struct vertex *stall = vertex->is_stall ? vertex : explained_stall(vertex, suspicion);
+        const struct stall *stall = vertex->member && suspicion_of(vertex) == suspicion
+                                        ? stall_to_explain(vertex, suspicion)
+                                        : NULL;
         if (!stall)
             continue;
 
-        if (vital && !vertex_is_idle(stall)) {
-            if (!vital->root || vital->root->vertex != vital) {
-                vital->root = root_add(graph, suspicion_of(vital));
-                vital->root->vertex = vital;
-            }
-            list_add(&vital->root->presumed, vertex);
-            root_take(vital->root, vertex);
+        struct root *first = stall->vertex.root;
+        if (vital && suspicion != SUSPECT_IDLE && !stall->idle &&
+            (!first || first == vital->culprit)) {
+            struct root *root = culprit_add(graph, vital, suspicion_of(&vital->vertex), false);
+            list_add(&root->presumed, vertex->member);
+            root_take(root, vertex);
             continue;
         }
-        if (stall->root && stall->root->vertex)
-            list_add(&stall->root->rivals, vertex);
-        root_take(root_add(graph, suspicion), vertex);
-        vertex->root->vertex = vertex;
+        bool doubtful = suspicion >= SUSPECT_BUSY &&
+                        (stall->idle || (first && (first->suspicion < suspicion || vertex->root)));
+        struct root *root = culprit_add(graph, vertex->member, suspicion, doubtful);
+        if (first)
+            list_add(&first->rivals, root);
+        root_take(root, vertex);
+    }
+}
+
+/* ---- Stalls ---- */
+
+static void absences_find(struct graph *graph)
+{
+    for (size_t i = 0; i < graph->stalls.count; i++) {
+        struct stall *stall = graph->stalls.items[i];
+        if (stall->idle || stall->vertex.root || (stall->vertex.needs.count && !stall->absent))
+            continue;
+        struct root *root = root_add(graph, SUSPECT_NOBODY_THERE);
+        root->vertex = &stall->vertex;
+        root_take(root, &stall->vertex);
+    }
+}
+
+/* Whether the member may well be idle, and not busy or held up. */
+static bool may_rest(const struct member *member)
+{
+    return !member->main_outside && !member->main_held_up && !member->at_work;
+}
+
+/*
+ * The stages of a pipeline idle behind one that has failed. So whom a member idles for is of
+ * interest if another waits for that member, and has no better suspect; or else only if that one
+ * cannot run.
+ */
+static void idleness_follow(const struct graph *graph, bool from_all)
+{
+    AUTO_LIST struct list reached = {0};
+
+    for (size_t i = 0; i < graph->stalls.count; i++) {
+        struct stall *stall = graph->stalls.items[i];
+        stall->vertex.seen = !stall->idle;
+        if (!stall->idle && (from_all || !has_root_among_blockers(stall)))
+            list_add(&reached, stall);
+    }
+    for (size_t i = 0; i < reached.count; i++) {
+        struct vertex *vertex = reached.items[i];
+        vertex->dormant = false;
+        if (!from_all && vertex->member && !may_rest(vertex->member))
+            continue;
+        for (size_t j = 0; j < vertex->needs.count; j++) {
+            struct vertex *needed = vertex->needs.items[j];
+            if (!needed->seen)
+                list_add(&reached, needed);
+            needed->seen = true;
+        }
+    }
+    for (size_t i = 0; i < reached.count; i++) {
+        struct vertex *vertex = reached.items[i];
+        vertex->seen = false;
+        if (vertex->root && vertex->root->suspicion <= SUSPECT_DEADLOCK)
+            root_take(vertex->root, vertex);
     }
 }
 
@@ -319,29 +268,52 @@ static int root_compare(const void *left, const void *right)
 {
     const struct root *a = left;
     const struct root *b = right;
-    return COMPARE(a->suspicion, b->suspicion) ?: COMPARE(a->number, b->number);
+    return COMPARE(a->doubtful, b->doubtful) ?: COMPARE(a->suspicion, b->suspicion) ?: COMPARE(a->number, b->number);
+}
+
+static struct list vertices_list(const struct graph *graph)
+{
+    struct list vertices = {0};
+
+    for (size_t i = 0; i < graph->members.count; i++) {
+        const struct member *member = graph->members.items[i];
+        list_add(&vertices, member);
+        for (size_t j = 0; j < member->strands.count; j++)
+            list_add(&vertices, member->strands.items[j]);
+    }
+    for (size_t i = 0; i < graph->stalls.count; i++)
+        list_add(&vertices, graph->stalls.items[i]);
+    return vertices;
 }
 
 void graph_solve(struct graph *graph, uint64_t blur)
 {
-    AUTO_LIST struct list vertices = {0};
+    static const enum suspicion behind_idleness[] = {
+        SUSPECT_DYING, SUSPECT_CANNOT_RUN, SUSPECT_OTHER_THREAD, SUSPECT_IDLE, SUSPECT_BUSY};
+    AUTO_LIST struct list vertices = vertices_list(graph);
 
-    for (size_t i = 0; i < graph->members.count; i++)
-        list_add(&vertices, graph->members.items[i]);
-    for (size_t i = 0; i < graph->stalls.count; i++)
-        list_add(&vertices, graph->stalls.items[i]);
+    deadlocks_find(graph, &vertices, blur, true);
+    culprits_find(graph, &vertices, SUSPECT_DYING);
+    culprits_find(graph, &vertices, SUSPECT_CANNOT_RUN);
+    deadlocks_spread(graph, SUSPECT_DEADLOCK);
+    absences_find(graph);
+    culprits_find(graph, &vertices, SUSPECT_BUSY);
+    deadlocks_find(graph, &vertices, blur, false);
+    deadlocks_spread(graph, SUSPECT_LOOSE_CYCLE);
+    idleness_follow(graph, false);
+    for (size_t i = 0; i < COUNT_OF(behind_idleness); i++)
+        culprits_find(graph, &vertices, behind_idleness[i]);
 
-    pending_set(graph, blur);
-    stuck_find(&vertices);
-    deadlocks_find(graph, &vertices);
-    for (enum suspicion suspicion = 0; suspicion < SUSPECT_NONE; suspicion++) {
-        if (suspicion == SUSPECT_DEADLOCK)
-            deadlocks_spread(graph);
-        else
-            roots_find(graph, &vertices, suspicion);
-    }
+    size_t likely = graph->roots.count;
+    idleness_follow(graph, true);
+    culprits_find(graph, &vertices, SUSPECT_CANNOT_RUN);
+    for (size_t i = likely; i < graph->roots.count; i++)
+        ((struct root *)graph->roots.items[i])->doubtful = true;
 
     list_sort(&graph->roots, root_compare);
-    for (size_t i = 0; i < graph->roots.count; i++)
-        ((struct root *)graph->roots.items[i])->number = i;
+    for (size_t i = 0; i < graph->roots.count; i++) {
+        struct root *root = graph->roots.items[i];
+        root->number = i;
+        list_sort_unique(&root->presumed, vertex_compare);
+    }
 }

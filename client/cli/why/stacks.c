@@ -87,15 +87,6 @@ static void stack_add(struct member *member)
     member->stack = page_take(&page);
 }
 
-static bool has_wait(const struct root *root)
-{
-    for (size_t i = 0; i < root->stalls.count; i++) {
-        if (!vertex_is_idle(root->stalls.items[i]))
-            return true;
-    }
-    return !root->stalls.count; /* it shares another's */
-}
-
 void stacks_add(const struct graph *graph)
 {
     AUTO_LIST struct list members = {0};
@@ -105,9 +96,11 @@ void stacks_add(const struct graph *graph)
         AUTO_LIST struct list cycle = deadlock_members(root);
         for (size_t j = 0; j < cycle.count; j++)
             list_add(&members, cycle.items[j]);
-        if (root->vertex && !root->vertex->is_stall && has_wait(root))
+        if (root->vertex && root->vertex->member)
             list_add(&members, root->vertex);
     }
-    for (size_t i = 0; i < MIN(members.count, STACKS_MOST); i++)
-        stack_add(members.items[i]);
+    for (size_t i = 0; i < MIN(members.count, STACKS_MOST); i++) {
+        if (!((struct member *)members.items[i])->stack)
+            stack_add(members.items[i]);
+    }
 }

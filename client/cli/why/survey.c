@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "client/cli/report/kinds.h"
+#include "client/cli/report/report.h"
 #include "client/cli/why/older.h"
 
 /* How many objects and handles are kept unasked in one space. Each takes about 1 KiB. */
@@ -75,10 +76,15 @@ static bool object_sift(struct sifting *sifting, const cJSON *object)
     return false;
 }
 
+bool space_is_waited_in(const cJSON *space)
+{
+    return json_length(space, "waits") || space_longest_wait(space);
+}
+
 static bool space_sift(struct sifting *sifting, cJSON *space)
 {
     struct survey *survey = sifting->survey;
-    bool waited_in = json_length(space, "waits");
+    bool waited_in = space_is_waited_in(space);
 
     survey->spaces++;
     if (survey->see_space)
@@ -133,6 +139,7 @@ static int space_read_again(struct survey *survey, struct query *query, cJSON *s
         again->child = first_reading;
     } else {
         cJSON_DeleteItemFromObjectCaseSensitive(space, "waits");
+        cJSON_DeleteItemFromObjectCaseSensitive(space, "members");
     }
     return result;
 }

@@ -21,6 +21,9 @@ struct survey {
 /* Follows the filters in the arguments, and fails as a query does. */
 int survey_take(struct survey *survey, struct query *query, const struct arguments *arguments);
 
+/* Whether a survey keeps the space. */
+bool space_is_waited_in(const cJSON *space);
+
 static inline void survey_free(struct survey *survey)
 {
     cJSON_Delete(survey->status);

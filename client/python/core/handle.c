@@ -135,7 +135,20 @@ static PyObject *handle_fault(Object *self, PyObject *Py_UNUSED(unused))
     return result < 0 ? NULL : fault_new(result ? shmsync_last_fault() : NULL);
 }
 
+static PyObject *handle_set_taker_method(Object *self, PyObject *args)
+{
+    unsigned permit;
+    unsigned task;
+
+    if (!PyArg_ParseTuple(args, "II", &permit, &task))
+        return NULL;
+    if (object_is_open(self))
+        handle_set_taker(self->resource->pointer, permit, strand_of(task));
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
+    METHOD("_set_taker", handle_set_taker_method, METH_VARARGS, NULL),
     METHOD("_tenure", tenure_new, METH_NOARGS, NULL),
     METHOD("_identify", handle_identify, METH_NOARGS, NULL),
     METHOD("_share", handle_share, METH_NOARGS, NULL),

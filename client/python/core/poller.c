@@ -21,16 +21,18 @@ static PyObject *poller_start_wait(Object *self, PyObject *args)
 {
     PyObject *handle;
     unsigned goal;
+    unsigned task;
     uint64_t target;
     uint64_t tag;
 
-    if (!PyArg_ParseTuple(args, "O!IO&O&", handle_type, &handle, &goal, count_convert, &target,
-                          count_convert, &tag) ||
+    if (!PyArg_ParseTuple(args, "O!IO&O&I", handle_type, &handle, &goal, count_convert, &target,
+                          count_convert, &tag, &task) ||
         !object_reopen(self))
         return NULL;
 
     struct resource *poller = self->resource;
     poller->uses++;
+    binding_poller_set_task(poller->pointer, task);
     int result = CALL(handle, kind_start(pointer, goal, target, poller->pointer, tag));
     resource_drop(poller);
     return none_unless_failed(result);

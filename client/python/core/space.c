@@ -157,6 +157,42 @@ static PyObject *space_exit_with(Object *self, PyObject *seconds)
                : NULL;
 }
 
+/* `labels` is a tuple of bytes. */
+static PyObject *space_begin_doing(Object *self, PyObject *args)
+{
+    const char *what;
+    PyObject *labels;
+    unsigned task;
+    uint64_t span = 0;
+
+    if (!PyArg_ParseTuple(args, "yO!I", &what, &PyTuple_Type, &labels, &task))
+        return NULL;
+    AUTO_FREE const char **peers = calloc((size_t)PyTuple_Size(labels) + 1, sizeof(*peers));
+    if (!peers)
+        return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < PyTuple_Size(labels); i++) {
+        if (!(peers[i] = PyBytes_AsString(PyTuple_GetItem(labels, i))))
+            return NULL;
+    }
+    if (CALL(self, binding_doing_begin(pointer, what, peers, task, &span)) < 0)
+        return NULL;
+    const shmsync_space *space = self->resource->pointer;
+    return Py_BuildValue("KK", (unsigned long long)space->member, (unsigned long long)span);
+}
+
+/* After a fork or a detach the object may be another member, to which the span means nothing. */
+static PyObject *space_end_doing(Object *self, PyObject *args)
+{
+    unsigned long long member;
+    unsigned long long span;
+
+    if (!PyArg_ParseTuple(args, "KK", &member, &span))
+        return NULL;
+    if (object_is_open(self) && ((shmsync_space *)self->resource->pointer)->member == member)
+        shmsync_doing_end(self->resource->pointer, span);
+    Py_RETURN_NONE;
+}
+
 static PyObject *space_cancel(Object *self, PyObject *Py_UNUSED(unused))
 {
     return none_unless_failed(CALL(self, shmsync_cancel(pointer)));
@@ -209,6 +245,8 @@ static PyMethodDef methods[] = {
     METHOD("_expect", space_expect, METH_VARARGS, NULL),
     METHOD("_wait_ended", space_wait_ended, METH_O, NULL),
     METHOD("_exit_with_space", space_exit_with, METH_O, NULL),
+    METHOD("_begin_doing", space_begin_doing, METH_VARARGS, NULL),
+    METHOD("_end_doing", space_end_doing, METH_VARARGS, NULL),
     METHOD("_members", space_members, METH_NOARGS, NULL),
     METHOD("check", space_check_method, METH_NOARGS,
            "check($self)\n--\n\nRaise the fault that ended the space, if it has ended."),

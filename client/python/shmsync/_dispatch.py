@@ -51,6 +51,12 @@ class Caller(NamedTuple):
         """Whether `other` stands still while this one waits. Only an await lets other tasks run."""
         return self[:2] == other[:2] and (not awaiting or other.task in (None, self.task))
 
+    @property
+    def number(self) -> int:
+        """What `shmsync why` tells the tasks and greenlets of a thread apart by; 0 for neither."""
+        own = self.task if self.task is not None else self.greenlet
+        return 0 if own is None else (id(own) >> 4) % 0x7FFFFFFF + 1
+
 
 def current_caller() -> Caller:
     greenlet = sys.modules["greenlet"].getcurrent() if _core.greenlet_library() else None
@@ -89,7 +95,7 @@ class Waiter:
         tag = next(dispatcher.tags)
         self._tags.append(tag)
         dispatcher.waiters[tag] = self
-        dispatcher._start(handle, goal, target, tag)
+        dispatcher._start(handle, goal, target, tag, current_caller().number)
         return tag
 
     def report(self, outcome: Outcome | Error) -> None:

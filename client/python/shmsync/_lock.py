@@ -78,16 +78,20 @@ class BaseLock(Named, _core.Lock):
     async def _take_async(
         self, timeout: float | None, quiet: bool, in_block: bool, caller: Caller | None = None
     ) -> tuple[int, Fault | None] | None:
+        caller = caller or current_caller()
         taken = self._try(True, in_block)
+        if taken is None:
+            if timeout is None:
+                self._refuse_deadlock(in_block, caller)
+            outcome = await self._space._dispatcher().wait(self, _core.GOAL_PERMIT, 0, timeout)
+            if outcome is None:
+                taken = self._try(quiet, in_block)
+            else:
+                taken = outcome.permit, outcome.fault
+                self._record(*taken, in_block)
         if taken is not None:
-            return taken
-        if timeout is None:
-            self._refuse_deadlock(in_block, caller or current_caller())
-        outcome = await self._space._dispatcher().wait(self, _core.GOAL_PERMIT, 0, timeout)
-        if outcome is None:
-            return self._try(quiet, in_block)
-        self._record(outcome.permit, outcome.fault, in_block)
-        return outcome.permit, outcome.fault
+            self._set_taker(taken[0], caller.number)
+        return taken
 
 
 class Lock(BaseLock):

@@ -18,6 +18,8 @@ def _become(program: str) -> NoReturn:
 
 
 def shmsync() -> NoReturn:
+    if sys.argv[1:2] == ["serve"]:
+        os.environ["SHMSYNC_PYTHON"] = sys.executable  # the one that has Tornado
     _become("shmsync")
 
 

@@ -7,7 +7,7 @@ import contextlib
 import operator
 import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -16,6 +16,7 @@ from ._atomic import Atomic
 from ._barrier import Barrier
 from ._buffer import Buffer
 from ._channel import Channel
+from ._doing import Doing
 from ._errors import NotFoundError, TimeoutError, UsageError, encode_reason, failure_of
 from ._event import Event
 from ._filelock import FileLock, names_of
@@ -154,6 +155,18 @@ class Space(Session):
         with EndWatch(self) as watch, contextlib.suppress(TimeoutError):
             await watch.next_async(timeout)
         self._wait_ended(0)
+
+    def doing(
+        self, what: str, waits_for: Iterable[str] = ()
+    ) -> contextlib.AbstractContextManager[None]:
+        """Mark what a `with` block does outside shmsync, for `shmsync why`, traces and faults.
+
+        Args:
+            what: Such as "all-reduce 812". The first 67 bytes are kept.
+            waits_for: The labels, or shell patterns, of the members without which the block cannot
+                finish. One that is in a block with the same `what` has come.
+        """
+        return Doing(self, what, waits_for)
 
     def unlink(self, name: str) -> None:
         """Remove an object's name. Those who have it open keep it."""

@@ -1,0 +1,35 @@
+"""Spans of what a thread or a task does outside shmsync."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from . import _core
+from ._dispatch import current_caller
+from ._errors import encode_reason
+
+
+def _encode(what: str, text: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"{what} must be a str, not {type(text).__name__}")
+    return encode_reason(text)
+
+
+class Doing:
+    """It may be entered again, also while it is under way."""
+
+    __slots__ = ("_labels", "_space", "_spans", "_what")
+
+    def __init__(self, space: _core.Space, what: str, waits_for: Iterable[str]) -> None:
+        labels = [waits_for] if isinstance(waits_for, str) else waits_for or ()
+        self._space = space
+        self._what = _encode("what is being done", what)
+        self._labels = tuple([_encode("a member's label", label) for label in labels])
+        self._spans: list[tuple[int, int]] = []
+
+    def __enter__(self) -> None:
+        task = current_caller().number
+        self._spans.append(self._space._begin_doing(self._what, self._labels, task))
+
+    def __exit__(self, *exception: object) -> None:
+        self._space._end_doing(*self._spans.pop())
