@@ -165,7 +165,7 @@ void handle_span_init(const struct handle *handle, struct span *span, enum span_
 /* Says which strand has a permit or, as permit 0, an attempt. Relaxed: it is for people to read. */
 static inline void handle_set_taker(const struct handle *handle, uint32_t permit, uint64_t strand)
 {
-    if (permit < LANES)
+    if (permit < LANES && UNLIKELY(RELAXED_LOAD(&handle->note->takers[permit]) != strand))
         RELAXED_STORE(&handle->note->takers[permit], strand);
 }
 

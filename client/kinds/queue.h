@@ -105,17 +105,6 @@ static inline void queue_ask_trim(shmsync_queue *queue, bool had_chunks)
 uint64_t queue_record(shmsync_queue *queue, enum span_type type, uint64_t job, int64_t start,
                       int64_t end, uint8_t flags);
 
-/* Dates a job's move. Returns the time if the move is to be recorded, and otherwise 0. */
-static inline int64_t slot_date(shmsync_queue *queue, struct slot *slot)
-{
-    int64_t tick = clock_tick();
-    int64_t now =
-        UNLIKELY(recorder_admits(recording_of(queue->handle.arena), tick)) ? clock_now() : 0;
-
-    RELAXED_STORE(&slot->moved_at, now ?: tick);
-    return now;
-}
-
 /* The blame of the last worker while no other has come, or 0. */
 uint64_t queue_vacancy(shmsync_queue *queue);
 

@@ -155,6 +155,24 @@ int shmsync_queue_reserve(shmsync_queue *queue, size_t size, int64_t timeout_ns,
     return 0;
 }
 
+/* In a burst the job gets the last send's date, and the clock is read once the job is on its way.
+ */
+static ALWAYS_INLINE uint64_t send_dated(shmsync_queue *queue, struct slot *slot, uint64_t flags)
+{
+    struct recording *recording = recording_of(queue->handle.arena);
+    bool burst = RELAXED_LOAD(&recording->head.admitted) >= ADMITTED_PER_TICK;
+    int64_t date = LIKELY(burst) ? RELAXED_LOAD(&recording->head.tick) : clock_now();
+
+    RELAXED_STORE(&slot->moved_at, date);
+    uint64_t ticket = queue_send(&queue->view, slot, flags, queue->depth);
+    int64_t tick = clock_tick();
+    if (UNLIKELY(recorder_admits(recording, tick)) && ticket && !burst)
+        queue_record(queue, SPAN_SEND, ticket, date, date, 0);
+    if (UNLIKELY(tick > date))
+        atomic_compare_exchange_strong(&slot->moved_at, &date, tick);
+    return ticket;
+}
+
 int call_send(shmsync_call *call, size_t size, uint8_t form, uint64_t flags)
 {
     if (UNLIKELY(!call || !call->opaque[OPAQUE_SLOT] || call->id))
@@ -171,14 +189,11 @@ int call_send(shmsync_call *call, size_t size, uint8_t form, uint64_t flags)
 
     struct slot *slot = slot_at(queue, call->opaque[OPAQUE_SLOT]);
     RELAXED_STORE(&slot->parcel, parcel_make(size, form, parcel_chunk(parcel)));
-    int64_t now = slot_date(queue, slot);
-    call->id = queue_send(&queue->view, slot, flags, queue->depth);
+    call->id = send_dated(queue, slot, flags);
     if (UNLIKELY(!call->id))
         return queue->depth ? WAIT_PENDING
                             : FAIL(SHMSYNC_ERANGE, "queue '%s' has had its 2^48 jobs; unlink it",
                                    handle_name(&queue->handle));
-    if (UNLIKELY(now))
-        queue_record(queue, SPAN_SEND, call->id, now, now, 0);
     if (!(flags & JOB_CALLED))
         call->opaque[OPAQUE_SLOT] = 0;
     return 0;

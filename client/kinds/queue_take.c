@@ -51,9 +51,12 @@ static ALWAYS_INLINE int job_take(shmsync_queue *queue, shmsync_job *job)
                          .opaque = {[OPAQUE_SLOT] = slot_number(&queue->view, slot) + 1,
                                     [OPAQUE_FORM] = parcel_form(parcel),
                                     [OPAQUE_BLAME] = RELAXED_LOAD(&slot->blame)}};
-    int64_t now = slot_date(queue, slot);
-    if (UNLIKELY(now))
+    int64_t now = clock_tick();
+    if (UNLIKELY(recorder_admits(recording_of(queue->handle.arena), now))) {
+        now = clock_now();
         job->opaque[OPAQUE_SPAN] = queue_record(queue, SPAN_JOB, job->id, now, 0, 0);
+    }
+    RELAXED_STORE(&slot->moved_at, now);
     if (queue->depth)
         wake_notify(queue->view.catalog, queue->view.arena, &queue->view.cell->room);
 
