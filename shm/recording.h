@@ -6,7 +6,7 @@
  * a row only if its stamp says that it is whole and both readings agree. Nothing depends on it
  * but what people are told, so whatever finds no row is left out.
  *
- *   stamp % 4   in the open table                  in the ring
+ *   stamp % 4   in the open table                  in a ring
  *   FREE        nobody's                           empty, or withdrawn
  *   WRITING     a thread has claimed it            the same. A later lap passes over it.
  *   WHOLE       that span is under way             that span is over, unless its `end` is 0
@@ -20,6 +20,9 @@
 
 #define OPEN_SPANS 128 /* the even rows are for threads, and the odd ones for tasks */
 #define RING_SPANS 1024
+#define LONG_SPANS 256 /* a second ring, so that busy traffic does not push out what took long */
+#define LONG_SPAN (10 * MILLISECOND)
+#define RECORDING_SPANS (OPEN_SPANS + RING_SPANS + LONG_SPANS)
 #define SPAN_TEXT_SIZE 68
 #define PEERS_SIZE 128
 
@@ -94,6 +97,7 @@ struct open_row {
 
 struct recording_head {
     _Alignas(CELL_ALIGN) _Atomic uint64_t ring_count;
+    _Atomic uint64_t long_count;
     _Atomic uint32_t open_used; /* no later row has ever been */
     _Atomic uint32_t admitted;  /* in this `tick`; see recorder_admits() */
     _Atomic int64_t tick;
@@ -107,4 +111,5 @@ struct recording {
     struct recording_head head;
     struct open_row open[OPEN_SPANS];
     struct span_row ring[RING_SPANS];
+    struct span_row long_ring[LONG_SPANS];
 };

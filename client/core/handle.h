@@ -25,6 +25,7 @@ struct handle {
     uint64_t terms[TERM_COUNT];
     struct spin spin;
     _Atomic int64_t gave_up_at; /* when its last wait failed, or 0 */
+    _Atomic bool idles;         /* its waits are idle for now, whatever its flags say */
     _Atomic bool polled;        /* pollers hold waits on it */
     _Atomic bool shut;          /* see handle_shut() */
     struct seat *seat;

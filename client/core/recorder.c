@@ -29,9 +29,9 @@ void span_init(struct span *span, enum span_type type, uint32_t task, int64_t st
     span->flags = 0;
 }
 
-struct open_row *recorder_claim(struct recording *recording, uint32_t task)
+struct open_row *recorder_claim(struct recording *recording, uint32_t task, bool idle)
 {
-    for (uint32_t index = task != 0; index < OPEN_SPANS; index += 2) {
+    for (uint32_t index = task != 0; index < OPEN_SPANS / (idle ? 2U : 1U); index += 2) {
         struct open_row *open = &recording->open[index];
         uint64_t stamp = RELAXED_LOAD(&open->row.stamp);
         if (stamp % STAMP_STATES != STAMP_FREE ||
@@ -49,8 +49,12 @@ struct open_row *recorder_claim(struct recording *recording, uint32_t task)
 
 uint64_t recorder_keep(struct recording *recording, const struct span *span, int64_t end)
 {
-    uint64_t number = atomic_fetch_add(&recording->head.ring_count, 1) + 1;
-    struct span_row *row = &recording->ring[(number - 1) % RING_SPANS];
+    bool is_long = end - span->start >= LONG_SPAN;
+    uint64_t number =
+        atomic_fetch_add(is_long ? &recording->head.long_count : &recording->head.ring_count, 1) +
+        1;
+    struct span_row *row = is_long ? &recording->long_ring[(number - 1) % LONG_SPANS]
+                                   : &recording->ring[(number - 1) % RING_SPANS];
 
     /* The acquire pairs with row_show() a lap ago, and the fence puts the stamp before the span. */
     if (atomic_load_explicit(&row->stamp, memory_order_acquire) % STAMP_STATES == STAMP_WRITING)

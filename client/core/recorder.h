@@ -45,8 +45,9 @@ static inline bool recorder_admits(struct recording *recording, int64_t tick)
 /* Begins a span of the calling thread, or of its `task` unless that is 0. */
 void span_init(struct span *span, enum span_type type, uint32_t task, int64_t start);
 
-/* Claims a row for a span that is under way, or returns NULL. Fill it, and then show it. */
-struct open_row *recorder_claim(struct recording *recording, uint32_t task);
+/* Claims a row for a span that is under way, or returns NULL. Fill it, and then show it. Idle waits
+ * get only half of the rows. */
+struct open_row *recorder_claim(struct recording *recording, uint32_t task, bool idle);
 
 /* Each of these is a release, so that the next to see the stamp sees the span as it was left. */
 static inline uint64_t row_show(struct span_row *row)
@@ -65,7 +66,7 @@ static inline void row_free(struct span_row *row)
 /* Adds a span to the ring, with this `end`. Returns a number for recorder_withdraw(), never 0. */
 uint64_t recorder_keep(struct recording *recording, const struct span *span, int64_t end);
 
-/* Takes a span out of the ring, if it is still there. */
+/* Takes a span that had no end out of the ring, if it is still there. */
 void recorder_withdraw(struct recording *recording, uint64_t number);
 
 void recorder_count_wait(struct recording *recording, int64_t duration);

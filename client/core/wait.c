@@ -42,6 +42,12 @@ static int64_t retry_since(const struct wait *wait, int64_t now)
     return same && gave_up_at && now - gave_up_at < RETRY_WINDOW ? RELAXED_LOAD(&note->since) : 0;
 }
 
+static bool is_idle(const struct wait *wait)
+{
+    return wait_is_idle(wait->handle->flags, wait->type->goal) ||
+           RELAXED_LOAD(&wait->handle->idles);
+}
+
 static void span_fill(struct span *span, const struct wait *wait)
 {
     const struct handle *handle = wait->handle;
@@ -51,12 +57,13 @@ static void span_fill(struct span *span, const struct wait *wait)
     span->target = wait->target;
     span->goal = (uint8_t)wait->type->goal;
     span->bed = (uint32_t)((char *)wait_bed(wait) - (char *)handle->arena);
-    span->flags = wait_is_idle(handle->flags, wait->type->goal) ? SPAN_IDLE : 0;
+    span->flags = is_idle(wait) ? SPAN_IDLE : 0;
 }
 
 static void span_open(struct wait *wait)
 {
-    struct open_row *open = recorder_claim(recording_of(wait->handle->arena), wait->task);
+    struct open_row *open =
+        recorder_claim(recording_of(wait->handle->arena), wait->task, is_idle(wait));
 
     wait->row = open ? &open->row : NULL;
     if (open) {

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import contextlib
 import hashlib
+import http.client
 import ipaddress
 import logging
 import re
@@ -25,14 +27,14 @@ def fail(problem: str, status: int = 1) -> NoReturn:
 
 
 try:
-    from tornado import httpserver, httputil, iostream, netutil, web
+    from tornado import httpserver, iostream, netutil, web
 except ImportError:
     fail(
         f"serve needs Tornado in {sys.executable}; install python3-tornado, or pip install tornado"
     )
 
 CONNECTIONS_MOST = 64
-COMMANDS_MOST = 4  # at a time
+COMMANDS_MOST = 4  # at a time, and as many again for /healthz
 HEADER_MOST = 8192
 REQUEST_SECONDS = 5  # for a request to arrive
 ANSWER_SECONDS = 30  # for its command to run, and as long again for the client to read
@@ -40,7 +42,7 @@ PART = 65536
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
-HTTP_STATUS = {2: 400, 3: 503, 6: 404}  # by the command's exit status
+HTTP_STATUS = {2: 400, 3: 503, 4: 503, 6: 404}  # by the command's exit status
 
 # Each path's command, its type, and the parameters that become its options.
 ROUTES = {
@@ -84,7 +86,8 @@ class Refusal(web.HTTPError):
 
 
 class Handler(web.RequestHandler):
-    SUPPORTED_METHODS = ("GET", "HEAD")  # type: ignore[assignment]
+    SUPPORTED_METHODS = ("GET", "HEAD")
+    task: asyncio.Task[Any] | None = None
 
     def set_default_headers(self) -> None:
         self.clear_header("Server")
@@ -100,7 +103,7 @@ class Handler(web.RequestHandler):
 
     def write_error(self, status_code: int, **context: Any) -> None:
         error = context.get("exc_info", (None, None))[1]
-        self.finish(f"{getattr(error, 'text', httputil.responses[status_code])}\n")
+        self.finish(f"{getattr(error, 'text', http.client.responses[status_code])}\n")
 
     def options_from(self, names: list[str]) -> list[str]:
         options = []
@@ -109,7 +112,7 @@ class Handler(web.RequestHandler):
                 raise Refusal(400, f"the parameters here are: {', '.join(names)}")
             value = self.get_query_argument(name, strip=False)
             if name != "objects":
-                options.append(f"--{name}={value}")
+                options.append(f"--{name.replace('_', '-')}={value}")
             elif value not in ("0", "false"):
                 options.append("--objects")
         return options
@@ -117,7 +120,7 @@ class Handler(web.RequestHandler):
     async def run(self, words: list[str], output: IO[bytes]) -> None:
         """Leaves what the command printed in a file, so that a slow reader holds up no other."""
         fixed: list[str] = self.settings["options"]  # they come last, and so they win
-        async with self.settings["commands"]:
+        async with self.settings["probes" if self.request.path == "/healthz" else "commands"]:
             child = await asyncio.create_subprocess_exec(
                 self.settings["program"],
                 *words,
@@ -129,14 +132,16 @@ class Handler(web.RequestHandler):
             try:
                 _, complaint = await asyncio.wait_for(child.communicate(), ANSWER_SECONDS)
             except asyncio.TimeoutError:
-                child.kill()
-                await child.wait()
                 raise Refusal(504, f"shmsync {words[0]} took over {ANSWER_SECONDS} s") from None
+            finally:
+                if child.returncode is None:
+                    child.kill()
+        output.seek(0)
         if child.returncode:
+            complaint = complaint or output.read(PART)
             raise Refusal(
                 HTTP_STATUS.get(child.returncode, 500), complaint.decode(errors="replace").strip()
             )
-        output.seek(0)
 
     async def send(self, output: IO[bytes]) -> None:
         while self.request.method == "GET" and (part := output.read(PART)):
@@ -144,28 +149,28 @@ class Handler(web.RequestHandler):
             await self.flush()
 
     async def health(self, output: IO[bytes]) -> None:
-        try:
-            limit = float(self.get_query_argument("older_than", "inf"))
-        except ValueError:
-            limit = -1
-        if not limit >= 0:
-            raise Refusal(400, "older_than is a number of seconds")
         options = self.options_from(["space", "older_than"])
-        options = [option for option in options if option.startswith("--space=")]
-        await self.run(["metrics", *options], output)
-
-        samples = re.findall(r"^shmsync_(\w+)(\{.*\}) (\S+)$", output.read().decode(), re.MULTILINE)
-        named = options or "--space" in self.settings["options"]
-        for name, labels, value in samples:
-            if name == "space_ended" and value == "1" and named:
-                raise Refusal(503, f"{labels} has ended")
-            if name == "longest_wait_seconds" and float(value) > limit:
-                raise Refusal(503, f"{labels} has a wait of {float(value):.1f} s; see /why")
-        if named and not any(name == "members" for name, _, _ in samples):
-            raise Refusal(503, "there is no such space")
+        spaces = [option for option in options if option.startswith("--space=")]
+        if spaces or "--space" in self.settings["options"]:
+            await self.run(["metrics", *spaces], output)
+            ended = re.findall(rb"^shmsync_space_ended\{.* (\d)$", output.read(), re.MULTILINE)
+            if not ended or b"1" in ended:
+                raise Refusal(503, "the space has ended" if ended else "there is no such space")
+            output.truncate(output.seek(0))
+        await self.run(["why", *options], output)
         self.write("ok\n")
 
+    def on_connection_close(self) -> None:
+        """Work for a client that has gone would pile up beyond the limit on connections."""
+        if self.task:
+            self.task.cancel()
+
     async def get(self) -> None:
+        self.task = asyncio.current_task()
+        with contextlib.suppress(asyncio.CancelledError):
+            await self.answer()
+
+    async def answer(self) -> None:
         path = self.request.path
         if path == "/":
             self.set_header("Content-Type", "text/html; charset=utf-8")
@@ -222,6 +227,7 @@ async def serve(program: str, address: str, *options: str) -> None:
         program=program,
         options=list(options),
         local=all(is_loopback(host) for host, _ in places),
+        probes=asyncio.Semaphore(COMMANDS_MOST),
         commands=asyncio.Semaphore(COMMANDS_MOST),
     )
     # A connection has one request, so no queue of them can keep it open or fill a buffer.

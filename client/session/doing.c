@@ -42,7 +42,7 @@ int binding_doing_begin(shmsync_space *space, const char *what, const char *cons
         return result;
 
     struct recording *recording = recording_of(space->arena);
-    struct open_row *open = recorder_claim(recording, task);
+    struct open_row *open = recorder_claim(recording, task, false);
     if (UNLIKELY(!open))
         return 0;
     memcpy(open->row.span.text, what, strnlen(what, SPAN_TEXT_SIZE - 1) + 1);

@@ -80,8 +80,12 @@ void describe_member(cJSON *entry, const struct member *member)
 
 void describe_fault(cJSON *entry, const shmsync_fault *fault)
 {
+    const struct history_entry *death = history_find_death(fault);
+    const struct circumstances *circumstances = death ? &death->circumstances : NULL;
     char message[MESSAGE_SIZE] = "";
 
+    if (death && fault->code == SHMSYNC_EPEERDIED && !fault->reason[0])
+        fault = &death->fault; /* it may have been amended */
     fault_describe(fault, message, sizeof(message));
     cJSON_AddStringToObject(entry, "cause",
                             fault->code == SHMSYNC_EPEERDIED  ? "died"
@@ -95,8 +99,6 @@ void describe_fault(cJSON *entry, const shmsync_fault *fault)
     json_put_count_or_null(entry, "exit_status", fault->exit_status >= 0,
                            (uint64_t)fault->exit_status);
     json_put_count(entry, "time_ns", (uint64_t)fault->time_ns);
-
-    const struct circumstances *circumstances = history_circumstances(fault);
     cJSON_AddStringToObject(entry, "held", circumstances ? circumstances->held : "");
     cJSON_AddStringToObject(entry, "waited_for", circumstances ? circumstances->waited_for : "");
     cJSON_AddStringToObject(entry, "doing", circumstances ? circumstances->doing : "");

@@ -24,25 +24,32 @@ static uint64_t time_since(int64_t since)
     return since > 0 && since < now ? (uint64_t)(now - since) : 0;
 }
 
-static void wait_fill(cJSON *entry, const struct handle *handle, const char *name, uint32_t goal,
-                      uint64_t target, int64_t since)
+struct wait {
+    const char *name;
+    uint32_t goal;
+    uint64_t target;
+    int64_t since;
+    bool idle;
+};
+
+static void wait_fill(cJSON *entry, const struct handle *handle, struct wait wait)
 {
-    cJSON_AddStringToObject(entry, "for", name);
-    json_put_count(entry, "target", target);
-    json_put_count(entry, "waited_ns", time_since(since));
-    cJSON_AddBoolToObject(entry, "idle", wait_is_idle(handle->record->flags, goal));
-    cJSON_AddStringToObject(entry, "cause", wait_cause(handle->object, goal, target));
+    cJSON_AddStringToObject(entry, "for", wait.name);
+    json_put_count(entry, "target", wait.target);
+    json_put_count(entry, "waited_ns", time_since(wait.since));
+    cJSON_AddBoolToObject(entry, "idle",
+                          wait.idle || wait_is_idle(handle->record->flags, wait.goal));
+    cJSON_AddStringToObject(entry, "cause", wait_cause(handle->object, wait.goal, wait.target));
 }
 
-static cJSON *wait_new(const struct handle *handle, const char *name, uint32_t goal,
-                       uint64_t target, int64_t since)
+static cJSON *wait_new(const struct handle *handle, struct wait wait)
 {
     cJSON *entry = cJSON_CreateObject();
 
     describe_identity(entry, "member", handle->member);
     json_put_count(entry, "object_id", handle->object->record->record.serial);
     cJSON_AddStringToObject(entry, "object", handle->object->name);
-    wait_fill(entry, handle, name, goal, target, since);
+    wait_fill(entry, handle, wait);
     return entry;
 }
 
@@ -52,40 +59,37 @@ static uint64_t target_of(const struct handle *handle, uint32_t goal, uint64_t n
     return kind->target ? kind->target(handle, goal, noted) : noted;
 }
 
-/* Returns how many it listed. */
-static uint32_t strands_add(cJSON *strands, const struct handle *handle,
-                            const struct open_spans *open)
-{
-    uint32_t count = 0;
-
-    for (size_t i = 0; i < open->count; i++) {
-        const struct span *span = &open->rows[i].row.span;
-        if (span->type != SPAN_WAIT || span->handle != handle_ref(handle) || !goal_name(span->goal))
-            continue;
-        cJSON *entry = json_add_entry(strands);
-        describe_strand(entry, span->thread, span->strand);
-        wait_fill(entry, handle, goal_name(span->goal), span->goal,
-                  span->goal == GOAL_REPLY ? span->target
-                                           : target_of(handle, span->goal, span->target),
-                  span->since);
-        count++;
-    }
-    return count;
-}
-
 cJSON *describe_thread_wait(const struct handle *handle, struct open_spans *open)
 {
     struct handle_cell *note = handle_cell(handle);
     uint32_t waiters = atomic_load(&note->waiters);
     uint32_t goal = atomic_load(&note->goal);
+    uint32_t listed = 0;
+    uint32_t idle = 0;
 
     if (!waiters || !goal_name(goal))
         return NULL;
-    cJSON *entry =
-        wait_new(handle, goal_name(goal), goal, target_of(handle, goal, atomic_load(&note->target)),
-                 atomic_load(&note->since));
+    cJSON *strands = cJSON_CreateArray();
     recording_read_open(handle->member, open);
-    uint32_t listed = strands_add(cJSON_AddArrayToObject(entry, "strands"), handle, open);
+    for (size_t i = 0; i < open->count; i++) {
+        const struct span *span = &open->rows[i].row.span;
+        if (span->type != SPAN_WAIT || span->handle != handle_ref(handle) || !goal_name(span->goal))
+            continue;
+        uint64_t target =
+            span->goal == GOAL_REPLY ? span->target : target_of(handle, span->goal, span->target);
+        cJSON *strand = json_add_entry(strands);
+        describe_strand(strand, span->thread, span->strand);
+        wait_fill(strand, handle,
+                  (struct wait){goal_name(span->goal), span->goal, target, span->since,
+                                span->flags & SPAN_IDLE});
+        listed++;
+        idle += (span->flags & SPAN_IDLE) != 0;
+    }
+
+    uint64_t target = target_of(handle, goal, atomic_load(&note->target));
+    cJSON *entry = wait_new(handle, (struct wait){goal_name(goal), goal, target,
+                                                  atomic_load(&note->since), idle >= waiters});
+    json_put(entry, "strands", strands);
     json_put_count(entry, "unlisted", waiters - MIN(listed, waiters));
     return entry;
 }
@@ -123,7 +127,8 @@ cJSON *describe_stream_wait(const struct handle *handle)
 
     if (!has_stream_wait(handle, parked))
         return NULL;
-    return wait_new(handle, "stream", GOAL_COUNT, parked, atomic_load(&note->parked_since));
+    return wait_new(handle, (struct wait){"stream", GOAL_COUNT, parked,
+                                          atomic_load(&note->parked_since), false});
 }
 
 bool object_is_waited_for(const struct object *object)

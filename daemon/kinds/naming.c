@@ -28,11 +28,10 @@ void describe_strand(cJSON *entry, uint32_t thread, uint64_t strand)
 void describe_taker(cJSON *entry, const struct handle *handle, uint32_t permit)
 {
     uint64_t strand = permit < LANES ? atomic_load(&handle_cell(handle)->takers[permit]) : 0;
-    struct recording_head head;
     struct open_spans open;
     uint32_t thread = 0;
 
-    if (!strand || !recording_read_head(handle->member, &head))
+    if (!strand)
         return;
     open.member = NULL;
     recording_read_open(handle->member, &open);
@@ -40,7 +39,8 @@ void describe_taker(cJSON *entry, const struct handle *handle, uint32_t permit)
         if ((uint32_t)open.rows[i].row.span.strand == (uint32_t)strand)
             thread = open.rows[i].row.span.thread;
     }
-    describe_strand(entry, thread, strand);
+    if (open.recorded)
+        describe_strand(entry, thread, strand);
 }
 
 cJSON *stall_add(cJSON *stalls, struct stall stall)

@@ -59,6 +59,7 @@ void recording_read_open(const struct member *member, struct open_spans *open)
         return;
     AUTO_CLOSE int fd = recording_open(member, &head);
     open->member = member;
+    open->recorded = fd >= 0;
     open->count = fd < 0
                       ? 0
                       : rows_read(fd, offsetof(struct recording, open),
@@ -78,22 +79,33 @@ static int64_t date_offset(void)
     return offset;
 }
 
+/* Returns how many of the ring's first `used` rows it stored. */
+static size_t ring_read(int fd, size_t offset, size_t used, struct span *spans)
+{
+    struct span_row part[RING_PART];
+    size_t count = 0;
+
+    for (size_t at = 0; at < used; at += RING_PART) {
+        size_t whole = rows_read(fd, offset + at * sizeof(*part), MIN(used - at, RING_PART),
+                                 sizeof(*part), part);
+        for (size_t i = 0; i < whole; i++)
+            spans[count++] = part[i].span;
+    }
+    return count;
+}
+
 size_t recording_read_all(const struct member *member, struct span spans[RECORDING_SPANS])
 {
     struct open_spans open;
-    struct span_row part[RING_PART];
     struct recording_head head;
-    size_t count = 0;
 
     AUTO_CLOSE int fd = recording_open(member, &head);
     if (fd < 0)
         return 0;
-    for (size_t at = 0, used = MIN(head.ring_count, RING_SPANS); at < used; at += RING_PART) {
-        size_t whole = rows_read(fd, offsetof(struct recording, ring) + at * sizeof(*part),
-                                 MIN(used - at, RING_PART), sizeof(*part), part);
-        for (size_t i = 0; i < whole; i++)
-            spans[count++] = part[i].span;
-    }
+    size_t count =
+        ring_read(fd, offsetof(struct recording, ring), MIN(head.ring_count, RING_SPANS), spans);
+    count += ring_read(fd, offsetof(struct recording, long_ring), MIN(head.long_count, LONG_SPANS),
+                       spans + count);
     open.member = NULL;
     recording_read_open(member, &open);
     for (size_t i = 0; i < open.count; i++) {

@@ -4,11 +4,10 @@
 #include "daemon/model/member.h"
 #include "shm/recording.h"
 
-#define RECORDING_SPANS (OPEN_SPANS + RING_SPANS)
-
 /* The spans that are under way, in no order. Their texts are clean, and their peers end. */
 struct open_spans {
     const struct member *member; /* NULL until they are read */
+    bool recorded;               /* it has a recording */
     size_t count;
     struct open_row rows[OPEN_SPANS];
 };

@@ -47,6 +47,13 @@ void tally_resume(struct tally *tally, const struct catalog_header *space)
     }
 }
 
+/* Deaths stay in the metrics, so those that have some are kept longest. */
+static uint64_t worth_of(const struct former_tally *former)
+{
+    return former->number && tally_has_deaths(&former->tally) ? former->number + INT64_MAX
+                                                              : former->number;
+}
+
 void tally_put_aside(const struct tally *tally, const struct catalog_header *space)
 {
     static uint64_t last_number;
@@ -55,7 +62,7 @@ void tally_put_aside(const struct tally *tally, const struct catalog_header *spa
     if (!tally->waited && !tally_has_deaths(tally))
         return;
     for (struct former_tally *each = former_tallies; each < former_tallies + FORMER_TALLIES; each++)
-        oldest = each->number < oldest->number ? each : oldest;
+        oldest = worth_of(each) < worth_of(oldest) ? each : oldest;
     *oldest = (struct former_tally){++last_number, space->owner, space->creator, .tally = *tally};
     text_clean(oldest->space, NAME_SIZE, space->name);
 }

@@ -6,8 +6,9 @@
 #include "daemon/store/home.h"
 
 #define HISTORY_LAST 64
+#define DEATH_OUTLASTS (600 * SECOND)
 #define SPANS_AT_BLOCK 512
-#define BLOCKS_OF_SPANS ((OPEN_SPANS + RING_SPANS) * sizeof(struct span_row) / HOME_BLOCK_SIZE)
+#define BLOCKS_OF_SPANS (RECORDING_SPANS * sizeof(struct span_row) / HOME_BLOCK_SIZE)
 
 _Static_assert(sizeof(struct history_entry) <= HOME_BLOCK_SIZE, "an entry is one block");
 
@@ -46,6 +47,16 @@ void history_load(void)
     }
 }
 
+/* In the archive a death counts as later than it was, and one that gave no reason as later still:
+ * a job's first death is of more use than those that follow from it, or than members that left. */
+static int64_t freshness_of(const struct history_entry *entry)
+{
+    int deaths = entry->fault.code != SHMSYNC_EPEERDIED ? 0 : entry->fault.reason[0] ? 1 : 2;
+    return entry < archived
+               ? (int64_t)entry->sequence
+               : entry->fault.time_ns / MICROSECOND + deaths * (DEATH_OUTLASTS / MICROSECOND);
+}
+
 /* An unused entry, or else the oldest of the owner that has most: one user cannot push out the
  * rest. */
 static struct history_entry *entry_to_reuse(struct history_entry *table, size_t count)
@@ -59,7 +70,7 @@ static struct history_entry *entry_to_reuse(struct history_entry *table, size_t 
     }
     for (struct history_entry *entry = table; entry < table + count; entry++) {
         if (most && entry->owner == chosen->owner) {
-            chosen = entry->sequence < chosen->sequence ? entry : chosen;
+            chosen = freshness_of(entry) < freshness_of(chosen) ? entry : chosen;
             continue;
         }
         size_t owned = 0;
@@ -129,11 +140,11 @@ void history_add(const struct catalog_header *space, enum history_subject subjec
     entry_save(entry);
 }
 
-const struct circumstances *history_circumstances(const shmsync_fault *fault)
+const struct history_entry *history_find_death(const shmsync_fault *fault)
 {
     for (const struct history_entry *entry = recent; entry < archived; entry++) {
         if (entry->subject == HISTORY_MEMBER && fault_is_same(&entry->fault, fault))
-            return &entry->circumstances;
+            return entry;
     }
     return NULL;
 }

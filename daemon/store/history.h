@@ -43,8 +43,8 @@ void history_add(const struct catalog_header *space, enum history_subject subjec
                  const char *object, const shmsync_fault *fault,
                  const struct circumstances *circumstances);
 
-/* Those of a recent death, or NULL. */
-const struct circumstances *history_circumstances(const shmsync_fault *fault);
+/* The entry of a recent death, or NULL. */
+const struct history_entry *history_find_death(const shmsync_fault *fault);
 
 /* Keeps the spans of a member that has gone as `end` says. It is safe to repeat. */
 void history_archive(const struct catalog_header *space, uint32_t member, const shmsync_fault *end,

@@ -287,6 +287,7 @@ class Hang:
             self.await_arrivals(self.wedged)
             eventually(lambda: len(self.ages()) == self.waits)
             if self.stops:
+                del self.culprits[1:]
                 stop(self.pids[self.culprits[0]])
             [space] = eventually(self.settled_why)["spaces"]
             if verbose:

@@ -109,11 +109,18 @@ def test_spans_outlive_a_kill_a_restart_and_their_space(daemon, restart):
     assert status(daemon.dir)["faults"][0]["doing"] == "serve"
 
 
-def test_the_latest_spans_are_kept_and_the_latest_members(daemon, space):
+def test_the_latest_spans_and_members_are_kept_and_long_spans_and_deaths_longer(daemon, space):
+    member("victim", "with space.doing('last'): print(); input()").kill()
+    with space.doing("long"), pytest.raises(TimeoutError):
+        space.semaphore("s").wait(0.02)
     for number in range(5000):
         with space.doing(str(number)):
             pass
-    assert [name for _, name in Trace().slices("doing")] == [str(n) for n in range(3976, 5000)]
+    assert [name for _, name in Trace().slices("doing")] == [
+        "long",
+        *map(str, range(3976, 5000)),
+        "last",
+    ]
     assert not Trace("--since", "0").slices("doing")
 
     for number in range(100):
@@ -121,8 +128,9 @@ def test_the_latest_spans_are_kept_and_the_latest_members(daemon, space):
             pass
     eventually(lambda: len(status(daemon.dir)["spaces"]) == 1)
     assert {label for label, _ in Trace("--space", "brief").slices("doing")} == {
-        f"m{n}" for n in range(36, 100)
+        f"m{n}" for n in range(37, 100)
     }
+    assert Trace().of(cat="death")
     call("trace", "--space", "misspelt", code=6)
 
 
@@ -287,6 +295,14 @@ def test_deaths_are_counted_by_cause_also_after_their_space(daemon, code, cause)
         assert {k: v for k, v in counters().items() if v} == {
             f'shmsync_deaths_total{{{SPACE},cause="{cause}"}}': count
         }
+
+
+def test_deaths_stay_counted_while_other_spaces_come_and_go(daemon):
+    shmsync.attach().abandon()
+    for number in range(130):
+        with shmsync.attach(str(number)) as space, pytest.raises(TimeoutError):
+            space.semaphore("s").wait(0.001)
+    assert counters()[f'shmsync_deaths_total{{{SPACE},cause="failure"}}'] == 1
 
 
 def test_the_histogram_keeps_the_waits_of_members_that_have_gone(daemon):

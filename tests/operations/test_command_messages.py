@@ -192,7 +192,11 @@ def test_a_queue_without_a_worker_names_its_last(daemon):
     last.line()
     last.kill()
     eventually(lambda: daemon.object("jobs")["queued"])
-    assert lines() == [sentence, "Root: queue jobs has no worker; the last was model0 (P)."]
+    assert lines() == [
+        sentence,
+        "Root: queue jobs has no worker; the last was model0 (P).",
+        "Died lately: model0 (P) was killed by SIGKILL (T ago).",
+    ]
 
 
 def test_a_stopped_caller_of_a_stream_is_to_blame_and_in_no_deadlock(daemon):

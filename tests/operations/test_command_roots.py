@@ -184,6 +184,38 @@ def test_two_tasks_can_deadlock(daemon):
     eventually(lambda: "Root: likely deadlock: loop" in output("why"))
 
 
+def test_a_cycle_through_awaited_tasks_is_listed(daemon):
+    code = """
+import asyncio
+async def main():
+    async with space.lock({!r}):
+        print(); input()
+        await asyncio.gather(space.lock({!r}).acquire_async())
+asyncio.run(main())
+"""
+    for each in [member("left", code.format(*"xy")), member("right", code.format(*"yx"))]:
+        each.proceed()
+    daemon.await_waits(2)
+    eventually(lambda: ["left", "right"] in blamed())
+
+
+def test_many_idle_threads_hide_no_deadlock(daemon):
+    code = "quiet = space.semaphore('quiet', idle=True)\n" + BACKGROUND.format("quiet.wait") * 70
+    code += "with space.lock({!r}): print(); input(); space.lock({!r}).acquire()"
+    members = [member("left", code.format(*"xy")), member("right", code.format(*"yx"))]
+    eventually(lambda: [wait["unlisted"] for wait in daemon.entries("waits")] == [38, 38])
+    for each in members:
+        each.proceed()
+    eventually(lambda: blamed() == [["left", "right"]])
+
+
+def test_a_stage_that_idles_leads_to_its_busy_source(daemon):
+    member("source", "a = space.signaler('a'); print(); input()")
+    member("stage", "out = space.signaler('out'); print(); space.semaphore('a', idle=True).wait()")
+    await_out(daemon, 2)
+    assert blamed() == [["source"], ["stage"]]
+
+
 def test_an_idle_wait_has_no_root(daemon):
     member("config", "out = space.signaler('setting'); print(); input()")
     member("worker", "print(); space.semaphore('setting', idle=True).wait()")
@@ -217,7 +249,7 @@ COLLECTIVE = "with space.doing({!r}, waits_for={!r}): print(); input()"
 def test_a_collective_is_held_up_by_the_rank_that_is_not_in_it(daemon):
     for label in "rank0", "rank1":
         member(label, COLLECTIVE.format("all-reduce 812", ["rank*"]))
-    assert "nobody is missing from all-reduce 812, so rank0" in output("why")
+    assert blamed() == [["rank0"], ["rank1"]]
     late = member("rank2", COLLECTIVE.format("sampling", []))
     assert blamed() == [["rank2"]]
     text = output("why")
@@ -231,6 +263,33 @@ def test_a_rank_that_stopped_inside_a_collective_is_its_root(daemon):
     ranks = [member(f"rank{n}", COLLECTIVE.format("all-reduce", ["rank*"])) for n in range(3)]
     stop(ranks[1].pid)
     assert blamed() == [["rank1"]]
+    assert f"Root: rank1 (pid {ranks[1].pid}) is stopped." in output("why")
+    ranks[1].kill()
+    eventually(lambda: "Root: rank1 has gone" in output("why"))
+    assert f"Died lately: rank1 (pid {ranks[1].pid})" in output("why")
+
+
+def test_a_peer_in_a_span_that_waits_for_nobody_has_not_come(daemon):
+    member("caller", COLLECTIVE.format("step 1", ["worker"]))
+    member("worker", COLLECTIVE.format("step 1", []))
+    assert blamed() == [["worker"]]
+
+
+def test_a_root_is_not_given_the_span_of_another_thread(daemon):
+    code = "def upload():\n with space.doing('upload'): print(); input()\n"
+    member(
+        "holder",
+        code + "with space.lock('x'):\n " + BACKGROUND.format("upload") + " signal.pause()",
+    )
+    member("waiter", "print(); space.lock('x').acquire()")
+    daemon.await_waits(1)
+    assert re.search(r"Root: holder \(pid \d+\) is busy, or", output("why"))
+
+
+def test_a_space_that_has_ended_is_shown_with_those_who_keep_it(daemon):
+    stuck = member("stuck", "print(); input()")
+    call("abort")
+    assert f"Still attached: stuck (pid {stuck.pid})." in output("why")
 
 
 def test_ranks_in_different_collectives_are_a_deadlock(daemon):
@@ -241,7 +300,7 @@ def test_ranks_in_different_collectives_are_a_deadlock(daemon):
 
 def test_a_peer_that_is_not_there_is_named(daemon):
     member("rank0", COLLECTIVE.format("rendezvous", ["rank1"]))
-    assert "Root: no member is labelled rank1." in output("why")
+    assert "Root: rank1 has gone, or never attached." in output("why")
 
 
 def test_more_peers_than_fit_become_a_pattern(daemon):

@@ -4,6 +4,7 @@ import contextlib
 import html
 import http.client
 import json
+import os
 import re
 import signal
 import socket
@@ -14,7 +15,7 @@ import urllib.parse
 import pytest
 from command import HOSTILE, Running, complaint, data, member, stop
 from installation import CHECKOUT, need
-from rig import PATIENCE, eventually
+from rig import PATIENCE, children, eventually
 
 import shmsync
 
@@ -68,11 +69,9 @@ def test_it_answers_as_the_commands_do(port, hang):
 
 def test_healthz_fails_for_an_old_wait_an_ended_space_and_no_daemon(port, hang, daemon):
     assert (
-        get(port, "/healthz")
-        == get(port, "/healthz?space=default&older_than=3600")
-        == (200, "ok\n")
+        get(port, "/healthz") == get(port, "/healthz?space=default&older_than=1h") == (200, "ok\n")
     )
-    for query, problem in ("older_than=0", "has a wait of"), ("space=other", "no such space"):
+    for query, problem in ("older_than=0", "is stopped"), ("space=other", "no such space"):
         code, text = get(port, f"/healthz?{query}")
         assert (code, problem in text) == (503, True)
     daemon.call("abort", space="default")
@@ -91,7 +90,7 @@ def test_healthz_fails_for_an_old_wait_an_ended_space_and_no_daemon(port, hang, 
         ("/why?stacks=1", 400, "the parameters here are"),
         ("/why?space=--help", 404, "there is no space '--help'"),
         ("/trace?since=soon", 400, "needs a duration"),
-        ("/healthz?older_than=nan", 400, "a number of seconds"),
+        ("/healthz?older_than=nan", 400, "needs a duration"),
         ("/status?space=%ff", 400, ""),
     ],
 )
@@ -155,6 +154,18 @@ def test_readers_that_stall_hold_up_nobody(port):
             connection.sendall(b"GET /trace HTTP/1.1\r\nHost: localhost\r\n\r\n")
             assert connection.recv(12) == b"HTTP/1.1 200"
         assert get(port, "/healthz")[0] == 200
+
+
+def test_nothing_is_done_for_clients_that_have_gone(port, daemon):
+    server = children[-1]
+    before = len(os.listdir(f"/proc/{server.pid}/fd"))
+    stop(daemon.process.pid)
+    for _ in range(200):
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            connection.sendall(b"GET /status HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    eventually(lambda: len(os.listdir(f"/proc/{server.pid}/fd")) == before)
+    daemon.process.send_signal(signal.SIGCONT)
+    assert get(port, "/status")[0] == 200
 
 
 @pytest.mark.exhaustive

@@ -123,7 +123,7 @@ def test_status_says_who_holds_what_and_who_waits(space, peer, daemon):
         1,
         [me],
     ]
-    assert (objects["o"]["owner"], objects["o"]["attempt"]) == (me, attempt.number)
+    assert (objects["o"]["owner"], objects["o"]["attempt"]) == ({**me, "thread": 0}, attempt.number)
     assert {(h["rank"], h["arrived"]) for h in objects["b"]["holders"]} == {(0, True), (2, False)}
     (wait,) = daemon.entries("waits")
     assert (wait["member"], wait["object_id"], wait["target"]) == (

@@ -77,6 +77,9 @@ def test_pip_installs_the_sdist(wheel, tmp_path, daemon):
 def test_the_wheel_is_for_the_stable_abi_and_is_typed(wheel):
     assert "-cp310-abi3-" in wheel.name
     names = zipfile.ZipFile(wheel).namelist()
+    points = zipfile.ZipFile(wheel).read(next(name for name in names if "entry_points" in name))
+    assert b"[vllm.general_plugins]\nshmsync = shmsync_plugins:vllm" in points
+    assert "shmsync_plugins/_vllm.py" in names
     assert "shmsync/include/shmsync_device.cuh" in names
     assert {"shmsync/py.typed", "shmsync/_core.pyi", "shmsync/_core.abi3.so"} <= set(names)
 

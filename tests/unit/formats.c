@@ -84,8 +84,8 @@ static const struct pin layout[] = {
     AT(handle_cell, gpu_roles, 44), AT(handle_cell, parked, 48), AT(handle_cell, parked_since, 56),
     AT(handle_cell, lanes, 64), AT(handle_cell, takers, 64),
 
-    SIZE(recording, 163968), AT(recording, open, 128), AT(recording, ring, 32896),
-    AT(recording_head, open_used, 8), AT(recording_head, waited, 24), AT(recording_head, waits, 32),
+    SIZE(recording, 196736), AT(recording, long_ring, 163968), AT(recording_head, long_count, 8), AT(recording, open, 128), AT(recording, ring, 32896),
+    AT(recording_head, open_used, 16), AT(recording_head, waited, 32), AT(recording_head, waits, 40),
     SIZE(span_row, 128), AT(span_row, span, 8), SIZE(open_row, 256), AT(open_row, peers, 128),
     AT(span, end, 8), AT(span, target, 16), AT(span, strand, 24), AT(span, thread, 32),
     AT(span, object, 36), AT(span, handle, 40), AT(span, bed, 44), AT(span, type, 48),

@@ -44,7 +44,7 @@ static void event_describe(struct page *page, const cJSON *event)
     if (fault)
         page_print(page, ": %s", json_has(event, "label") ? story : json_text(fault, "message"));
     else if (json_is(event, "event", "forgotten"))
-        page_print(page, ": the daemon has no earlier events");
+        page_print(page, ": nothing is kept from before this time");
     else if (json_has(event, "label"))
         page_print(page, ": %s (pid %s)", json_text(event, "label"), json_text(event, "pid"));
     page_break(page);

@@ -388,7 +388,7 @@ static void space_gather(void *context, const cJSON *space)
         tally_gather(samples, &labels, json_item(space, "tally"));
 
     /* The survey keeps the other spaces, and their graphs are solved when it has ended. */
-    if (!space_is_waited_in(space))
+    if (!survey_keeps(space))
         deadlocks_gather(samples, &(struct graph){.space = space});
 }
 
@@ -408,7 +408,7 @@ static void survey_gather(struct list *samples, const struct survey *survey)
     sample_add(samples, METRIC_SPACES, &unlabelled, survey->spaces);
     cJSON_ArrayForEach(space, spaces) {
         AUTO_GRAPH struct graph graph;
-        graph_build(&graph, daemon, space);
+        graph_build(&graph, survey->status, space);
         graph_solve(&graph, survey->blur);
         deadlocks_gather(samples, &graph);
     }

@@ -17,9 +17,9 @@ static void status_explain(const struct arguments *arguments, const cJSON *statu
         puts("digraph waits {");
     for (size_t i = 0; i < spaces.count; i++) {
         AUTO_GRAPH struct graph graph;
-        graph_build(&graph, json_item(status, "daemon"), spaces.items[i]);
+        graph_build(&graph, status, spaces.items[i]);
         graph_solve(&graph, blur);
-        if (!graph.stalls.count)
+        if (!graph.stalls.count && (as_json || as_dot || !json_has(graph.space, "fault")))
             continue;
         if (option_given(arguments, OPTION_STACKS))
             stacks_add(&graph);

@@ -7,6 +7,8 @@
  * it needs can. What progress never reaches is stuck, and the cycles among the stuck are the
  * deadlocks.
  *
+ * A member that cannot run is a root by itself, so it counts as able to go on.
+ *
  * That is done along the firm edges, and then along all, with each member held up by any of its
  * strands. So no other wait of a member's hides a cycle, and only a firm one is blamed first.
  */
@@ -32,7 +34,7 @@ static size_t pending_of(const struct vertex *vertex, uint64_t blur, bool firm)
     size_t needs = 0;
 
     if (vertex->dormant || (waits && strand->waited <= blur) ||
-        (stall ? stall->open : vertex->member->process.condition == CONDITION_DYING))
+        (stall ? stall->open : vertex->member->process.condition >= CONDITION_STOPPED))
         return 0;
     for (size_t i = 0; i < vertex->needs.count; i++)
         needs += counts(vertex, vertex->needs.items[i], firm);
@@ -138,6 +140,16 @@ static void deadlock_add(struct graph *graph, struct list cycle, bool firm)
     }
 }
 
+/* Tasks that take turns at one lock look like a holder that awaits a task which wants it too. */
+static bool is_mere_contention(const struct list *cycle)
+{
+    size_t others = 0;
+
+    for (size_t i = 0; i < cycle->count; i++)
+        others += !vertex_strand(cycle->items[i]);
+    return others == 1;
+}
+
 void deadlocks_find(struct graph *graph, const struct list *vertices, uint64_t blur, bool firm)
 {
     AUTO_LIST struct list finished = {0};
@@ -150,7 +162,7 @@ void deadlocks_find(struct graph *graph, const struct list *vertices, uint64_t b
     while (finished.count) {
         struct vertex *vertex = finished.items[--finished.count];
         struct list component = vertex->seen ? component_take(vertex, firm) : (struct list){0};
-        if (component.count > 1)
+        if (component.count > 1 && (firm || !is_mere_contention(&component)))
             deadlock_add(graph, component, firm);
         else
             list_clear(&component);

@@ -28,10 +28,27 @@ static bool has_come(const struct member *member, const char *what)
     const cJSON *span;
 
     cJSON_ArrayForEach(span, spans) {
-        if (json_is(span, "what", what))
+        if (json_is(span, "what", what) && json_length(span, "waits_for"))
             return true;
     }
     return false;
+}
+
+static bool is_named(const char *wanted, const cJSON *entry)
+{
+    const char *label = json_text(entry, "label");
+    return strcmp(wanted, label) == 0 || fnmatch(wanted, label, 0) == 0;
+}
+
+/* Whether it has that label, and no member that has come since does. */
+static bool is_lost(const struct graph *graph, const char *wanted, const cJSON *death)
+{
+    bool lost = is_named(wanted, death);
+
+    for (size_t i = 0; i < graph->members.count && lost; i++)
+        lost = !json_is(((const struct member *)graph->members.items[i])->entry, "label",
+                        json_text(death, "label"));
+    return lost;
 }
 
 static bool is_sole_waiter(const struct stall *stall, const struct member *member)
@@ -40,30 +57,47 @@ static bool is_sole_waiter(const struct stall *stall, const struct member *membe
 }
 
 /* One that has come holds up nobody, unless it cannot run or has gone on to wait for something. */
-static void peers_add(const struct graph *graph, struct stall *stall, struct list *labels,
+static void peers_add(const struct graph *graph, struct stall *stall, const char *wanted,
                       const bool *waits_inside)
 {
-    list_sort_unique(labels, text_compare);
-    for (size_t i = 0; i < labels->count; i++) {
-        const char *wanted = labels->items[i];
-        bool found = false;
+    bool found = false;
 
-        for (size_t j = 0; j < graph->members.count; j++) {
-            struct member *member = graph->members.items[j];
-            const char *label = json_text(member->entry, "label");
-            if (strcmp(wanted, label) != 0 && fnmatch(wanted, label, 0) != 0)
-                continue;
-            found = true;
-            if (!is_sole_waiter(stall, member) &&
-                (member_cannot_run(member) || waits_inside[j] || !has_come(member, stall->doing)))
-                blocker_add(stall, member);
-        }
-        if (!found)
-            list_add(&stall->missing, wanted);
+    for (size_t i = 0; i < graph->members.count; i++) {
+        struct member *member = graph->members.items[i];
+        if (!is_named(wanted, member->entry))
+            continue;
+        found = true;
+        if (!is_sole_waiter(stall, member) &&
+            (member_cannot_run(member) || waits_inside[i] || !has_come(member, stall->doing)))
+            blocker_add(stall, member);
     }
+    for (size_t i = 0; i < graph->deaths.count; i++) {
+        if (is_lost(graph, wanted, graph->deaths.items[i])) {
+            list_add(&stall->missing, json_text(graph->deaths.items[i], "label"));
+            found = true;
+        }
+    }
+    if (!found)
+        list_add(&stall->missing, wanted);
+}
+
+/* If nobody is missing, any of those who are in it may be stuck there, on a strand of its own. */
+static void stall_finish(const struct graph *graph, struct stall *stall, struct list *labels,
+                         const bool *waits_inside)
+{
+    list_sort_unique(labels, text_compare);
+    for (size_t i = 0; i < labels->count; i++)
+        peers_add(graph, stall, labels->items[i], waits_inside);
+    list_clear(labels);
+    list_sort_unique(&stall->missing, text_compare);
     stall->absent = stall->missing.count;
     blockers_finish(stall);
-    list_clear(labels);
+
+    for (size_t i = 0; i < stall->waiters.count && !stall->blockers.count && !stall->absent; i++) {
+        struct strand *inside = strand_add(stall->waiters.items[i]);
+        inside->doing = stall->waits.items[i];
+        edge_add(&stall->vertex, &inside->vertex);
+    }
 }
 
 /* A span around one of shmsync's own waits is left to that wait. */
@@ -113,7 +147,7 @@ void doings_add(struct graph *graph)
         cJSON_ArrayForEach(peer, peers)
             list_add(&labels, peer->valuestring ?: "");
         if (!next || !json_is(next->span, "what", stall->doing)) {
-            peers_add(graph, stall, &labels, waits_inside);
+            stall_finish(graph, stall, &labels, waits_inside);
             stall = NULL;
         }
     }

@@ -135,6 +135,9 @@ void explain_in_json(cJSON *spaces, const struct graph *graph)
     json_add_copy(json, graph->space, "uid");
     json_add_copy(json, graph->space, "shared");
 
+    cJSON *deaths = cJSON_AddArrayToObject(json, "deaths");
+    for (size_t i = 0; i < graph->deaths.count; i++)
+        cJSON_AddItemToArray(deaths, cJSON_Duplicate(graph->deaths.items[i], true));
     cJSON *stalls = cJSON_AddArrayToObject(json, "stalls");
     for (size_t i = 0; i < graph->stalls.count; i++)
         stall_append(stalls, graph->stalls.items[i]);

@@ -1,6 +1,7 @@
 /* A paragraph for each root, which leads from the farthest wait down to it. */
 #include <string.h>
 
+#include "client/cli/base/units.h"
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
 
@@ -65,6 +66,20 @@ static void expected_describe(struct page *page, const void *child)
     page_print(page, "%s (pid %s)", json_text(child, "label"), json_text(child, "pid"));
 }
 
+static void death_describe(struct page *page, const void *fault)
+{
+    page_print(page, "%s (%s ago)", json_text(fault, "message"),
+               age_phrase(json_number(fault, "time_ns")).text);
+}
+
+static void worker_describe(struct page *page, const void *item)
+{
+    const struct member *member = item;
+    page_print(page, "%s (%s in %s)", json_text(member->entry, "label"),
+               duration_phrase(json_number(member->doing, "lasted_ns")).text,
+               json_text(member->doing, "what"));
+}
+
 static void hint_print(struct page *page, const char *lead, const struct list *items,
                        void (*describe)(struct page *page, const void *item))
 {
@@ -81,14 +96,21 @@ static void hints_print(struct page *page, const struct graph *graph)
 {
     AUTO_LIST struct list expected = json_sorted(graph->space, "expected", member_compare);
     AUTO_LIST struct list bystanders = {0};
+    AUTO_LIST struct list working = {0};
 
     for (size_t i = 0; i < graph->members.count; i++) {
         const struct member *member = graph->members.items[i];
         if (member_cannot_run(member) && !member_is_involved(member))
             list_add(&bystanders, member);
+        else if (member->doing && !member->culprit && graph->roots.count)
+            list_add(&working, member);
     }
+    hint_print(page, "Died lately", &graph->deaths, death_describe);
     hint_print(page, "Expected, but not attached", &expected, expected_describe);
     hint_print(page, "Also unable to run", &bystanders, member_describe);
+    hint_print(page, "Also at work", &working, worker_describe);
+    if (json_has(graph->space, "fault"))
+        hint_print(page, "Still attached", &graph->members, member_describe);
 }
 
 static void stack_print(struct page *page, const struct member *member)

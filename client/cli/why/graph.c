@@ -4,6 +4,8 @@
 #include "client/cli/report/report.h"
 #include "client/cli/why/build.h"
 
+#define DEATHS_BEFORE_WAITS (60 * SECOND)
+
 /* A wait, with all that it is grouped by. */
 struct wait {
     const cJSON *entry;
@@ -258,11 +260,29 @@ static void stalls_add(struct graph *graph, const struct index *members)
     list_free_items(&waits);
 }
 
-void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space)
+/* An earlier one is likely to be of another run, or to have been dealt with. */
+static void deaths_add(struct graph *graph, const cJSON *status)
+{
+    const cJSON *faults = json_item(status, "faults");
+    uint64_t reach = space_longest_wait(graph->space) + DEATHS_BEFORE_WAITS;
+    const cJSON *fault;
+
+    cJSON_ArrayForEach(fault, faults) {
+        if (json_is(fault, "what", "member") &&
+            json_is(fault, "space", json_text(graph->space, "name")) &&
+            json_flag(fault, "shared") == json_flag(graph->space, "shared") &&
+            !json_compare(fault, graph->space, "uid") &&
+            json_number(fault, "time_ns") + reach >= (uint64_t)clock_wall())
+            list_add(&graph->deaths, fault);
+    }
+}
+
+void graph_build(struct graph *graph, const cJSON *status, const cJSON *space)
 {
     *graph = (struct graph){.space = space};
 
-    AUTO_INDEX struct index members = members_add(graph, daemon);
+    AUTO_INDEX struct index members = members_add(graph, json_item(status, "daemon"));
+    deaths_add(graph, status);
     holdings_add(graph, &members);
     stalls_add(graph, &members);
     size_t of_objects = graph->stalls.count;
@@ -307,6 +327,7 @@ void graph_free(struct graph *graph)
         list_clear(&root->rivals);
         list_clear(&root->presumed);
     }
+    list_clear(&graph->deaths);
     list_free_items(&graph->members);
     list_free_items(&graph->stalls);
     list_free_items(&graph->roots);

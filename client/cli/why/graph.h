@@ -52,7 +52,7 @@ struct member {
     bool main_held_up;   /* that thread itself is in a wait that is not idle */
     bool others_outside; /* it may have some thread that does not */
     bool at_work;        /* one such thread is running, or is in a `doing` span */
-    const cJSON *doing;  /* the innermost such span, or NULL */
+    const cJSON *doing;  /* the span of the strand that is blamed, if any */
 
     struct root *culprit; /* the root that names it; set by graph_solve() */
     char *stack;          /* see stacks.h */
@@ -62,9 +62,10 @@ struct strand {
     struct vertex vertex;
     uint64_t thread; /* 0 if it is not known */
     uint64_t task;
-    uint64_t waited; /* its shortest wait */
-    bool waits;      /* at a stall; otherwise it needs only its tasks, if it has any */
-    bool principal;  /* what its member owes is likely to be this strand's work */
+    const cJSON *doing; /* its innermost span, or NULL */
+    uint64_t waited;    /* its shortest wait */
+    bool waits;         /* at a stall; otherwise it needs only its tasks, if it has any */
+    bool principal;     /* what its member owes is likely to be this strand's work */
 };
 
 /* A permit of a lock, the attempt at a once, or a job. */
@@ -121,13 +122,14 @@ struct root {
 
 struct graph {
     const cJSON *space;
+    struct list deaths; /* the faults of members that died around the time of its waits */
     struct list members;
     struct list stalls;
     struct list roots; /* the likeliest first */
 };
 
-/* The graph points into `space`, which is a survey's. */
-void graph_build(struct graph *graph, const cJSON *daemon, const cJSON *space);
+/* The graph points into `status`, which is a survey's, and has `space`. */
+void graph_build(struct graph *graph, const cJSON *status, const cJSON *space);
 
 /* Finds the deadlocks and the roots. The status took `blur` nanoseconds to read. */
 void graph_solve(struct graph *graph, uint64_t blur);

@@ -265,6 +265,8 @@ static void doing_describe(struct page *page, const struct stall *stall)
     page_styled(page, STYLE_STRONG, "%s", stall->doing);
     if (stall->blockers.count || stall->missing.count)
         page_print(page, ", waiting for ");
+    else
+        page_print(page, ", and nobody is missing");
     series_describe(page, &stall->blockers, "and", member_describe);
     if (stall->blockers.count && stall->missing.count)
         page_print(page, ", and for ");
@@ -350,13 +352,9 @@ static void absence_describe(struct page *page, const struct stall *stall)
 
     if (!stall->doing) {
         phrase_fill(page, stall, stall->absent ? wording.root_absent : wording.root);
-    } else if (stall->absent) {
-        page_print(page, "no member is labelled ");
-        series_describe(page, &stall->missing, "or", text_describe);
     } else {
-        page_print(page, "nobody is missing from %s, so ", stall->doing);
-        series_describe(page, &stall->waiters, "or", member_describe);
-        page_print(page, " is slow or stuck inside it");
+        series_describe(page, &stall->missing, "and", text_describe);
+        page_print(page, " %s gone, or never attached", stall->absent == 1 ? "has" : "have");
     }
 }
 

@@ -156,15 +156,24 @@ static const struct stall *stall_to_explain(const struct vertex *suspect, enum s
     return rivalled;
 }
 
+static bool explains_wait(const struct root *root)
+{
+    for (size_t i = 0; i < root->stalls.count; i++) {
+        if (!((const struct stall *)root->stalls.items[i])->idle)
+            return true;
+    }
+    return false;
+}
+
+/* A new one is doubtful until it is found not to be. */
 static struct root *culprit_add(struct graph *graph, struct member *member,
-                                enum suspicion suspicion, bool doubtful)
+                                enum suspicion suspicion)
 {
     if (!member->culprit || !member->culprit->vertex) {
         member->culprit = root_add(graph, suspicion);
         member->culprit->vertex = &member->vertex;
         member->culprit->doubtful = true;
     }
-    member->culprit->doubtful &= doubtful;
     return member->culprit;
 }
 
@@ -195,17 +204,22 @@ static void culprits_find(struct graph *graph, const struct list *vertices,
         struct root *first = stall->vertex.root;
         if (vital && suspicion != SUSPECT_IDLE && !stall->idle &&
             (!first || first == vital->culprit)) {
-            struct root *root = culprit_add(graph, vital, suspicion_of(&vital->vertex), false);
+            struct root *root = culprit_add(graph, vital, suspicion_of(&vital->vertex));
+            root->doubtful = false;
             list_add(&root->presumed, vertex->member);
             root_take(root, vertex);
             continue;
         }
-        bool doubtful = suspicion >= SUSPECT_BUSY &&
-                        (stall->idle || (first && (first->suspicion < suspicion || vertex->root)));
-        struct root *root = culprit_add(graph, vertex->member, suspicion, doubtful);
+        bool doubtful =
+            suspicion >= SUSPECT_BUSY && first && (first->suspicion < suspicion || vertex->root);
+        struct root *root = culprit_add(graph, vertex->member, suspicion);
+        if (vertex_strand(vertex) && root->doubtful)
+            vertex->member->doing = vertex_strand(vertex)->doing;
         if (first)
             list_add(&first->rivals, root);
         root_take(root, vertex);
+        root->doubtful &=
+            doubtful || (stall->idle && !explains_wait(root) && (!first || first->doubtful));
     }
 }
 
@@ -289,7 +303,7 @@ static struct list vertices_list(const struct graph *graph)
 void graph_solve(struct graph *graph, uint64_t blur)
 {
     static const enum suspicion behind_idleness[] = {
-        SUSPECT_DYING, SUSPECT_CANNOT_RUN, SUSPECT_OTHER_THREAD, SUSPECT_IDLE, SUSPECT_BUSY};
+        SUSPECT_DYING, SUSPECT_CANNOT_RUN, SUSPECT_OTHER_THREAD, SUSPECT_BUSY, SUSPECT_IDLE};
     AUTO_LIST struct list vertices = vertices_list(graph);
 
     deadlocks_find(graph, &vertices, blur, true);
@@ -304,11 +318,8 @@ void graph_solve(struct graph *graph, uint64_t blur)
     for (size_t i = 0; i < COUNT_OF(behind_idleness); i++)
         culprits_find(graph, &vertices, behind_idleness[i]);
 
-    size_t likely = graph->roots.count;
     idleness_follow(graph, true);
     culprits_find(graph, &vertices, SUSPECT_CANNOT_RUN);
-    for (size_t i = likely; i < graph->roots.count; i++)
-        ((struct root *)graph->roots.items[i])->doubtful = true;
 
     list_sort(&graph->roots, root_compare);
     for (size_t i = 0; i < graph->roots.count; i++) {

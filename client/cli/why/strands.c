@@ -45,31 +45,36 @@ struct strand *strand_of_holder(struct member *member, const cJSON *holder)
     return thread && thread->waits ? thread : strand_find(member, holder);
 }
 
-/* What a thread holds while it runs tasks may be any of theirs. */
-static void tasks_link(const struct member *member, struct strand *thread)
+/* What a thread or a task holds may be for any of the thread's tasks, which it may be awaiting. */
+static void tasks_link(const struct member *member, struct strand *holder)
 {
     for (size_t i = 0; i < member->strands.count; i++) {
         struct strand *task = member->strands.items[i];
-        if (task->thread == thread->thread && task->waits)
-            edge_add(&thread->vertex, &task->vertex);
+        if (task->thread == holder->thread && task->waits)
+            edge_add(&holder->vertex, &task->vertex);
     }
 }
 
-static const cJSON *doing_find(const struct member *member)
+static const cJSON *inner_of(const cJSON *span, const cJSON *other)
+{
+    return other && json_number(other, "lasted_ns") < json_number(span, "lasted_ns") ? other : span;
+}
+
+/* Gives each strand that does not wait its span, and the member that of its main thread. */
+static void doings_assign(struct member *member)
 {
     const cJSON *spans = json_item(member->entry, "doing");
-    const cJSON *innermost = NULL;
     const cJSON *span;
 
     cJSON_ArrayForEach(span, spans) {
-        const struct strand *strand =
-            strand_look_up(member, json_number(span, "thread"), json_number(span, "task"));
-        const struct strand *thread = strand_look_up(member, json_number(span, "thread"), 0);
-        if (!(strand && strand->waits) && !(thread && thread->waits) &&
-            (!innermost || json_number(span, "lasted_ns") < json_number(innermost, "lasted_ns")))
-            innermost = span;
+        struct strand *strand = strand_of_holder(member, span);
+        if (strand->waits)
+            continue;
+        member->at_work = true;
+        strand->doing = inner_of(span, strand->doing);
+        if (strand->thread == json_number(member->entry, "pid") && !strand->task)
+            member->doing = strand->doing;
     }
-    return innermost;
 }
 
 void strands_link(struct member *member)
@@ -82,7 +87,7 @@ void strands_link(struct member *member)
     member->main_outside = true;
     for (size_t i = 0; i < member->strands.count; i++) {
         struct strand *strand = member->strands.items[i];
-        if (strand->thread && !strand->task && !strand->waits)
+        if (strand->thread && !strand->waits)
             tasks_link(member, strand);
         if (!strand->waits)
             continue;
@@ -99,9 +104,8 @@ void strands_link(struct member *member)
     for (size_t i = 0; i < member->strands.count && !member->main_outside && !main_waits; i++)
         ((struct strand *)member->strands.items[i])->principal = true;
 
-    member->doing = doing_find(member);
-    member->at_work =
-        member->doing || (!main_blocked && member->process.condition == CONDITION_RUNNING);
+    member->at_work = !main_blocked && member->process.condition == CONDITION_RUNNING;
+    doings_assign(member);
     member->others_outside = !main_blocked || !member->process.threads ||
                              (member->blocks && member->process.threads > LONE_THREADS &&
                               process_own_threads(member->local_pid) > blocked);

@@ -76,15 +76,15 @@ static bool object_sift(struct sifting *sifting, const cJSON *object)
     return false;
 }
 
-bool space_is_waited_in(const cJSON *space)
+bool survey_keeps(const cJSON *space)
 {
-    return json_length(space, "waits") || space_longest_wait(space);
+    return json_length(space, "waits") || space_longest_wait(space) || json_has(space, "fault");
 }
 
 static bool space_sift(struct sifting *sifting, cJSON *space)
 {
     struct survey *survey = sifting->survey;
-    bool waited_in = space_is_waited_in(space);
+    bool waited_in = survey_keeps(space);
 
     survey->spaces++;
     if (survey->see_space)

@@ -21,8 +21,8 @@ struct survey {
 /* Follows the filters in the arguments, and fails as a query does. */
 int survey_take(struct survey *survey, struct query *query, const struct arguments *arguments);
 
-/* Whether a survey keeps the space. */
-bool space_is_waited_in(const cJSON *space);
+/* Whether someone waits in the space, or it has ended. */
+bool survey_keeps(const cJSON *space);
 
 static inline void survey_free(struct survey *survey)
 {

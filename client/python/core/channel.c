@@ -124,6 +124,12 @@ static PyObject *channel_vacate_method(Object *self, PyObject *Py_UNUSED(unused)
     Py_RETURN_NONE;
 }
 
+static PyObject *channel_set_idle(Object *self, PyObject *idle)
+{
+    return none_unless_failed(
+        CALL(self, (RELAXED_STORE(&((struct handle *)pointer)->idles, idle == Py_True), 0)));
+}
+
 static PyMethodDef methods[] = {
     METHOD(
         "send", channel_send, BY_KEYWORD,
@@ -141,6 +147,7 @@ static PyMethodDef methods[] = {
         "borrow($self, timeout=None)\n--\n\n"
         "Lend a `with` block the next message, as a read-only memoryview. It unpickles nothing."),
     METHOD("_wait", channel_wait, METH_VARARGS, NULL),
+    METHOD("_set_idle", channel_set_idle, METH_O, NULL),
     METHOD("_renew", channel_renew, METH_NOARGS, NULL),
     METHOD("_abort", channel_abort, METH_VARARGS, NULL),
     METHOD("_vacate", channel_vacate_method, METH_NOARGS, NULL),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from . import _core
-from ._dispatch import current_caller
+from ._dispatch import Caller, current_caller
 from ._errors import encode_reason
 
 
@@ -16,7 +16,7 @@ def _encode(what: str, text: str) -> bytes:
 
 
 class Doing:
-    """It may be entered again, also while it is under way."""
+    """It may be entered again, also by other threads and tasks while it is under way."""
 
     __slots__ = ("_labels", "_space", "_spans", "_what")
 
@@ -25,11 +25,17 @@ class Doing:
         self._space = space
         self._what = _encode("what is being done", what)
         self._labels = tuple([_encode("a member's label", label) for label in labels])
-        self._spans: list[tuple[int, int]] = []
+        self._spans: dict[Caller, list[tuple[int, int]]] = {}
 
     def __enter__(self) -> None:
-        task = current_caller().number
-        self._spans.append(self._space._begin_doing(self._what, self._labels, task))
+        caller = current_caller()
+        span = self._space._begin_doing(self._what, self._labels, caller.number)
+        self._spans.setdefault(caller, []).append(span)
 
     def __exit__(self, *exception: object) -> None:
-        self._space._end_doing(*self._spans.pop())
+        caller = current_caller()
+        if caller not in self._spans:  # a generator may be finished by another than began it
+            caller = next(reversed(self._spans))
+        self._space._end_doing(*self._spans[caller].pop())
+        if not self._spans[caller]:
+            del self._spans[caller]
