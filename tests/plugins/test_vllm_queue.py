@@ -24,6 +24,7 @@ from shmsync_plugins import _vllm, _vllm_members, _vllm_queue, _vllm_spans
 pytestmark = pytest.mark.vllm
 
 fork = multiprocessing.get_context("fork")
+torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
 load_general_plugins()
 
 
