@@ -14,11 +14,10 @@ target_link_options(shmsync_shared PRIVATE
   LINKER:--version-script=${version_script} LINKER:-z,nodelete LINKER:-z,now LINKER:-z,defs
   LINKER:-Bsymbolic-functions)
 
-# An archive ignores visibility, so its objects are merged and their hidden symbols made local.
 add_custom_command(OUTPUT merged.o
-  COMMAND ${CMAKE_LINKER} -r -o merged.o ${objects}
-  COMMAND ${CMAKE_OBJCOPY} --localize-hidden merged.o
-  DEPENDS client shm ${objects}
+  COMMAND ${CMAKE_COMMAND} -E env CC=${CMAKE_C_COMPILER} LD=${CMAKE_LINKER} NM=${CMAKE_NM}
+    OBJCOPY=${CMAKE_OBJCOPY} sh ${PROJECT_SOURCE_DIR}/cmake/merge.sh merged.o ${objects}
+  DEPENDS client shm ${objects} ${PROJECT_SOURCE_DIR}/cmake/merge.sh
   COMMAND_EXPAND_LISTS VERBATIM)
 add_library(shmsync_static STATIC merged.o)
 
@@ -27,5 +26,3 @@ foreach(library shmsync_shared shmsync_static)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${library} PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
-
-add_subdirectory(cli)

@@ -1,6 +1,5 @@
 # Defines deps::uv and deps::cjson, from the system's libraries. Where pip builds on a machine that
 # lacks one, it is fetched and linked statically, so that there is no second step to install.
-find_package(Threads REQUIRED)
 find_package(PkgConfig QUIET)
 include(FetchContent)
 
@@ -33,8 +32,8 @@ endfunction()
 from_system(uv libuv libuv1-dev found)
 if(NOT found)
   FetchContent_Declare(libuv
-    URL https://github.com/libuv/libuv/archive/refs/tags/v1.48.0.tar.gz
-    URL_HASH SHA256=8c253adb0f800926a6cbd1c6576abae0bc8eb86a4f891049b72f9e5b7dc58f33
+    URL http://deb.debian.org/debian/pool/main/libu/libuv1/libuv1_1.50.0.orig.tar.gz
+    URL_HASH SHA256=ec9de6ecf2a780fd2afb3b007947d2cd57c3bb17f3b9e721a66774980d35cd4d
     SOURCE_SUBDIR added-below)
   FetchContent_MakeAvailable(libuv)
   set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
@@ -46,7 +45,8 @@ endif()
 from_system(cjson libcjson libcjson-dev found)
 if(NOT found)
   FetchContent_Declare(libcjson
-    URL https://github.com/DaveGamble/cJSON/archive/refs/tags/v1.7.18.tar.gz
+    URL http://deb.debian.org/debian/pool/main/c/cjson/cjson_1.7.18.orig.tar.gz
+      https://github.com/DaveGamble/cJSON/archive/refs/tags/v1.7.18.tar.gz
     URL_HASH SHA256=3aa806844a03442c00769b83e99970be70fbef03735ff898f4811dd03b9f5ee5
     SOURCE_SUBDIR added-below)
   FetchContent_MakeAvailable(libcjson)

@@ -67,8 +67,9 @@ int failure_set_errno(struct failure *failure, int error, const char *format, ..
     va_end(args);
 
     text_append(failure->message, MESSAGE_SIZE, ": %s", strerror(error));
-    if (remedy_for(error))
-        text_append(failure->message, MESSAGE_SIZE, "; %s", remedy_for(error));
+    const char *remedy = remedy_for(error);
+    if (remedy)
+        text_append(failure->message, MESSAGE_SIZE, "; %s", remedy);
 
     if (error == ENOSPC)
         return SHMSYNC_ENOSPC;

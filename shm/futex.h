@@ -23,14 +23,18 @@ static inline int futex_call(_Atomic uint32_t *word, int operation, uint32_t val
 /*
  * Sleeps while `*word` is `expected`, until a wake that shares a bit with `mask` or the monotonic
  * `deadline`. Returns 0, -EAGAIN, -EINTR, -ETIMEDOUT or -EFAULT.
+ *
+ * A wait for everyone that has a deadline is never restarted after a signal handler, even with
+ * SA_RESTART. gVisor keeps that rule only for the call whose timeout is relative.
  */
 static inline int futex_wait(_Atomic uint32_t *word, uint32_t expected, uint32_t mask,
                              int64_t deadline)
 {
     if (deadline == NEVER)
         return futex_call(word, FUTEX_WAIT_BITSET, expected, NULL, mask);
-    struct timespec until = timespec_of(deadline);
-    return futex_call(word, FUTEX_WAIT_BITSET, expected, &until, mask);
+    bool relative = mask == FUTEX_EVERYONE;
+    struct timespec limit = timespec_of(relative ? time_left(deadline) : deadline);
+    return futex_call(word, relative ? FUTEX_WAIT : FUTEX_WAIT_BITSET, expected, &limit, mask);
 }
 
 static inline void futex_wake(_Atomic uint32_t *word, uint32_t mask)

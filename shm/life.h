@@ -36,6 +36,28 @@ static inline uint32_t life_armed(uint32_t thread_id)
     return thread_id | FUTEX_WAITERS;
 }
 
+struct life_list {
+    struct robust_list_head head;
+    struct robust_list entry;
+};
+
+/*
+ * Has the kernel mark `word` when this thread ends. Returns the value to store there, or else 0.
+ * The list replaces the C library's for the thread, which must take no robust mutex. It lies in
+ * private memory and reaches the word by an offset, so the arena holds no pointers.
+ */
+static inline uint32_t life_enlist(struct life_list *list, _Atomic uint32_t *word)
+{
+    list->entry.next = &list->head.list;
+    list->head = (struct robust_list_head){
+        .list.next = &list->entry,
+        .futex_offset = (long)((uintptr_t)word - (uintptr_t)&list->entry),
+    };
+    if (syscall(SYS_set_robust_list, &list->head, sizeof(list->head)) < 0)
+        return 0;
+    return life_armed((uint32_t)syscall(SYS_gettid));
+}
+
 static inline enum member_fate life_fate(struct member_cell *cell, uint32_t armed)
 {
     uint32_t life = atomic_load(&cell->life);

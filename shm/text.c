@@ -1,5 +1,6 @@
 #include "shm/text.h"
 
+#include <stdio.h>
 #include <string.h>
 
 size_t utf8_decode(const char *in, uint32_t *point)
@@ -73,6 +74,50 @@ static char *put_clean(char *out, const char *end, const char *in, size_t limit)
 void text_clean(char *out, size_t capacity, const char *in)
 {
     put_clean(out, out + capacity, in, SIZE_MAX);
+}
+
+static bool is_hidden(uint32_t point)
+{
+    static const uint32_t ranges[][2] = {
+        {0x00ad, 0x00ad},   /* soft hyphen */
+        {0x061c, 0x061c},   /* Arabic letter mark */
+        {0x200b, 0x200f},   /* zero-width characters and direction marks */
+        {0x2028, 0x202e},   /* line separators, embeddings and overrides */
+        {0x2060, 0x206f},   /* invisible operators and isolates */
+        {0xfeff, 0xfeff},   /* byte-order mark */
+        {0xfff9, 0xfffb},   /* annotations */
+        {0xfffe, 0xffff},   /* not characters, and not allowed in an SVG drawing */
+        {0xe0000, 0xe007f}, /* tags */
+    };
+
+    for (size_t i = 0; i < COUNT_OF(ranges) && point >= ranges[i][0]; i++) {
+        if (point <= ranges[i][1])
+            return true;
+    }
+    return false;
+}
+
+void text_escape(char *out, size_t capacity, const char *in)
+{
+    const char *end = out + capacity;
+
+    *out = '\0';
+    for (size_t length; *in; in += MAX(length, 1)) {
+        char escape[sizeof("\\u0000\\u0000")];
+        uint32_t point;
+
+        length = utf8_decode(in, &point);
+        if (!length || !is_hidden(point)) {
+            out = put_clean(out, end, in, 1);
+            continue;
+        }
+        if (point <= 0xffff)
+            snprintf(escape, sizeof(escape), "\\u%04x", point);
+        else
+            snprintf(escape, sizeof(escape), "\\u%04x\\u%04x", (0xd7c0 + (point >> 10)) & 0xffff,
+                     0xdc00 + (point & 0x3ff));
+        out = put_clean(out, end, escape, SIZE_MAX);
+    }
 }
 
 static char *put_number(char *out, const char *end, uint64_t magnitude, bool negative)

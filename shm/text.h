@@ -20,6 +20,10 @@ const char *name_flaw(const char *name);
  */
 void text_clean(char *out, size_t capacity, const char *in);
 
+/* As text_clean(), and characters that are invisible or reorder a line become JSON's escapes. */
+void text_escape(char *out, size_t capacity, const char *in);
+#define ESCAPED_SIZE(length) (3 * (length) + 1)
+
 /*
  * Appends to the string in `out`, cutting between characters when it is full. Unlike snprintf it is
  * async-signal-safe, and knows only %s, and %d and %u with an optional l or z.

@@ -76,7 +76,8 @@ void bell_ring(struct bell *bell, uint32_t tones)
     futex_wake(&bell->word, tones);
 }
 
-int bell_sleep(struct bell *bell, unsigned tone, uint32_t rings, int64_t deadline)
+int bell_sleep(struct bell *bell, unsigned tone, uint32_t rings, bool interruptible,
+               int64_t deadline)
 {
     /* The word moves for every tone. The tone's own count saves the caller from checking
      * all of its objects again when the ring was for somebody else. */
@@ -84,7 +85,8 @@ int bell_sleep(struct bell *bell, unsigned tone, uint32_t rings, int64_t deadlin
         uint32_t word = atomic_load(&bell->word);
         if (bell_rings(bell, tone) != rings)
             return 0;
-        int result = futex_wait(&bell->word, word, 1U << tone, deadline);
+        int result =
+            futex_wait(&bell->word, word, interruptible ? FUTEX_EVERYONE : 1U << tone, deadline);
         if (result != -EAGAIN)
             return result;
         if (deadline != NEVER && clock_now() >= deadline)

@@ -109,5 +109,9 @@ static inline uint32_t bell_rings(struct bell *bell, unsigned tone)
 
 void bell_ring(struct bell *bell, uint32_t tones);
 
-/* Sleeps until `tone` has rung since bell_rings() gave `rings`. Returns as futex_wait() does. */
-int bell_sleep(struct bell *bell, unsigned tone, uint32_t rings, int64_t deadline);
+/*
+ * Sleeps until `tone` has rung since bell_rings() gave `rings`. An interruptible sleep may also end
+ * at another tone. Returns as futex_wait() does.
+ */
+int bell_sleep(struct bell *bell, unsigned tone, uint32_t rings, bool interruptible,
+               int64_t deadline);

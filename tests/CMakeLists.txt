@@ -2,7 +2,6 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 enable_language(CXX)
 set(CMAKE_CXX_STANDARD 17)
-pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 pkg_check_modules(XSHMFENCE REQUIRED IMPORTED_TARGET xshmfence)
 
 add_library(rig STATIC support/handles.c support/rig.c)
@@ -11,7 +10,7 @@ target_link_libraries(rig PUBLIC shmsync_shared)
 add_dependencies(rig shmsyncd)
 
 add_library(test_runner OBJECT support/main.c support/probe.c)
-target_link_libraries(test_runner PUBLIC rig PkgConfig::CHECK deps::cjson)
+target_link_libraries(test_runner PUBLIC rig deps::cjson)
 add_dependencies(test_runner shmsync)
 
 # Gives CTest a test for each TEST(name) in the sources.
@@ -38,9 +37,16 @@ add_executable(shmsync-tests ${test_sources})
 target_link_libraries(shmsync-tests PRIVATE test_runner shm)
 add_tests(shmsync-tests "${test_sources}" "")
 
-add_executable(static-cpp integration/static.cpp)
-target_link_libraries(static-cpp PRIVATE shmsync_static)
-add_test(NAME library_links_statically_into_cpp COMMAND shmsync run -- $<TARGET_FILE:static-cpp>)
+add_executable(wrapper integration/wrapper.cpp)
+target_link_libraries(wrapper PRIVATE shmsync_static)
+add_test(NAME cpp_wrapper_on_the_static_library COMMAND shmsync run -- $<TARGET_FILE:wrapper>)
+set_tests_properties(cpp_wrapper_on_the_static_library PROPERTIES TIMEOUT 240)
+
+# Here, since nothing else needs a C++ compiler. A Python test runs it.
+add_executable(example-tensors ../examples/tensors.cpp)
+set_target_properties(example-tensors PROPERTIES OUTPUT_NAME tensors
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+target_link_libraries(example-tensors PRIVATE shmsync_shared deps::cjson)
 
 add_test(NAME library_exports_only_its_header
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/integration/exports.sh ${PROJECT_SOURCE_DIR}/include

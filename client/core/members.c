@@ -154,6 +154,10 @@ static int expect_as(enum wire_type type, shmsync_space *space, const char *labe
     if (pidfd < 0 && errno == ESRCH)
         return FAIL(SHMSYNC_ENOENT, "there is no process %d to expect as '%s'; was it reaped?", pid,
                     label);
+    if (pidfd < 0 && errno == ENOSYS)
+        return FAIL(SHMSYNC_ESYSTEM,
+                    "cannot expect process %d, because this kernel or sandbox has no pidfd_open",
+                    pid);
     if (pidfd < 0)
         return FAIL_ERRNO(errno, "cannot watch process %d", pid);
 

@@ -40,7 +40,7 @@ static void *bell_run(void *argument)
     prctl(PR_SET_NAME, "shmsync-bell");
     thread_report(&relay->bell.started, true);
     while (!atomic_load(&relay->stopping)) {
-        bell_sleep(bell, tone, rings, NEVER);
+        bell_sleep(bell, tone, rings, false, NEVER);
         rings = bell_rings(bell, tone);
         eventfd_write(relay->fd, 1);
     }

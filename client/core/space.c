@@ -123,8 +123,7 @@ bool space_release_or_free(shmsync_space *space)
         if (space->arena)
             munmap(space->arena, MAPPED_SIZE);
     }
-    if (space->gate)
-        munmap((void *)space->gate, sizeof(*space->gate));
+    gate_free(space->gate);
     link_close(&space->link);
     fd_close(&space->lock_fd);
     free(space);

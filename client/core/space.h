@@ -1,22 +1,13 @@
 /* A member's view of its space. */
 #pragma once
 
-#include <linux/futex.h>
-#include <sys/queue.h>
-
 #include "client/base/error.h"
+#include "client/base/list.h"
+#include "client/core/gate.h"
 #include "client/core/recorder.h"
 #include "client/link/link.h"
+#include "shm/life.h"
 #include "shm/patrol.h"
-
-/*
- * The gate is one word that every call checks first. It lies in a page that a fork wipes, so a
- * child finds it 0 however it was forked, and no fork handler is needed.
- */
-#define GATE_UNFORKED 1U
-#define GATE_ATTACHED 2U
-#define GATE_CANCELLED 4U
-#define GATE_OPEN (GATE_UNFORKED | GATE_ATTACHED)
 
 /* See session/life_thread.h. */
 struct life_thread {
@@ -24,8 +15,7 @@ struct life_thread {
     bool started;
     _Atomic uint32_t life; /* the armed value; a futex, which is 0 until then */
     _Atomic bool joined;   /* the daemon has committed the membership */
-    struct robust_list_head robust_head;
-    struct robust_list robust_entry;
+    struct life_list list;
 };
 
 /* All that the rest of the library knows of cuda/, whose first call installs this in the space. */

@@ -380,7 +380,7 @@ static ALWAYS_INLINE int run_sleep(struct run *run, bool *expired)
     else if (single)
         woken = wake_sleep(bed, armed, until);
     else if (!run->yielding)
-        woken = bell_sleep(bell, tone, armed, until);
+        woken = bell_sleep(bell, tone, armed, interruptible, until);
     else
         result = run_heed_binding(run, space->link.binding.sleep(space, until));
     if (UNLIKELY(woken == -EINTR && interruptible))

@@ -16,7 +16,7 @@
 #define WAIT_OFFER (INT_MAX - 1) /* from a step that is peeking, in place of taking something */
 #define SPINS_PER_CLOCK_READ 32
 
-/* With a deadline the kernel never restarts a futex wait after a handler, even for SA_RESTART. */
+/* An interruptible wait needs a deadline, and a sleep that hears everyone: see futex_wait(). */
 #define DISTANT_DEADLINE (NEVER - 1)
 
 struct wait;
@@ -105,7 +105,7 @@ static inline uint64_t wait_taker(const struct wait *wait)
 static inline bool wait_may_join_line(const struct wait *wait)
 {
     return RELAXED_LOAD(&wait_bed(wait)->waiting) > LINE_THRESHOLD &&
-           handle_wakes_few(wait->handle);
+           !(wait->handle->flags & SHMSYNC_INTERRUPTIBLE) && handle_wakes_few(wait->handle);
 }
 
 /* Comes before each look of a wait that takes turns. */

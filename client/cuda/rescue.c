@@ -118,7 +118,7 @@ static void *rescuer_run(void *argument)
             continue;
         }
         pause = busy ? MIN(MAX(pause * 2, FIRST_POLL), LONGEST_POLL) : 0;
-        bell_sleep(bell, space->tone, rings, busy ? clock_now() + pause : NEVER);
+        bell_sleep(bell, space->tone, rings, false, busy ? clock_now() + pause : NEVER);
     }
 }
 

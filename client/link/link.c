@@ -292,6 +292,17 @@ static int link_call_until(struct link *link, struct exchange *exchange, int64_t
     }
 }
 
+/* The only timed lock in every C library goes by the wall clock, so it is taken in short steps. */
+static bool link_lock_until(struct link *link, int64_t deadline)
+{
+    do {
+        struct timespec step = timespec_of(clock_wall() + MIN(time_left(deadline), LONGEST_PAUSE));
+        if (pthread_mutex_timedlock(&link->mutex, &step) == 0)
+            return true;
+    } while (time_left(deadline));
+    return false;
+}
+
 static int link_call_within(struct link *link, struct exchange *exchange, int64_t timeout)
 {
     int result = wire_check_request(&exchange->request, sizeof(exchange->request), last_failure());
@@ -300,8 +311,7 @@ static int link_call_within(struct link *link, struct exchange *exchange, int64_
 
     /* Callers that queue behind a silent daemon must not each wait out the others. */
     int64_t start = clock_now();
-    struct timespec turn_by = timespec_of(deadline_after(start, link_patience(link)));
-    if (pthread_mutex_clocklock(&link->mutex, CLOCK_MONOTONIC, &turn_by) != 0)
+    if (!link_lock_until(link, deadline_after(start, link_patience(link))))
         return FAIL(SHMSYNC_ENODAEMON, "no daemon answers; see whether shmsyncd is running");
 
     bool unanswered = false;

@@ -59,7 +59,8 @@ void daemon_spawn_on_demand(const struct binding *binding, const char *dir, bool
 
     /* The program may reap the launcher first, so the pipe tells how it went, not the status. */
     char log[MESSAGE_SIZE] = "";
-    TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+    while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
+        continue;
     if (read(reading, log, sizeof(log) - 1) > 0)
         log[strcspn(log, "\n")] = '\0';
     text_append(message, MESSAGE_SIZE, "%s", log);

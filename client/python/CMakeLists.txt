@@ -1,4 +1,9 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(OUTPUT_VARIABLE free_threaded COMMAND ${Python_EXECUTABLE} -c
+  "import sysconfig; print(sysconfig.get_config_var('Py_GIL_DISABLED') or 0, end='')")
+if(free_threaded)
+  message(FATAL_ERROR "shmsync needs a Python with the GIL, not a free-threaded one")
+endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/shmsync)
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)

@@ -58,7 +58,8 @@ PAGE = Path(__file__).with_name("page.html").read_bytes()
 def allowance(element: bytes) -> str:
     """Lets the page's own script or style run, and no other."""
     text = PAGE.partition(b"<%s>" % element)[2].partition(b"</%s>" % element)[0]
-    return f"{element.decode()}-src 'sha256-{base64.b64encode(hashlib.sha256(text).digest()).decode()}'"
+    digest = base64.b64encode(hashlib.sha256(text).digest()).decode()
+    return f"{element.decode()}-src 'sha256-{digest}'"
 
 
 POLICY = "; ".join(

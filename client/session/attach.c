@@ -58,20 +58,6 @@ static int hello_build(struct exchange *hello, const char *name, const shmsync_o
     return 0;
 }
 
-static int gate_create(shmsync_space *space)
-{
-    void *page = mmap(NULL, sizeof(*space->gate), PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED)
-        return FAIL_ERRNO(errno, "cannot map a page");
-
-    space->gate = page;
-    atomic_store(space->gate, GATE_OPEN);
-    if (madvise(page, sizeof(*space->gate), MADV_WIPEONFORK) < 0)
-        return FAIL_ERRNO(errno, "cannot use MADV_WIPEONFORK");
-    return 0;
-}
-
 static void *region_map(int fd, size_t limit, int protection)
 {
     void *base = mmap(NULL, limit, protection, MAP_SHARED, fd, 0);
@@ -170,7 +156,7 @@ static int attach_once(const struct binding *binding, const char *dir, struct ex
     int result = link_open(&space->link, binding, dir, !paths_named_dir(options->dir),
                            options->connect_timeout_ns);
     if (result == 0)
-        result = gate_create(space);
+        result = gate_create(&space->gate);
     if (result == 0)
         result = space_join(space, hello);
     if (result == 0) {

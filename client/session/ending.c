@@ -7,7 +7,8 @@
 
 /*
  * Sleeps, if `look` gives 0. Every join wakes the membership's bed, so this sleeps in its line,
- * which is woken only if the space may have ended. A daemon of 0.1 does not know that.
+ * which is woken only if the space may have ended. A daemon of 0.1 does not know that, and a
+ * sleep in a line is not interruptible.
  */
 static int ending_sleep(shmsync_space *space, int (*look)(shmsync_space *space, uint32_t cancels),
                         uint32_t cancels, int64_t until)
@@ -17,7 +18,8 @@ static int ending_sleep(shmsync_space *space, int (*look)(shmsync_space *space, 
 
     atomic_fetch_add(&space->awaiting_end, 1);
     uint32_t armed = line_join(bed, space->member);
-    bool in_line = atomic_load(&space->link.features) & FEATURE_HINTS;
+    bool in_line = (atomic_load(&space->link.features) & FEATURE_HINTS) &&
+                   !(space->flags & SHMSYNC_INTERRUPTIBLE);
     if (!in_line)
         armed = wake_arm(bed);
     if (look(space, cancels) == 0)

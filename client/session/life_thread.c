@@ -1,8 +1,10 @@
 #include "client/session/life_thread.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 
 #include "client/base/thread.h"
 #include "client/core/backup.h"
@@ -11,25 +13,37 @@
 
 #define ARMING_FAILED 1U /* no armed value lacks FUTEX_WAITERS */
 #define FIRST_HURRY (50 * MILLISECOND)
+#define HANGUP_POLL (50 * MILLISECOND)
 
-/*
- * The list replaces the C library's for this thread, which takes no robust mutex. It lies in
- * private memory and reaches the word by an offset, so the arena holds no pointers.
- */
 static uint32_t life_arm(struct life_thread *own, struct member_cell *cell)
 {
-    own->robust_entry.next = &own->robust_head.list;
-    own->robust_head = (struct robust_list_head){
-        .list.next = &own->robust_entry,
-        .futex_offset = (long)((uintptr_t)&cell->life - (uintptr_t)&own->robust_entry),
-    };
-    if (syscall(SYS_set_robust_list, &own->robust_head, sizeof(own->robust_head)) < 0)
+    uint32_t armed = life_enlist(&own->list, &cell->life);
+    if (!armed)
         return ARMING_FAILED;
 
-    uint32_t armed = life_armed((uint32_t)syscall(SYS_gettid));
     atomic_store(&cell->patrols, true);
     atomic_store(&cell->life, armed);
     return armed;
+}
+
+/* Whether a sleep for POLLRDHUP alone ends when the peer closes. Under gVisor it does not. */
+static bool hangups_wake(void)
+{
+    static _Atomic bool proven;
+    struct epoll_event event = {.events = EPOLLRDHUP};
+    int ends[2] = {-1, -1};
+
+    if (atomic_load(&proven))
+        return true;
+    AUTO_CLOSE int epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return false;
+    AUTO_CLOSE int watched = ends[0];
+    epoll_ctl(epoll, EPOLL_CTL_ADD, watched, &event);
+    close(ends[1]);
+    if (epoll_wait(epoll, &event, 1, 0) == 1)
+        atomic_store(&proven, true);
+    return atomic_load(&proven);
 }
 
 static bool is_in_outage(const struct link *link)
@@ -87,7 +101,7 @@ static void life_thread_patrol(shmsync_space *space)
         patrol_dismiss(patrol);
 }
 
-static void life_thread_serve(shmsync_space *space)
+static void life_thread_serve(shmsync_space *space, bool must_poll)
 {
     struct life_thread *own = &space->life_thread;
     struct link *link = &space->link;
@@ -119,7 +133,8 @@ static void life_thread_serve(shmsync_space *space)
             {.fd = connected ? link->fd : -1, .events = POLLRDHUP},
         };
         eventfd_t alerts;
-        poll(events, COUNT_OF(events), pause ? (int)(pause / MILLISECOND) : -1);
+        int64_t timeout = pause ?: connected && must_poll ? HANGUP_POLL : 0;
+        poll(events, COUNT_OF(events), timeout ? (int)(timeout / MILLISECOND) : -1);
         eventfd_read(link->alert_fd, &alerts);
     }
 }
@@ -127,10 +142,11 @@ static void life_thread_serve(shmsync_space *space)
 static void *life_thread_run(void *argument)
 {
     shmsync_space *space = argument;
+    bool must_poll = !hangups_wake();
 
     prctl(PR_SET_NAME, "shmsync");
     thread_report(&space->life_thread.life, life_arm(&space->life_thread, space->cell));
-    life_thread_serve(space);
+    life_thread_serve(space, must_poll);
     return NULL;
 }
 

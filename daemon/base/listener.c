@@ -15,6 +15,8 @@ static void on_pending(void *context, int listening)
     if (fd < 0 && errno == EMFILE && spare_fd_release())
         return; /* the next turn takes the connection, if only to say what is wrong */
     if (fd >= 0 && getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) {
+        if (peer.pid == getpid())
+            peer.pid = 0; /* older gVisors answer with the asker's own credentials */
         listener->accepted(fd_take(&fd), &peer);
     } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
         /* The socket stays readable, so trying again at once would spin. */

@@ -27,6 +27,7 @@ void log_line(int priority, const char *format, ...)
     static unsigned long dropped;
     struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
     char line[2 * MESSAGE_SIZE] = "";
+    char shown[ESCAPED_SIZE(sizeof(line))];
     va_list args;
 
     if (priority > log_level)
@@ -41,10 +42,11 @@ void log_line(int priority, const char *format, ...)
     if (dropped)
         text_append(line, sizeof(line), " (%lu earlier lines found no reader)", dropped);
     dropped = 0;
+    text_escape(shown, sizeof(shown), line);
     if (goes_to_journal())
-        fprintf(stderr, "<%d>%s\n", priority, line);
+        fprintf(stderr, "<%d>%s\n", priority, shown);
     else
-        fprintf(stderr, "shmsyncd: %s\n", line);
+        fprintf(stderr, "shmsyncd: %s\n", shown);
 }
 
 void log_fault(const char *space, const char *what, const shmsync_fault *fault)

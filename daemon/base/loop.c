@@ -110,24 +110,32 @@ void source_close(struct source *source)
     spare_fd_restore();
 }
 
-static void on_fd_closed(uv_fs_t *request)
+/* uv_fs_close() would go through io_uring in libuv 1.45 to 1.48, whose thread spins. */
+struct closing {
+    uv_work_t work;
+    int fd;
+};
+
+static void closing_run(uv_work_t *work)
 {
-    uv_fs_req_cleanup(request);
-    free(request);
+    close(((struct closing *)work)->fd);
+}
+
+static void on_fd_closed(uv_work_t *work, int status)
+{
+    (void)status;
+    free(work);
 }
 
 void fd_close_later(int *fd)
 {
-    if (*fd < 0)
-        return;
-
-    uv_fs_t *request = malloc(sizeof(*request));
-    if (request && uv_fs_close(uv_default_loop(), request, *fd, on_fd_closed) == 0) {
-        *fd = -1;
+    struct closing *closing = *fd < 0 ? NULL : malloc(sizeof(*closing));
+    if (!closing) {
+        fd_close(fd);
         return;
     }
-    free(request);
-    fd_close(fd);
+    closing->fd = fd_take(fd);
+    uv_queue_work(uv_default_loop(), &closing->work, closing_run, on_fd_closed);
 }
 
 void loop_reserve(void)

@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #define STAT_FIELD_START_TIME 22
@@ -87,12 +88,20 @@ static long stat_read(int pidfd, int32_t pid, int wanted)
     return field ? strtol(field, NULL, 10) : UNKNOWN;
 }
 
+/* Before Linux 5.17 /proc has the main thread's status, which is 0 if that thread ended earlier. */
+static bool proc_speaks_for_all_threads(void)
+{
+    struct utsname kernel;
+    return uname(&kernel) == 0 && strverscmp(kernel.release, "5.17") >= 0;
+}
+
 /* Works from when the main thread lets go of its memory until the process is reaped. */
 static int status_from_proc(int pidfd, int32_t pid)
 {
     /* Reading `stat` takes a reference to the memory, if there is any, and as its last holder the
      * daemon would have to free it all. */
-    return exe_probe(pid) == ENOENT ? (int)stat_read(pidfd, pid, STAT_FIELD_EXIT_CODE) : UNKNOWN;
+    long status = exe_probe(pid) == ENOENT ? stat_read(pidfd, pid, STAT_FIELD_EXIT_CODE) : UNKNOWN;
+    return status == 0 && !proc_speaks_for_all_threads() ? UNKNOWN : (int)status;
 }
 
 struct birth process_birth(int pidfd, int32_t pid)

@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 #include <uv.h>
 
+#include "daemon/base/marks.h"
 #include "daemon/base/process.h"
 #include "shm/life.h"
 
@@ -16,6 +17,7 @@
 #endif
 
 #define WAKE_TIME (130 * MICROSECOND) /* what an idle core of a virtual machine may take */
+#define MARK_POLL (20 * MILLISECOND)
 
 struct report {
     struct watch *watch;
@@ -38,6 +40,7 @@ struct watch {
 static struct {
     void (*marked)(void *context);
     void (*unlocked)(void *context);
+    bool must_poll; /* the kernel may mark a word and wake nobody */
     uv_async_t async;
     pthread_mutex_t mutex;
     STAILQ_HEAD(, report) reports;
@@ -115,8 +118,9 @@ static void *watch_run(void *argument)
     struct watch *watch = argument;
 
     /* A wake proves nothing. The wait ends when the kernel finds another value, or no page. */
-    for (int result = 0; watch->life && (result == 0 || result == -EINTR);)
-        result = futex_wait(watch->life, watch->armed, FUTEX_EVERYONE, NEVER);
+    for (int result = 0; watch->life && (result == 0 || result == -EINTR || result == -ETIMEDOUT);)
+        result = futex_wait(watch->life, watch->armed, FUTEX_EVERYONE,
+                            watches.must_poll ? clock_now() + MARK_POLL : NEVER);
     if (watch->life && futex_wait(watch->life, LIFE_LEFT, FUTEX_EVERYONE, 0) == -EAGAIN) {
         process_await_ending(watch->pid); /* it did not leave, so it died */
         report_post_death(&watch->marked);
@@ -170,6 +174,7 @@ static void on_reports(uv_async_t *async)
 void watches_init(void (*marked)(void *context), void (*unlocked)(void *context))
 {
     watches.loop = pthread_self();
+    watches.must_poll = !marks_wake();
     watches.marked = marked;
     watches.unlocked = unlocked;
     uv_async_init(uv_default_loop(), &watches.async, on_reports);

@@ -39,6 +39,13 @@ static pid_t check_death(void (*end)(void))
 static void await_ending(int signal, int exit_status)
 {
     shmsync_sem *in = open_waiter(attach("reader", 0), "s", 0);
+    AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+
+    if (pidfd < 0) {
+        FAILS(shmsync_sem_wait_value(in, 3, 0), SHMSYNC_EPEERDIED, ") died");
+        CHECK(shmsync_last_fault()->signal == 0 && shmsync_last_fault()->exit_status == -1);
+        test_skip("without pidfds, the fault rightly says nothing of the ending");
+    }
     EVENTUALLY(shmsync_sem_wait_value(in, 3, 0) == SHMSYNC_EPEERDIED &&
                shmsync_last_fault()->signal == signal &&
                shmsync_last_fault()->exit_status == exit_status);
@@ -163,9 +170,8 @@ TEST(fault_stays_after_many_other_members_have_come_and_gone)
     CHECK_FAULT(SHMSYNC_EPEERDIED, "victim", pid);
 }
 
-TEST(killed_parent_is_reported_although_its_forked_child_lives_on)
+static void kill_a_parent(shmsync_space *space)
 {
-    shmsync_space *space = attach("waiter", 0);
     shmsync_sem *in = open_waiter(space, "s", 0);
     shmsync_lock *lock = open_lock(space, "l", 1);
     pid_t *orphan = shared_alloc(sizeof(*orphan));
@@ -191,6 +197,42 @@ TEST(killed_parent_is_reported_although_its_forked_child_lives_on)
     CHECK_FAULT(SHMSYNC_EPEERDIED, "parent", parent);
     CHECK_EQ(shmsync_lock_acquire(lock, FOREVER, NULL), SHMSYNC_OWNER_DIED);
     child_kill(*orphan);
+    CLOSE(in);
+    CLOSE(lock);
+    OK(shmsync_unlink(space, "s"));
+    OK(shmsync_unlink(space, "l"));
+    steps_reset();
+}
+
+/* gVisor wakes nobody for a robust futex whose thread id has bit 7, so the ids must go round. */
+TEST(killed_parent_is_reported_although_its_forked_child_lives_on)
+{
+    shmsync_space *space = attach("waiter", 0);
+
+    for (int round = 0; round < 64; round++)
+        kill_a_parent(space);
+}
+
+/* Linux before 5.17 shows only the status of the main thread, which is 0. */
+TEST(death_after_the_main_thread_has_ended_has_the_right_signal_or_none)
+{
+    shmsync_sem *in = open_waiter(attach("waiter", 0), "s", 0);
+    char path[64];
+    pid_t pid;
+
+    CHILD(pid) {
+        open_signaler(attach("victim", 0), "s", 1, 0);
+        step_post();
+        syscall(SYS_exit, 0);
+    }
+    step_await(1);
+    snprintf(path, sizeof(path), "grep -q zombie /proc/%d/status", pid);
+    EVENTUALLY(shell(path) == 0);
+    kill(pid, SIGKILL);
+
+    CHECK_EQ(shmsync_sem_wait(in, FOREVER), SHMSYNC_EPEERDIED);
+    CHECK(strstr(shmsync_last_error(), "SIGKILL") || !strstr(shmsync_last_error(), "status"));
+    child_reap(pid);
 }
 
 TEST(forked_child_is_no_member_and_cannot_affect_its_parent)

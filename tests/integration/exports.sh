@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Both libraries define exactly the functions that the headers declare.
+# Both libraries define exactly the functions that the headers declare, and a plug-in that holds
+# the static one exports none of them.
 # Usage: exports.sh INCLUDE_DIR SHARED_LIBRARY STATIC_LIBRARY
 set -euo pipefail
 
@@ -12,3 +13,11 @@ defined() {
 
 diff <(echo "$declared") <(defined --dynamic "$2")
 diff <(echo "$declared") <(defined "$3")
+
+plugin=$(mktemp)
+trap 'rm -f "$plugin"' EXIT
+cc -shared -fPIC -I "$1" -o "$plugin" -x c - -x none "$3" <<'END'
+#include <shmsync.h>
+const char *plugin_version(void) { return shmsync_version(); }
+END
+diff <(echo plugin_version) <(defined --dynamic "$plugin")

@@ -110,7 +110,7 @@ TEST(slots_are_reused_and_start_from_zero)
         OK(shmsync_once_publish(once, "x", 1));
         shmsync_once_close(once);
     }
-    CHECK_EQ(rig_regions("", check_small), 3);
+    CHECK_EQ(rig_regions(".catalog", check_small) + rig_regions(".arena", check_small), 2);
 }
 
 TEST(observer_keeps_nothing_alive)

@@ -54,12 +54,17 @@ TEST(wait_is_neither_ended_nor_lengthened_by_signal_handlers)
 
 TEST(wait_that_is_interruptible_ends_at_a_signal)
 {
+    shmsync_space *space = attach("b", SHMSYNC_INTERRUPTIBLE);
     shmsync_sem *by_handle = open_waiter(attach("a", 0), "s", SHMSYNC_INTERRUPTIBLE);
-    shmsync_once *by_member = open_once(attach("b", SHMSYNC_INTERRUPTIBLE), "o");
+    shmsync_once *by_member = open_once(space, "o");
+    shmsync_sem_target targets[] = {{open_waiter(space, "s", 0), 1},
+                                    {open_waiter(space, "t", 0), 1}};
 
     tick_every(1000, on_tick, SA_RESTART);
     FAILS(shmsync_sem_wait(by_handle, FOREVER), SHMSYNC_EINTR, "semaphore 's'");
     FAILS(shmsync_once_wait(by_member, FOREVER), SHMSYNC_EINTR, "once 'o'");
+    CHECK_EQ(shmsync_sem_wait_any(targets, 2, FOREVER, NULL), SHMSYNC_EINTR);
+    CHECK_EQ(shmsync_wait_ended(space, FOREVER), SHMSYNC_EINTR);
     tick_every(0, NULL, 0);
 }
 

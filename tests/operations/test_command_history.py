@@ -68,7 +68,10 @@ def test_an_arrow_leads_from_the_waker_to_the_woken(daemon, space, peer):
 
 
 def test_an_arrow_leads_from_a_caller_to_each_worker_that_had_its_job(daemon, space, peer):
-    code = "job = space.queue('jobs', worker=True).take()\nwith space.doing('decode'): print(); input()"
+    code = """
+        job = space.queue('jobs', worker=True).take()
+        with space.doing('decode'): print(); input()
+    """
     second = peer.queue("jobs", worker=True)
     answer = in_thread(space.queue("jobs").call, b"")
     member("first", code).kill()
@@ -165,7 +168,7 @@ def test_texts_stay_text_and_are_cut_between_characters(space):
 
 
 def test_another_user_gets_no_spans_events_or_counts():
-    shown = isolated(f"""
+    shown = isolated("""
         shmsyncd --dir /tmp/d 2>/dev/null &
         export SHMSYNC_DIR=/tmp/d
         shmsync lock a --space secret -- sh -c 'kill -9 $$' || true

@@ -69,7 +69,7 @@ def test_doctor_passes_a_sound_daemon_and_fails_a_missing_one(daemon, tmp_path):
     checks = checks_of(data("doctor"))
     assert [checks[name]["result"] for name in ("directory", "permissions", "daemon")] == ["ok"] * 3
     assert str(daemon.process.pid) in checks["daemon"]["message"]
-    assert checks["attach"]["result"] == "ok"
+    assert checks["attach"]["result"] == checks["kernel"]["result"] == "ok"
     assert checks["cuda"]["remedy"] is None or has_nvidia_device()
 
     assert checks_of(data("doctor", "--dir", tmp_path, code=1))["daemon"]["result"] == "failure"

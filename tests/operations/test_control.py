@@ -237,3 +237,13 @@ def test_readers_that_never_read_lose_events_and_cost_little(space, daemon):
         assert seen + event["count"] == 40000
         space.atomic("next")
         assert deaf.receive()["params"]["object"] == "next"
+
+
+def test_the_log_escapes_what_the_command_escapes(daemon, capfd):
+    daemon.restart()  # to write to what is captured
+    with shmsync.attach("a\u202eb") as space:
+        space.abort("c\U000e0041d")
+    daemon.restart()
+    log = capfd.readouterr().err
+    assert log.isascii()
+    assert r"a\u202eb" in log

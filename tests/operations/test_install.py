@@ -88,9 +88,18 @@ def test_a_program_builds_with_find_package(moved, tmp_path):
     assert [run(tmp_path / "shared"), run(tmp_path / "static")] == ["visit 1", "visit 2"]
 
 
-@pytest.mark.parametrize("version", ["0.0", "99.0"])
-def test_find_package_refuses_another_interface(moved, tmp_path, version):
-    assert "considered but not accepted" in configure_outside(moved, tmp_path, version).stdout
+def test_find_package_accepts_an_earlier_version_and_refuses_a_later(moved, tmp_path):
+    assert configure_outside(moved, tmp_path / "earlier", "0.1").returncode == 0
+    assert "considered but not accepted" in configure_outside(moved, tmp_path, "99.0").stdout
+
+
+def test_every_call_has_a_manual_page(prefix):
+    need("man", "doxygen")
+    exported = run("nm", "--dynamic", "--defined-only", prefix / LIBDIR / "libshmsync.so")
+    calls = set(re.findall(r" T (shmsync_\w+)", exported))
+    assert calls <= {page.stem for page in (prefix / "share/man/man3").iterdir()}
+    page = run("man", "-M", prefix / "share/man", "shmsync_sem_wait", env={"MANWIDTH": "999"})
+    assert "Waits until the count is at least" in page
 
 
 def test_the_installed_command_finds_the_installed_daemon(moved):
@@ -136,6 +145,7 @@ def test_systemd_finds_nothing_wrong_with_the_units(prefix, tmp_path, manager, u
     need("systemd-analyze", "man")
     directory = prefix / units / "systemd" / manager
     command = ["systemd-analyze", f"--{manager}", "verify", "shmsync.socket", "shmsync.service"]
+    command += ["shmsync-serve@nobody.service"] * (manager == "system")
     search = {"MANPATH": prefix / "share/man", "XDG_RUNTIME_DIR": tmp_path}
     assert run(*command, cwd=directory, env=search) == ""
 
@@ -152,6 +162,7 @@ def test_the_deb_holds_the_right_files(deb, tmp_path):
     run("dpkg-deb", "--extract", deb, tmp_path)
     files = files_in(tmp_path)
     documents = {name for name in files if name.startswith("usr/share/doc/shmsync/")}
+    documents |= {name for name in files if name.startswith("usr/share/man/man3/shmsync")}
     package = f"usr/{LIBDIR}/cmake/shmsync"
 
     assert "usr/share/doc/shmsync/examples/inference.service" in documents
@@ -166,6 +177,9 @@ def test_the_deb_holds_the_right_files(deb, tmp_path):
         f"{package}/shmsync-config-version.cmake",
         "usr/lib/systemd/system/shmsync.service",
         "usr/lib/systemd/system/shmsync.socket",
+        "usr/lib/systemd/system/shmsync-serve@.service",
+        "usr/share/shmsync/serve/__main__.py",
+        "usr/share/shmsync/serve/page.html",
         "usr/lib/systemd/user/shmsync.service",
         "usr/lib/systemd/user/shmsync.socket",
         "usr/lib/sysusers.d/shmsync.conf",

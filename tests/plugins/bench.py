@@ -13,15 +13,23 @@ from server import ENVIRONMENT, Server
 fork = multiprocessing.get_context("fork")
 
 ROUNDS = 3
-SIZES = {"64 B": (64, 3000, 8), "4 KiB": (4096, 3000, 8), "1 MiB": (1 << 20, 200, 1.5), "16 MiB": (16 << 20, 12, 4)}
+SIZES = {
+    "64 B": (64, 3000, 8),
+    "4 KiB": (4096, 3000, 8),
+    "1 MiB": (1 << 20, 200, 1.5),
+    "16 MiB": (16 << 20, 12, 4),
+}
 
 
 def report(name, unit, stock, ours, target, met):
-    print(f"{name}: stock {stock:.4g} {unit}, shmsync {ours:.4g} {unit}; {target}: {'met' if met else 'MISSED'}", flush=True)
+    figures = f"stock {stock:.4g} {unit}, shmsync {ours:.4g} {unit}"
+    print(f"{name}: {figures}; {target}: {'met' if met else 'MISSED'}", flush=True)
 
 
 def report_gain(name, unit, stock, ours, least):
-    report(name, unit, stock, ours, f"{stock / ours:.1f}x, of at least {least}x", stock >= least * ours)
+    report(
+        name, unit, stock, ours, f"{stock / ours:.1f}x, of at least {least}x", stock >= least * ours
+    )
 
 
 def in_child(function, *arguments):
@@ -66,7 +74,11 @@ def queue_round(plugin):
 
     found = {}
     for name, (size, count, _) in SIZES.items():
-        message = (1, "execute_model", bytes(size) if size < 1 << 20 else numpy.ones(size, numpy.uint8))
+        message = (
+            1,
+            "execute_model",
+            bytes(size) if size < 1 << 20 else numpy.ones(size, numpy.uint8),
+        )
         times = []
         for _ in range(count + 10):  # the first ten touch each of vLLM's chunks
             start = time.perf_counter()
@@ -90,26 +102,41 @@ def queue_rows():
     import vllm.v1.engine.core  # noqa: F401 - once, for every round
 
     rounds = [[in_child(queue_round, plugin) for plugin in (False, True)] for _ in range(ROUNDS)]
-    stock, ours = ({key: statistics.median(each[key] for each in side) for key in side[0]} for side in zip(*rounds, strict=True))
+    stock, ours = (
+        {key: statistics.median(each[key] for each in side) for key in side[0]}
+        for side in zip(*rounds, strict=True)
+    )
     for name, (_, _, least) in SIZES.items():
         report_gain(f"Round trip, {name}", "us", stock[name], ours[name], least)
     report("A reader's CPU", "%", stock["cpu"], ours["cpu"], "at most 2%", ours["cpu"] <= 2)
 
 
 def serving(plugin):
-    """Returns tokens a second, the engine core's ms a token, and what a front end's death leaves."""
+    """Tokens a second, the engine core's ms a token, and what a front end's death leaves."""
     with Server("-tp", "2", plugin=plugin) as server:
         engine = psutil.Process(server.pids["engine"])
         server.complete("Warm", 50)
         cpu, start = sum(engine.cpu_times()[:2]), time.monotonic()
         tokens = sum(len(server.complete("Once upon a time", 100)) for _ in range(4))
-        speed, cost = tokens / (time.monotonic() - start), 1e3 * (sum(engine.cpu_times()[:2]) - cpu) / tokens
+        speed, cost = (
+            tokens / (time.monotonic() - start),
+            1e3 * (sum(engine.cpu_times()[:2]) - cpu) / tokens,
+        )
 
         processes = [psutil.Process(pid) for pid in server.pids.values()]
         server.process.kill()
-        left = [each for each in psutil.wait_procs(processes, 25)[1] if each.status() != psutil.STATUS_ZOMBIE]
+        left = [
+            each
+            for each in psutil.wait_procs(processes, 25)[1]
+            if each.status() != psutil.STATUS_ZOMBIE
+        ]
         time.sleep(1)
-        return speed, cost, len(left), sum(os.stat(path).st_blocks for path in server.files_left()) / 2048
+        return (
+            speed,
+            cost,
+            len(left),
+            sum(os.stat(path).st_blocks for path in server.files_left()) / 2048,
+        )
 
 
 def time_to_error(plugin):
@@ -130,7 +157,13 @@ def serve_rows():
     report_gain("The engine core's CPU for each token", "ms", stock[1], ours[1], 10)
     report("Processes left after the front end's death", "", stock[2], ours[2], "none", not ours[2])
     report("Queue memory left", "MiB", stock[3], ours[3], "none", not ours[3])
-    report_gain("A worker's death until the client's error", "s", time_to_error(False), time_to_error(True), 30)
+    report_gain(
+        "A worker's death until the client's error",
+        "s",
+        time_to_error(False),
+        time_to_error(True),
+        30,
+    )
 
 
 if __name__ == "__main__":

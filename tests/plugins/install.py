@@ -52,7 +52,7 @@ def install_vllm(folder):
 
 
 def build_kernels(folder):
-    """The wheel's are for GPUs. These four files of its sdist are all that a CPU cannot do without."""
+    """The wheel's are for GPUs. A CPU needs only these four files of its sdist."""
     index = "https://pypi.org/simple/vllm/"  # pip would build an sdist to download it
     link = re.search(
         rf'href="([^"]*vllm-{VLLM}\.tar\.gz)', urllib.request.urlopen(index).read().decode()
@@ -78,7 +78,8 @@ def build_kernels(folder):
 
     torch = PACKAGES / "torch"
     includes = csrc, csrc / "cpu", torch / "include", torch / "include/torch/csrc/api/include"
-    flags = "-std=c++20 -O1 -w -shared -fPIC -fopenmp -march=native -DVLLM_CPU_EXTENSION -DVLLM_STANDALONE_CPU_MRV2"
+    flags = "-std=c++20 -O1 -w -shared -fPIC -fopenmp -march=native"
+    flags += " -DVLLM_CPU_EXTENSION -DVLLM_STANDALONE_CPU_MRV2"
     command = ["c++", *flags.split(), *(f"-I{path}" for path in includes), folder / "kernels.cpp"]
     subprocess.run(
         [*command, f"-L{torch}/lib", "-ltorch_cpu", "-lc10", "-o", PREFIX / "kernels.so"],

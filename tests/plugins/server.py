@@ -131,7 +131,7 @@ class Server:
             return json.load(response)["choices"][0]["token_ids"]
 
     def stream(self, tokens=1000):
-        """Returns once the first token has come. The future has the tokens or the error, and the time."""
+        """Returns at the first token. The future has the tokens or the error, and the time."""
         response = self.post("Once upon a time", tokens, stream=True)
         lines = (line for line in response if line.strip())
         first = next(lines)

@@ -22,7 +22,8 @@ RANKS = """
         local = dist.new_group([0, 1, 2])
         for group, sources in (None, [0]), (local, [0, 2] if rank < 3 else []):
             for src in sources:
-                for data in [], {{}}, [{{"text": "hello"}}], [numpy.arange(1 << 20)], *([n] for n in range(200)):
+                odd = [], {{}}, [{{"text": "hello"}}], [numpy.arange(1 << 20)]
+                for data in *odd, *([n] for n in range(200)):
                     got = broadcast_pyobj(data if rank == src else None, rank, group, src=src)
                     assert repr(got) == repr(data)
         dist.barrier()

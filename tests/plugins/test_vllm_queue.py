@@ -1,4 +1,4 @@
-"""vLLM's own MessageQueue class, patched, across processes. `./dev vllm` runs this on each release."""
+"""vLLM's own MessageQueue class, patched, across processes. It runs on each known release."""
 
 import collections
 import logging

@@ -64,7 +64,7 @@ def test_under_spawn_the_tokens_are_vllms_and_a_shutdown_is_no_fault(daemon, par
         server.process.terminate()
         check_all_has_gone(server, daemon)
         assert status(daemon.dir)["faults"] == []
-    assert "shmsync" not in server.log.replace(str(daemon.dir), "")
+        assert "shmsync" not in server.log.replace(str(daemon.dir), "")
 
 
 def test_a_request_outlives_the_daemon_and_a_stopped_rank_is_named(daemon):
@@ -122,10 +122,13 @@ def test_two_engines_on_a_host_do_not_share_a_fate(daemon):
 def test_two_engines_in_a_process_do_not_share_a_fate(daemon):
     code = f"""
         from vllm import LLM, SamplingParams
-        options = dict(dtype="float32", enforce_eager=True, kv_cache_memory_bytes=1 << 28, max_model_len=256, max_num_seqs=8,
-                       kernel_config=dict(enable_jit_warmup=False), compilation_config=dict(custom_ops=["none"]))
+        options = dict(dtype="float32", enforce_eager=True, kv_cache_memory_bytes=1 << 28,
+                       max_model_len=256, max_num_seqs=8,
+                       kernel_config=dict(enable_jit_warmup=False),
+                       compilation_config=dict(custom_ops=["none"]))
         engines = [LLM({MODEL!r}, **options) for _ in range(2)]
-        def tokens(): return engines[1].generate("Once", SamplingParams(temperature=0))[0].outputs[0].token_ids
+        greedy = SamplingParams(temperature=0)
+        def tokens(): return engines[1].generate("Once", greedy)[0].outputs[0].token_ids
         expected = tokens()
         print("ready"); input()
         assert tokens() == expected

@@ -13,9 +13,9 @@ from rig import Child
 import shmsync
 
 
-def blocks_of(page):
+def blocks_of(page, language="python"):
     text = (Path(__file__).parents[2] / page).read_text()
-    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 BLOCKS = blocks_of("docs/recipes.md")
@@ -69,3 +69,18 @@ def test_an_orderly_stop_of_the_asgi_server_is_no_death():
         server.process.send_signal(signal.SIGTERM)
         assert server.wait() == -signal.SIGTERM
         assert [watch.next().change, watch.next().change] == ["joined", "left"]
+
+
+def test_the_tutorial_prints_what_it_says(tmp_path):
+    programs = blocks_of("docs/tutorial.md")
+    outputs = blocks_of("docs/tutorial.md", "text")
+    assert len(programs) == len(outputs) > 2
+    for program, expected in zip(programs, outputs, strict=True):
+        (script := tmp_path / "step.py").write_text(program)
+        printed = subprocess.check_output([sys.executable, script], text=True)
+        assert without_figures(printed) == without_figures(expected)
+
+
+def without_figures(text):
+    """Pids and times vary, and the signal may come after the news of the death."""
+    return re.sub(r"\d[\d.]* m?s\b|(pid|uid) \d+|was killed by SIGKILL|died", "", text)

@@ -1,11 +1,12 @@
 """Whatever a state dict holds gives the right values, or a TypeError that names it."""
 
+import subprocess
 from collections.abc import Mapping
 
 import ml_dtypes
 import numpy as np
 import pytest
-from rig import Child
+from rig import PROGRAMS, Child
 
 heavy = pytest.mark.heavy
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PendingDeprecationWarning")
@@ -240,3 +241,10 @@ def test_a_framework_that_lacks_the_dtype_names_the_tensor(space, torch):
     for framework, name in ("torch", "long"), ("numpy", "bits"):
         with pytest.raises(TypeError, match=f"'{name}' cannot be viewed with .*{framework}"):
             space.tensors("w", framework=framework)
+
+
+def test_the_example_in_cpp_reads_what_python_published(space):
+    tensors = {"w": np.full((2, 3), 1.5, np.float32), "ids": np.arange(5)}
+    space.tensors("weights", lambda: tensors)
+    printed = subprocess.check_output([PROGRAMS.parents[2] / "examples/tensors"], text=True)
+    assert printed.splitlines() == ["w: float32[2][3], sum 9", "ids: int64[5]"]

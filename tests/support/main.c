@@ -1,5 +1,4 @@
 /* Runs the test that is named on the command line. */
-#include <check.h>
 #include <stdio.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -22,7 +21,6 @@ static size_t test_count;
 static void (*chosen)(void);
 static bool is_sweep;
 static pid_t test_pid;
-static bool *skipped;
 
 void test_register(const char *name, void (*run)(void))
 {
@@ -34,17 +32,15 @@ void test_register(const char *name, void (*run)(void))
 
 void rig_fail(const char *file, int line, const char *message)
 {
-    if (getpid() == test_pid)
-        ck_abort_msg("%s:%d: %s", file, line, message);
+    bool in_child = getpid() != test_pid;
 
     /* The test may be waiting for this child, so it is ended too. */
-    fprintf(stderr, "%s:%d: in a child: %s\n", file, line, message);
-    if (test_pid)
+    fprintf(stderr, "%s:%d: %s%s\n", file, line, in_child ? "in a child: " : "", message);
+    if (in_child && test_pid)
         kill(test_pid, SIGABRT);
     _exit(EXIT_FAILURE);
 }
 
-/* Check then kills whatever the test has started. */
 static void on_watchdog(int signal)
 {
     static const char message[] = "\nthe watchdog: the sweep hangs at its next point\n";
@@ -63,8 +59,7 @@ void watchdog_feed(void)
 void test_skip(const char *why)
 {
     fprintf(stderr, "skipped: %s\n", why);
-    *skipped = true;
-    _exit(EXIT_SUCCESS);
+    _exit(EXIT_SKIP);
 }
 
 bool namespaces_allowed(int flags)
@@ -108,8 +103,9 @@ static int own_descriptors(void)
     return fd_count(test_pid, access("/dev/nvidiactl", F_OK) == 0 ? "shmsync." : "");
 }
 
-START_TEST(run_chosen)
+static _Noreturn void run_chosen(void)
 {
+    setpgid(0, 0);
     test_pid = getpid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (is_sweep)
@@ -123,12 +119,40 @@ START_TEST(run_chosen)
     if (!daemon_pid)
         daemon_start();
     EVENTUALLY(status_count("members") == 0);
-    ck_assert_int_eq(daemon_stop(SIGTERM), 0);
-    ck_assert_msg(rig_regions("", NULL) == 0, "files were left in /dev/shm");
-    ck_assert_msg(waitpid(-1, NULL, WNOHANG) < 0, "a child was left");
-    ck_assert_int_eq(own_descriptors(), descriptors);
+    CHECK_EQ(daemon_stop(SIGTERM), 0);
+    CHECK_EQ(rig_regions("", NULL), 0);
+    CHECK(waitpid(-1, NULL, WNOHANG) < 0);
+    CHECK_EQ(own_descriptors(), descriptors);
+    exit(EXIT_SUCCESS);
 }
-END_TEST
+
+static pid_t group;
+
+static void on_give_up(int signal)
+{
+    (void)signal;
+    kill(-group, SIGKILL);
+}
+
+/* Kills whatever the test has started, once it has ended or run out of time. */
+static int supervise(void)
+{
+    static const int signals[] = {SIGALRM, SIGINT, SIGTERM};
+    int status = 0;
+
+    group = fork();
+    CHECK(group >= 0);
+    if (!group)
+        run_chosen();
+    for (size_t i = 0; i < COUNT_OF(signals); i++)
+        sigaction(signals[i], &(struct sigaction){.sa_handler = on_give_up}, NULL);
+    alarm(is_sweep ? 0 : TIMEOUT_SECONDS);
+    status = child_reap(group);
+    kill(-group, SIGKILL);
+    if (WIFSIGNALED(status))
+        fprintf(stderr, "the test timed out, or was ended by signal %d\n", WTERMSIG(status));
+    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
+}
 
 int main(int argc, char **argv)
 {
@@ -147,20 +171,9 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     }
 
-    skipped = shared_alloc(sizeof(*skipped));
     is_sweep = strncmp(argv[1], SWEEP_PREFIX, strlen(SWEEP_PREFIX)) == 0;
-    Suite *suite = suite_create(argv[1]);
-    TCase *test = tcase_create(argv[1]);
-    tcase_set_timeout(test, is_sweep ? 0 : TIMEOUT_SECONDS);
-    tcase_add_unchecked_fixture(test, rig_create, rig_destroy);
-    tcase_add_test(test, run_chosen);
-    suite_add_tcase(suite, test);
-
-    SRunner *runner = srunner_create(suite);
-    srunner_run_all(runner, CK_NORMAL);
-    int failures = srunner_ntests_failed(runner);
-    srunner_free(runner);
-    if (*skipped)
-        return EXIT_SKIP;
-    return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+    rig_create();
+    int status = supervise();
+    rig_destroy();
+    return status;
 }

@@ -8,6 +8,16 @@
 #include "shm/base.h"
 #include "shmsync.h"
 
+#ifndef TEMP_FAILURE_RETRY /* musl has none */
+#define TEMP_FAILURE_RETRY(call)                         \
+    ({                                                   \
+        long retried;                                    \
+        while ((retried = (call)) < 0 && errno == EINTR) \
+            continue;                                    \
+        retried;                                         \
+    })
+#endif
+
 /* Each program that uses the rig defines this. It works on any thread and in any child. */
 _Noreturn void rig_fail(const char *file, int line, const char *message);
 

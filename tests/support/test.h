@@ -1,5 +1,5 @@
 /*
- * Declaring tests. Each runs under Check in a process of its own, with a timeout and a daemon of
+ * Declaring tests. Each runs in a process of its own, with a timeout and a daemon of
  * its own. It fails if it leaves a descriptor, a child or a file in /dev/shm behind.
  *
  * One whose name starts with step_ is a sweep: it belongs to `./dev exhaustive`, and has a watchdog

@@ -34,49 +34,13 @@ char *page_take(struct page *page)
     return memory_check(fclose(page->file) == 0 ? page->text : NULL);
 }
 
-static bool is_hidden(uint32_t point)
-{
-    static const uint32_t ranges[][2] = {
-        {0x00ad, 0x00ad},   /* soft hyphen */
-        {0x061c, 0x061c},   /* Arabic letter mark */
-        {0x200b, 0x200f},   /* zero-width characters and direction marks */
-        {0x2028, 0x202e},   /* line separators, embeddings and overrides */
-        {0x2060, 0x206f},   /* invisible operators and isolates */
-        {0xfeff, 0xfeff},   /* byte-order mark */
-        {0xfff9, 0xfffb},   /* annotations */
-        {0xfffe, 0xffff},   /* not characters, and not allowed in an SVG drawing */
-        {0xe0000, 0xe007f}, /* tags */
-    };
-
-    for (size_t i = 0; i < COUNT_OF(ranges) && point >= ranges[i][0]; i++) {
-        if (point <= ranges[i][1])
-            return true;
-    }
-    return false;
-}
-
 static void text_write(FILE *file, const char *text)
 {
-    size_t size = strlen(text) + 1;
-    AUTO_FREE char *clean = memory_allocate(size);
-    const char *unwritten = clean;
+    size_t size = ESCAPED_SIZE(strlen(text));
+    AUTO_FREE char *escaped = memory_allocate(size);
 
-    text_clean(clean, size, text);
-    for (const char *next = clean; *next;) {
-        const char *here = next;
-        uint32_t point;
-
-        next += utf8_decode(here, &point);
-        if (!is_hidden(point))
-            continue;
-        fwrite(unwritten, 1, (size_t)(here - unwritten), file);
-        unwritten = next;
-        if (point <= 0xffff)
-            fprintf(file, "\\u%04x", point);
-        else
-            fprintf(file, "\\u%04x\\u%04x", 0xd7c0 + (point >> 10), 0xdc00 + (point & 0x3ff));
-    }
-    fputs(unwritten, file);
+    text_escape(escaped, size, text);
+    fputs(escaped, file);
 }
 
 static void page_write(struct page *page, enum style style, const char *format, va_list args)

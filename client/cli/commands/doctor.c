@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "client/cli/base/kernel.h"
 #include "client/cli/base/logind.h"
 #include "client/cli/base/process.h"
 #include "client/cli/base/units.h"
@@ -262,6 +263,18 @@ static enum verdict remove_ipc_check(struct machine *machine, struct finding *fi
     }
 }
 
+static enum verdict kernel_check(struct machine *machine, struct finding *finding)
+{
+    char lacks[MESSAGE_SIZE] = "";
+
+    (void)machine;
+    kernel_describe_lacks(lacks, sizeof(lacks));
+    if (!lacks[0])
+        return found(finding, VERDICT_OK, NULL, "it has all that shmsync uses");
+    return found(finding, VERDICT_WARNING,
+                 "if that matters, run on Linux itself, or on a newer gVisor", "%s", lacks);
+}
+
 /* A driver shows its GPUs in /dev. Without one they are on the bus, as display controllers. */
 static bool has_nvidia_gpu(void)
 {
@@ -306,6 +319,7 @@ int command_doctor(const struct arguments *arguments)
         {"shm", shm_check},
         {"descriptors", descriptors_check},
         {"remove_ipc", remove_ipc_check},
+        {"kernel", kernel_check},
         {"cuda", cuda_check},
     };
     static const char *const verdicts[] = {"ok", "note", "warning", "failure"};

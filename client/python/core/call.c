@@ -9,7 +9,7 @@ static unsigned long importer;
 /* Handlers run on Python's main thread. That is the process's, unless Python is embedded. */
 static bool may_run_handlers(void)
 {
-    return PyThread_get_thread_ident() == importer || gettid() == getpid();
+    return PyThread_get_thread_ident() == importer || syscall(SYS_gettid) == getpid();
 }
 
 void call_release_gil(void)

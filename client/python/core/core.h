@@ -7,10 +7,20 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <sys/queue.h>
-
 #include "client/internal.h"
 #include "shmsync_cuda.h"
+
+/* From 3.13 the headers no longer choose the forms in which an older interpreter takes "y#". */
+#if PY_VERSION_HEX >= 0x030D0000
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+PyAPI_FUNC(int) _PyArg_ParseTuple_SizeT(PyObject *, const char *, ...);
+PyAPI_FUNC(PyObject *) _Py_BuildValue_SizeT(const char *, ...);
+PyAPI_FUNC(PyObject *) _PyObject_CallFunction_SizeT(PyObject *, const char *, ...);
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+#define PyArg_ParseTuple _PyArg_ParseTuple_SizeT
+#define Py_BuildValue _Py_BuildValue_SizeT
+#define PyObject_CallFunction _PyObject_CallFunction_SizeT
+#endif
 
 /* From 3.12 the headers' own forms count no reference, which an older interpreter needs. */
 static inline PyObject *reference_to(PyObject *object)

@@ -100,22 +100,35 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-/* Its state is the process's, so it is initialised in one phase. */
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shmsync._core", .m_size = -1,
-                                 .m_methods = functions};
+/* Its state is the process's, so a second interpreter would get the first one's objects. */
+static int module_fill(PyObject *module)
+{
+    static PyObject *first;
+
+    if (PyInterpreterState_GetID(PyInterpreterState_Get()) != 0) {
+        PyErr_SetString(
+            PyExc_ImportError,
+            "shmsync does not work in a subinterpreter; import it in the main interpreter");
+        return -1;
+    }
+    if (first)
+        return PyDict_Merge(PyModule_GetDict(module), PyModule_GetDict(first), false);
+    if (!greenlets_init() || !types_add(module) || !constants_add(module) ||
+        PyModule_AddFunctions(module, gpu_functions) < 0)
+        return -1;
+    calls_init();
+    exit_init();
+    first = reference_to(module);
+    return 0;
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, module_fill}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shmsync._core",
+                                 .m_methods = functions, .m_slots = slots};
 
 PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void)
 {
-    PyObject *module = PyModule_Create(&definition);
-
-    if (!module || !greenlets_init() || !types_add(module) || !constants_add(module) ||
-        PyModule_AddFunctions(module, gpu_functions) < 0) {
-        Py_XDECREF(module);
-        return NULL;
-    }
-    calls_init();
-    exit_init();
-    return module;
+    return PyModuleDef_Init(&definition);
 }

@@ -1,9 +1,4 @@
-"""A dict of tensors in one buffer.
-
-The format, which persistent buffers keep across releases: each tensor's bytes, contiguous and
-aligned, and after them an index in JSON. That maps each name to ``{"dtype", "shape", "offset",
-"size", "framework"}``. The buffer's metadata is ``{"tensors": 1, "index": OFFSET}``.
-"""
+"""A dict of tensors in one buffer. Programs rely on its format, which docs/formats.md gives."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ import pkgutil
 
 
 def mismatch(expected: dict[str, str]) -> str | None:
-    """Each key is a function's dotted name, and its value the parameters that it must begin with."""
+    """Each key is a function's dotted name, and its value the parameters it must begin with."""
     for name, parameters in expected.items():
         try:
             found = list(inspect.signature(pkgutil.resolve_name(name)).parameters)

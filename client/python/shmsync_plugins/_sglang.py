@@ -37,7 +37,7 @@ def _attach(name: str, *, join: bool) -> shmsync.Space:
 
 
 def _open(group: Any, src: int) -> shmsync.Channel | None:
-    """A collective. Either every rank gets an end, or none does, as when some are on other hosts."""
+    """A collective. Every rank gets an end, or none does, as when some are on other hosts."""
     readers = [rank for rank in dist.get_process_group_ranks(group) if rank != src]
     own = next((name for pid, name in _spaces if pid == os.getpid()), f"sglang-{time.time_ns()}")
     names = [own, f"from/scheduler{src}/{uuid.uuid4().hex[:8]}"]

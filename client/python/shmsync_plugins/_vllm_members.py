@@ -136,8 +136,15 @@ def _enlist(config: Any, member: Member | None) -> None:
 def _start_front_end(original: Any, manager: Any, *args: Any, **kwargs: Any) -> None:
     member = _join(kwargs["vllm_config"] if "vllm_config" in kwargs else args[3], FRONT_END)
     if member:
+        manager._shmsync = member
         weakref.finalize(manager, member.leave)  # it runs after vLLM's own, which ends the engine
     original(manager, *args, **kwargs)
+
+
+def _stop_front_end(original: Any, manager: Any, timeout: float | None = None) -> Any:
+    """With a timeout of 0 vLLM kills its processes before they can leave, which would be deaths."""
+    watched = hasattr(manager, "_shmsync")
+    return original(manager, _grace() if watched and timeout == 0 else timeout)
 
 
 def _start_engine(
@@ -201,6 +208,7 @@ _PATCHES: dict[str, tuple[str, Callable[..., Any]]] = {
         "self local_engine_count start_index local_start_index vllm_config",
         _start_front_end,
     ),
+    f"{_MANAGER}.shutdown": ("self timeout", _stop_front_end),
     f"{_EXECUTORS}.abstract:Executor.__init__": ("self vllm_config", _start_engine),
     f"{_EXECUTORS}.multiproc_executor:MultiprocExecutor.shutdown": ("self", _stop_engine),
     f"{_EXECUTORS}.uniproc_executor:UniProcExecutor.shutdown": ("self", _stop_engine),
@@ -210,7 +218,9 @@ _PATCHES: dict[str, tuple[str, Callable[..., Any]]] = {
 }
 _FIELDS = {
     "vllm.config:VllmConfig": "instance_id",
-    "vllm.config:ParallelConfig": "data_parallel_index enable_elastic_ep enable_fault_tolerance use_ray world_size",
+    "vllm.config:ParallelConfig": (
+        "data_parallel_index enable_elastic_ep enable_fault_tolerance use_ray world_size"
+    ),
     "vllm.envs": "VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS",
 }
 

@@ -25,7 +25,10 @@ _FIRST_LOOK = 0.002
 _LONGEST_LOOK = 0.016
 
 # The class may lack those that came in a later release, but may have no others.
-_OPTIONS = "n_reader n_local_reader local_reader_ranks max_chunk_bytes max_chunks connect_ip enable_shm_tensor_arena"
+_OPTIONS = (
+    "n_reader n_local_reader local_reader_ranks max_chunk_bytes max_chunks connect_ip"
+    " enable_shm_tensor_arena"
+)
 _REPLACED = {
     "export_handle": "self",
     "create_from_handle": "handle rank",
@@ -37,7 +40,10 @@ _REPLACED = {
     "readable": "self",
     "spin_until_readable": "self pending deadline",
 }
-_OTHERS = "acquire_read acquire_write recv ReadTimeoutWithWarnings create_from_process_group create_from_process_group_single_reader"
+_OTHERS = (
+    "acquire_read acquire_write recv ReadTimeoutWithWarnings create_from_process_group"
+    " create_from_process_group_single_reader"
+)
 
 
 @dataclass
