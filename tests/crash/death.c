@@ -1,6 +1,7 @@
 /* The ways in which a member ends, and what a fork inherits. */
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>

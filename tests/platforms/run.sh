@@ -65,20 +65,20 @@ musl)
 linux-5.10)
     "$here/debs.sh" "$work/linux-5.10" bullseye amd64 kernel
     mkdir -p "$root/bin"
-    cp /bin/{busybox,cat} "$root/bin"
-    ldd "$build"/{shmsyncd,tests/shmsync-tests} /bin/busybox | grep -oE '(^|\s)/(usr/)?lib\S+' | xargs cp -L --parents -t "$root"
+    cp /bin/{busybox,cat} "$root/bin" # the first is static
+    ldd "$build"/{shmsync,shmsyncd} | grep -oE '/(usr/)?lib\S+' | sort -u | xargs cp -L --parents -t "$root"
     console=ttyS0 guest_boot "$work/linux-5.10" "$build" qemu-system-x86_64 -cpu max
     ;;
 aarch64)
     packages=$work/linux-arm64
     "$here/debs.sh" "$packages" bookworm arm64 kernel busybox-static coreutils libuv1{,-dev} libcjson{1,-dev}
     export PKG_CONFIG_SYSROOT_DIR=$packages PKG_CONFIG_LIBDIR=$packages/usr/lib/aarch64-linux-gnu/pkgconfig
-    library_build "$work/aarch64" -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DSHMSYNC_PYTHON=ON
+    library_build "$work/aarch64" -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake
     read -ra cjson < <(pkg-config --cflags --libs libcjson)
     tests_compile "$work/aarch64" aarch64-linux-gnu-gcc "${cjson[@]}"
     mkdir -p "$root"/{bin,lib}
     cp "$packages"/bin/{busybox,cat} "$root/bin"
-    cp -L /usr/aarch64-linux-gnu/lib/{ld-linux-aarch64.so.1,lib{c,m}.so.6} \
+    cp -L /usr/aarch64-linux-gnu/lib/{ld-linux-aarch64.so.1,lib{c,m}.so.6,libresolv.so.2} \
         "$packages"/usr/lib/aarch64-linux-gnu/lib{uv,cjson}.so.1 "$root/lib"
     console=ttyAMA0 guest_boot "$packages" "$work/aarch64" qemu-system-aarch64 -M virt -cpu cortex-a72
     ;;

@@ -19,7 +19,7 @@ IN_MAIN = """
 import shmsync
 with shmsync.attach() as space:
     try:
-        space.event("never").wait(0)
+        space.semaphore("never").wait(0)
     except shmsync.TimeoutError:
         print("works", flush=True)
 """

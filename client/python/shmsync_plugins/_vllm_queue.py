@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import os
@@ -125,7 +126,8 @@ class ChannelQueue:
     def shutdown(self) -> None:
         self.shutting_down = True
         if not self._is_writer and not self._channel.closed:
-            self._channel.cancel()
+            with contextlib.suppress(shmsync.ClosedError):  # leaving has ended its waits
+                self._channel.cancel()
 
     def enqueue(self, obj: Any, timeout: float | None = None) -> None:
         try:
