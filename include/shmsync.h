@@ -8,7 +8,7 @@
  * Timeouts  Relative nanoseconds on the monotonic clock. 0 never blocks and SHMSYNC_FOREVER never
  *           expires. A wait that fails consumes nothing.
  * Waits     Any wait can fail with ETIMEDOUT, with ECANCELED, with EINTR if it is interruptible,
- *           and with the fault that ended the space: EPEERDIED, ECLOSED or EABORTED.
+ *           and with the fault that ended the space: EPEERDIED, ECLOSED, EABORTED or ELOST.
  * Handles   Each comes from an *_open call and is the caller's until the matching *_close, which
  *           accepts NULL. After a detach a handle returns ECLOSED, and in a forked child EFORKED.
  * Threads   Handles are thread-safe. The exceptions are closing and renewing, which must not
@@ -75,16 +75,17 @@ enum {
     SHMSYNC_ENOGPU = -22,  /* there is no usable CUDA driver, or no GPU */
     SHMSYNC_EGPU = -23,    /* a call to the CUDA driver failed */
     SHMSYNC_EQUOTA = -24,  /* this user has all that the daemon's configuration allows */
+    SHMSYNC_ELOST = -25,   /* a host of the cluster did not renew its lease; it may still run */
 };
 
 /* Who ended something, and how. Later releases may append fields. */
 typedef struct shmsync_fault {
-    int32_t code;        /* SHMSYNC_EPEERDIED, SHMSYNC_ECLOSED or SHMSYNC_EABORTED */
+    int32_t code;        /* SHMSYNC_EPEERDIED, SHMSYNC_ECLOSED, SHMSYNC_EABORTED or SHMSYNC_ELOST */
     int32_t pid;         /* in that process's own PID namespace; 0 if no member is to blame */
     int32_t signal;      /* the signal that killed it; 0 if none is known */
     int32_t exit_status; /* its exit status; -1 if none is known */
     int64_t time_ns;     /* when it was noticed, on CLOCK_REALTIME */
-    char label[SHMSYNC_NAME_MAX + 1];
+    char label[SHMSYNC_NAME_MAX + 1];  /* LABEL@HOST if it is on another host; for ELOST, HOST */
     char reason[SHMSYNC_NAME_MAX + 1]; /* may be empty */
 } shmsync_fault;
 
@@ -118,6 +119,13 @@ SHMSYNC_API const char *shmsync_version(void);
 #define SHMSYNC_BOUND 0x1000U    /* semaphore waiter: its death breaks the semaphore */
 #define SHMSYNC_WRITABLE 0x2000U /* buffer: map it writable */
 #define SHMSYNC_EXISTING 0x4000U /* fail with ENOENT instead of creating the object */
+
+/*
+ * For a barrier or a once that spans the hosts of a cluster, and lasts as long as that. The open
+ * fails with ENOENT if no bridge has come to the space within the connect timeout. Publishing and
+ * resetting wait for etcd, without a timeout. Replacing a value and sharing GPU memory are EINVAL.
+ */
+#define SHMSYNC_CLUSTER 0x8000U
 
 /* ---- Spaces -------------------------------------------------------------------------------- */
 

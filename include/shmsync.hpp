@@ -29,8 +29,9 @@ namespace shmsync
 class Error : public std::runtime_error
 {
   public:
-    // The thread's last error.
-    explicit Error(int code) : std::runtime_error(shmsync_last_error()), code_(code)
+    // By default, the thread's last error.
+    explicit Error(int code, const std::string &text = shmsync_last_error())
+        : std::runtime_error(text), code_(code)
     {
     }
     int code() const noexcept
@@ -234,11 +235,11 @@ class Space
     }
 
     // Marks what this thread does, until the result is destroyed. The space must outlast that.
-    [[nodiscard]] auto doing(const std::string &what, const char *const *waits_for = nullptr)
+    [[nodiscard]] auto doing(const std::string &what, const char *const *waits_for = nullptr) &
     {
         uint64_t span = 0;
         shmsync::check(shmsync_doing_begin(get(), what.c_str(), waits_for, &span));
-        return detail::Finally([space = get(), span] { shmsync_doing_end(space, span); });
+        return detail::Finally([this, span] { shmsync_doing_end(get(), span); });
     }
 
   private:
@@ -426,7 +427,7 @@ class Lock : public detail::Handle<shmsync_lock, shmsync_lock_close>
         : Handle(shmsync_lock_open, space.get(), name.c_str(), permits, flags)
     {
     }
-    Permit acquire(Timeout timeout = {})
+    Permit acquire(Timeout timeout = {}) &
     {
         uint32_t number = 0;
         int result = check(shmsync_lock_acquire(get(), timeout.ns, &number));
@@ -459,7 +460,10 @@ class Mutex : public detail::Handle<shmsync_lock, shmsync_lock_close>
         int result = shmsync_lock_acquire(get(), timeout.ns, nullptr);
         if (!detail::in_time(result))
             return false;
-        death_ = detail::death_of(result);
+        if (result == SHMSYNC_OWNER_DIED || std::exchange(told_, false)) {
+            death_ = detail::death_of(result);
+            told_ = false;
+        }
         return true;
     }
     template <class Clock, class Duration>
@@ -467,14 +471,17 @@ class Mutex : public detail::Handle<shmsync_lock, shmsync_lock_close>
     {
         return try_lock_for(time - Clock::now());
     }
-    // For the holder: as Permit::owner_died().
-    const Death &owner_died() const noexcept
+    // For the holder: as Permit::owner_died(). It lasts until this has been asked, since
+    // std::scoped_lock may take a mutex and give it up again.
+    const Death &owner_died() noexcept
     {
+        told_ = true;
         return death_;
     }
 
   private:
     Death death_;
+    bool told_ = false;
 };
 
 // ---- Onces and buffers ----
@@ -557,6 +564,9 @@ class Buffer : public detail::Handle<shmsync_buffer, shmsync_buffer_close>
                 throw;
             }
         }
+        if (view().size != size)
+            throw Error(SHMSYNC_EMISMATCH, "the buffer has " + std::to_string(view().size) +
+                                               " bytes, not " + std::to_string(size));
         return view();
     }
 

@@ -52,7 +52,7 @@ class ChannelReader : public detail::Channel
     }
 };
 
-// Destroying a job that has no reply finishes it. Its Worker must outlast it.
+// Destroying a job that has not been answered or finished fails it. Its Worker must outlast it.
 class [[nodiscard]] Job
 {
   public:
@@ -67,10 +67,8 @@ class [[nodiscard]] Job
     }
     ~Job()
     {
-        if (job_.queue && unwinding_)
-            shmsync_job_fail(&job_, detail::thrown);
-        else if (job_.queue)
-            shmsync_job_finish(&job_);
+        if (job_.queue)
+            shmsync_job_fail(&job_, unwinding_ ? detail::thrown : "the worker dropped the job");
     }
 
     shmsync_job *get() noexcept
@@ -97,6 +95,11 @@ class [[nodiscard]] Job
     void reply(std::string_view reply, Timeout timeout = {})
     {
         check(shmsync_job_reply(&job_, reply.data(), reply.size(), timeout.ns));
+        job_ = {};
+    }
+    void finish()
+    {
+        check(shmsync_job_finish(&job_));
         job_ = {};
     }
     void fail(const std::string &text)
@@ -133,27 +136,42 @@ class Queue : public detail::Handle<shmsync_queue, shmsync_queue_close>
     // Lends each part of the reply to `read`. The timeout is for each part.
     template <class Read> void stream(std::string_view message, Read &&read, Timeout timeout = {})
     {
-        shmsync_piece piece{message.data(), message.size()};
-        shmsync_call call{};
-        detail::Finally close([&call] { shmsync_call_close(&call); });
-
-        check(shmsync_queue_start(get(), &piece, 1, timeout.ns, &call));
-        for (bool more = true; more;) {
-            more = check(shmsync_call_next(&call, timeout.ns, &piece)) == SHMSYNC_PART;
-            if (piece.data)
-                read(detail::view_of(piece));
-        }
+        exchange(message, read, [timeout] { return timeout.ns; });
     }
+
+    // The timeout is for the whole reply.
     std::string call(std::string_view message, Timeout timeout = {})
     {
+        auto start = std::chrono::steady_clock::now();
+        auto left = [=] {
+            return Timeout(std::chrono::nanoseconds(timeout.ns) -
+                           (std::chrono::steady_clock::now() - start))
+                .ns;
+        };
         std::string reply;
-        stream(
-            message, [&reply](std::string_view part) { reply += part; }, timeout);
+        exchange(
+            message, [&reply](std::string_view part) { reply += part; }, left);
         return reply;
     }
 
   protected:
     using Handle::Handle;
+
+  private:
+    template <class Read, class Left>
+    void exchange(std::string_view message, Read &&read, Left left)
+    {
+        shmsync_piece piece{message.data(), message.size()};
+        shmsync_call call{};
+        detail::Finally close([&call] { shmsync_call_close(&call); });
+
+        check(shmsync_queue_start(get(), &piece, 1, left(), &call));
+        for (bool more = true; more;) {
+            more = check(shmsync_call_next(&call, left(), &piece)) == SHMSYNC_PART;
+            if (piece.data)
+                read(detail::view_of(piece));
+        }
+    }
 };
 
 class Worker : public Queue
@@ -164,7 +182,7 @@ class Worker : public Queue
         : Queue(shmsync_queue_open_worker, space.get(), name.c_str(), &options, flags)
     {
     }
-    Job take(Timeout timeout = {})
+    Job take(Timeout timeout = {}) &
     {
         shmsync_job job{};
         int result = check(shmsync_queue_take(get(), timeout.ns, &job));

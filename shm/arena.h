@@ -50,7 +50,8 @@ enum handle_closure {
     X(REPLY, reply)   /* to job `target` */                         \
     X(CALLER, caller) /* job `target`'s reading the reply so far */ \
     X(EMPTY, empty)                                                 \
-    X(SET, set) /* an event's count reaching `target` */
+    X(SET, set)         /* an event's count reaching `target` */    \
+    X(PUBLISH, publish) /* etcd's having the outcome of attempt `target` */
 
 #define GOAL_NUMBER(NAME, name) GOAL_##NAME,
 enum wait_goal {
@@ -128,10 +129,23 @@ struct patrol {
     _Atomic uint64_t end;  /* the blame of a vital member that has ended */
 };
 
+/* See cluster.h. */
+struct bridge_cell {
+    _Atomic uint32_t bell; /* the futex on which the bridge sleeps */
+    _Atomic uint32_t
+        changes;            /* rises when a handle on one of the cluster's objects comes or goes */
+    _Atomic uint64_t host;  /* the id under which the bridge has joined the cluster */
+    _Atomic uint32_t epoch; /* in which it did so */
+    _Atomic bool present;   /* a bridge is attached */
+    _Atomic bool cut_off;   /* it cannot reach etcd */
+    _Atomic bool one_host;  /* the daemon is a cluster by itself */
+};
+
 struct arena_header {
     _Alignas(CELL_ALIGN) struct bell bell;
     _Alignas(CELL_ALIGN) struct object_cell membership; /* woken after each member event */
     struct patrol patrol;
+    struct bridge_cell bridge;
 };
 
 static inline void *arena_at(struct arena_header *arena, const struct record *record)

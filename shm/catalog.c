@@ -57,7 +57,8 @@ void fault_set_ending(shmsync_fault *fault, uint32_t ending)
 void catalog_read_blame(const struct catalog_header *catalog, uint64_t blame, shmsync_fault *out)
 {
     int code = -(int)mention_tag(blame);
-    bool died = code != SHMSYNC_ECLOSED && code != SHMSYNC_EABORTED && code != BLAME_ABORT;
+    bool died = code != SHMSYNC_ECLOSED && code != SHMSYNC_EABORTED && code != BLAME_ABORT &&
+                code != SHMSYNC_ELOST;
     struct member_record member;
 
     *out = (shmsync_fault){

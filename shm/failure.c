@@ -130,6 +130,11 @@ void fault_describe(const shmsync_fault *fault, char *out, size_t capacity)
         return;
     }
 
+    if (fault->code == SHMSYNC_ELOST) {
+        text_append(out, capacity, "host %s was lost: %s", fault->label, fault->reason);
+        return;
+    }
+
     text_append(out, capacity, "%s (pid %d)", fault->label, fault->pid);
     if (fault->code == SHMSYNC_EPEERDIED)
         death_describe(fault, out, capacity);
@@ -140,6 +145,14 @@ void fault_describe(const shmsync_fault *fault, char *out, size_t capacity)
 
     if (fault->reason[0])
         text_append(out, capacity, ": %s", fault->reason);
+}
+
+const char *fault_cause(int code)
+{
+    return code == SHMSYNC_EPEERDIED  ? "died"
+           : code == SHMSYNC_EABORTED ? "aborted"
+           : code == SHMSYNC_ELOST    ? "lost"
+                                      : "closed";
 }
 
 const char *result_describe(int code)
@@ -169,6 +182,7 @@ const char *result_describe(int code)
         [-SHMSYNC_ENOGPU] = "no usable GPU",
         [-SHMSYNC_EGPU] = "the CUDA driver failed",
         [-SHMSYNC_EQUOTA] = "over a quota",
+        [-SHMSYNC_ELOST] = "a host was lost",
     };
 
     if (code >= 0)

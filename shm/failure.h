@@ -35,4 +35,7 @@ static inline bool fault_is_same(const shmsync_fault *one, const shmsync_fault *
 /* Appends, for example, "rank2 (pid 4711) was killed by SIGKILL". */
 void fault_describe(const shmsync_fault *fault, char *out, size_t capacity);
 
+/* The word that JSON has for the code of a fault. */
+const char *fault_cause(int code);
+
 const char *result_describe(int code);

@@ -14,6 +14,7 @@ enum feature {
     FEATURE_EXPECT_PROCESS = 1 << 2, /* the request WIRE_EXPECT_PROCESS */
     FEATURE_REPLACE = 1 << 3,        /* the request WIRE_REPLACE */
     FEATURE_MESSAGES = 1 << 4,       /* channels, queues and events */
+    FEATURE_CLUSTER = 1 << 5,        /* the cluster's kinds, hidden members and WIRE_FOREIGN */
     FEATURE_AFTER_LAST
 };
 

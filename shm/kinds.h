@@ -11,17 +11,19 @@
 #include "shm/wire.h"
 
 /* A kind's number is its place in the list, and is stored. So add only at the end. */
-#define KINDS(X)              \
-    X(SEMAPHORE, semaphore)   \
-    X(ONCE, once)             \
-    X(ATOMIC, atomic)         \
-    X(LOCK, lock)             \
-    X(BARRIER, barrier)       \
-    X(BUFFER, buffer)         \
-    X(GPU_BUFFER, gpu_buffer) \
-    X(EVENT, event)           \
-    X(CHANNEL, channel)       \
-    X(QUEUE, queue)
+#define KINDS(X)                        \
+    X(SEMAPHORE, semaphore)             \
+    X(ONCE, once)                       \
+    X(ATOMIC, atomic)                   \
+    X(LOCK, lock)                       \
+    X(BARRIER, barrier)                 \
+    X(BUFFER, buffer)                   \
+    X(GPU_BUFFER, gpu_buffer)           \
+    X(EVENT, event)                     \
+    X(CHANNEL, channel)                 \
+    X(QUEUE, queue)                     \
+    X(CLUSTER_BARRIER, cluster_barrier) \
+    X(CLUSTER_ONCE, cluster_once)
 
 #define KIND_NUMBER(NAME, name) KIND_##NAME,
 enum object_kind {

@@ -62,6 +62,12 @@ static int check_open(const struct wire_request *open, struct failure *failure)
     return rules->check ? rules->check(open, failure) : 0;
 }
 
+static bool code_is_a_faults(int64_t code)
+{
+    return code == SHMSYNC_EPEERDIED || code == SHMSYNC_EABORTED || code == SHMSYNC_ECLOSED ||
+           code == SHMSYNC_ELOST;
+}
+
 int wire_check_request(const struct wire_request *request, size_t size, struct failure *failure)
 {
     if (size < sizeof(request->head) || request->head.magic != WIRE_MAGIC)
@@ -90,6 +96,11 @@ int wire_check_request(const struct wire_request *request, size_t size, struct f
     case WIRE_EXPECT:
     case WIRE_EXPECT_PROCESS:
         return failure_check_name(failure, "the label", request->label);
+    case WIRE_FOREIGN:
+        return code_is_a_faults(-(int64_t)request->kind)
+                   ? 0
+                   : failure_set(failure, SHMSYNC_EINVAL, "%u is the code of no fault",
+                                 request->kind);
     default:
         return 0;
     }

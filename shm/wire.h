@@ -31,7 +31,13 @@
  * BREAK      ref, serial; label, as the reason
  * FAIL       label, as the reason for the death that will follow
  * EXPECT_PROCESS  as EXPECT, but the child may attach under any label
+ * FOREIGN    ref, serial, and a fault: see below                 ref, for a once
  * REPLACE    ref, serial, generation, bytes         the value    ref, or 0 if it was too late
+ *
+ * With FOREIGN a bridge brings in a fault from another host: `kind` is its negated code, `flags`
+ * its ending, `generation` its time, `name` its reason, and `label` and `pid` its own. Without a
+ * handle it ends the space. It breaks a barrier. For a once it only makes a member that a blame can
+ * name.
  */
 enum wire_type {
     WIRE_HELLO = 1,
@@ -48,6 +54,7 @@ enum wire_type {
     WIRE_FAIL,
     WIRE_EXPECT_PROCESS,
     WIRE_REPLACE,
+    WIRE_FOREIGN,
 };
 
 /* The same in every version, as is a reply that refuses one. */
@@ -105,7 +112,8 @@ enum {
 
 #define WIRE_FETCH_LOST 1U /* the driver no longer knows this GPU memory */
 
-#define WIRE_ATTACH_FLAGS (SHMSYNC_VITAL | SHMSYNC_OBSERVER | SHMSYNC_JOIN | SHMSYNC_INTERRUPTIBLE)
+#define WIRE_ATTACH_FLAGS \
+    (SHMSYNC_VITAL | SHMSYNC_OBSERVER | SHMSYNC_JOIN | SHMSYNC_INTERRUPTIBLE | MEMBER_HIDDEN)
 
 static inline struct wire_head wire_head(uint16_t type)
 {

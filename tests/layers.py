@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BOTTOM = ["include", "shm"]
 DAEMON = ["base", "config", "store", "model", "kinds", "life", "attach", "control", "start"]
 LIBRARY = ["base", "link", "core", "kinds", "session", "cuda"]
-COMMAND = ["base", "query", "report", "why", "trace", "wrap", "commands"]
+COMMAND = ["base", "query", "report", "why", "trace", "etcd", "bridge", "wrap", "commands"]
 STACKS = [
     [*BOTTOM, *(f"daemon/{layer}" for layer in DAEMON)],
     [*BOTTOM, *(f"client/{layer}" for layer in LIBRARY), "client"],

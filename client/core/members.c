@@ -79,7 +79,7 @@ static bool member_read_live(const shmsync_space *space, uint32_t ref, struct me
     uint64_t mention = mention_make(ref, atomic_load(&record->serial), 0);
 
     return atomic_load(&record->state) == MEMBER_LIVE &&
-           catalog_read_member(space->catalog, mention, out) &&
+           catalog_read_member(space->catalog, mention, out) && !(out->flags & MEMBER_HIDDEN) &&
            life_fate(arena_at(space->arena, record), out->life) == FATE_NONE;
 }
 

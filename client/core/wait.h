@@ -58,6 +58,7 @@ struct wait {
 
     /* Set by the step. */
     uint32_t permit;
+    bool announced;        /* to a bridge */
     bool in_line;          /* sleep there; see wait_may_join_line() */
     int64_t retry_at;      /* step again by then, even without a wake; 0 for no such time */
     int64_t allowed_until; /* do not time out before then */

@@ -8,6 +8,7 @@
 #include "client/cuda/mapping.h"
 #include "client/cuda/sem.h"
 #include "client/kinds/attempt.h"
+#include "client/kinds/cluster.h"
 #include "shm/gpu.h"
 #include "shm/life.h"
 
@@ -89,7 +90,7 @@ int gpu_share_publish(shmsync_once *once, const void *address, size_t size, cons
         .share = {.magic = GPU_SHARE_MAGIC, .size = size, .address = (uintptr_t)address}};
     size_t value_size = sizeof(value.share) + metadata_size;
 
-    int result = handle_check(handle) ?: value_check(&value, value_size);
+    int result = handle_check(handle) ?: cluster_refuse(handle, "share GPU memory") ?: value_check(&value, value_size);
     if (result == 0)
         result = gpu_context_current(handle->space, &context);
     if (result == 0)

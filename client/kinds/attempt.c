@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "client/base/thread.h"
+#include "client/kinds/cluster_once.h"
 #include "client/kinds/kind.h"
 
 /* No other thread's, in any process: a member's id is unique, and a thread's id within it. */
@@ -113,14 +114,16 @@ static int attempt_step_at(struct wait *wait, uint64_t state)
 {
     struct handle *handle = wait->handle;
     struct object_cell *cell = handle->cell;
+    bool begins = wait->type->goal == GOAL_BEGIN;
 
     if (once_phase(state) == ONCE_READY)
         return 0;
     if (once_phase(state) == ONCE_FAILED)
         return attempt_report_failure(handle, state);
-    if (once_is_vacant(state) && wait->type->goal == GOAL_BEGIN)
+    if (begins &&
+        (handle_spans_hosts(handle) ? cluster_once_may_begin(wait, state) : once_is_vacant(state)))
         return attempt_take(wait, state);
-    if (once_phase(state) == ONCE_ORPHANED && once_attempt(state) != wait->memo)
+    if (!begins && once_phase(state) == ONCE_ORPHANED && once_attempt(state) != wait->memo)
         return attempt_report_orphan(handle, state, atomic_load(&cell->blame));
     if (!once_is_vacant(state) && is_reentry(wait))
         return FAIL(SHMSYNC_EDEADLK, "this thread is itself at work on %s '%s', and cannot wait",
@@ -167,7 +170,8 @@ int attempt_heed_patrol(struct wait *wait)
                          : handle_find_death(handle, once_owner(state));
 
     if (!blame || once_phase(state) == ONCE_READY || once_attempt(state) == wait->memo ||
-        has_live_heir(handle) || atomic_load(&cell->object.state) != state)
+        handle_spans_hosts(handle) || has_live_heir(handle) ||
+        atomic_load(&cell->object.state) != state)
         return WAIT_PENDING;
     return attempt_report_orphan(handle, state, blame);
 }
@@ -180,6 +184,8 @@ void attempt_give_up(struct wait *wait)
         space_ask_review(wait->handle->space, wait->handle->ref);
     if (patrol_is_out(&wait->handle->arena->patrol))
         handle_wake(wait->handle);
+    if (handle_spans_hosts(wait->handle))
+        bridge_ring(wait->handle->arena);
 }
 
 void attempt_explain(struct wait *wait, char *message)
@@ -192,7 +198,11 @@ void attempt_explain(struct wait *wait, char *message)
     } else if (once_owner(state)) {
         text_append(message, MESSAGE_SIZE, ", held by ");
         handle_describe_holder(wait->handle, once_owner(state), message);
+    } else if (handle_spans_hosts(wait->handle) && once_phase(state) != ONCE_READY) {
+        text_append(message, MESSAGE_SIZE, ", held on another host");
     }
+    if (handle_spans_hosts(wait->handle))
+        cluster_explain(wait->handle, message);
 }
 
 int attempt_check_owner(const struct handle *handle, uint64_t *state)
@@ -215,28 +225,44 @@ void attempt_end(struct handle *handle, uint64_t state, enum once_phase phase, b
     atomic_store(&cell->thread, 0);
     once_move(cell, state, phase, bound ? handle->ref : 0);
     handle_wake(handle);
+    if (handle_spans_hosts(handle))
+        bridge_ring(handle->arena);
+}
+
+/* Returns the attempt in `*proposed`, if its end has to wait for etcd. */
+static int attempt_conclude(struct handle *handle, enum once_phase phase, bool bound,
+                            const void *value, size_t size, uint64_t *proposed)
+{
+    LOCKED(&handle->ownership);
+    uint64_t state;
+    int result = attempt_check_owner(handle, &state);
+    if (result < 0)
+        return result;
+
+    if (handle_spans_hosts(handle)) {
+        *proposed = phase == ONCE_EMPTY ? 0 : once_attempt(state);
+        if (*proposed)
+            cluster_once_propose(handle, once_state(phase, bound ? handle->ref : 0, *proposed),
+                                 value, size);
+    } else {
+        once_write(handle->cell, value, size);
+    }
+    if (phase == ONCE_READY)
+        atomic_store(&((shmsync_once *)handle)->published, once_attempt(state));
+    if (!*proposed)
+        attempt_end(handle, state, phase, bound);
+    return 0;
 }
 
 int attempt_finish(struct handle *handle, enum once_phase phase, bool bound, const void *value,
                    size_t size)
 {
-    int result = handle_check(handle);
+    uint64_t proposed = 0;
+    int result = handle_check(handle) ?: value_check(value, size);
+
     if (result == 0)
-        result = value_check(value, size);
-    if (result < 0)
-        return result;
-
-    LOCKED(&handle->ownership);
-    uint64_t state;
-    result = attempt_check_owner(handle, &state);
-    if (result < 0)
-        return result;
-
-    once_write(handle->cell, value, size);
-    if (phase == ONCE_READY)
-        atomic_store(&((shmsync_once *)handle)->published, once_attempt(state));
-    attempt_end(handle, state, phase, bound);
-    return 0;
+        result = attempt_conclude(handle, phase, bound, value, size, &proposed);
+    return proposed ? cluster_once_await_outcome(handle, proposed) : result;
 }
 
 int attempt_fail_for_good(struct handle *handle, const char *message)

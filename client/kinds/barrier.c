@@ -1,11 +1,8 @@
-#include "shm/barrier.h"
-#include "client/kinds/kind.h"
+#include "client/kinds/barrier.h"
 
-struct shmsync_barrier {
-    struct handle handle;
-    _Atomic uint64_t arrived;   /* the last round for which this rank has arrived */
-    _Atomic uint64_t completed; /* the last round that a wait here has returned */
-};
+#include <string.h>
+
+#include "client/kinds/kind.h"
 
 static struct handle *handle_of(shmsync_barrier *barrier)
 {
@@ -14,10 +11,19 @@ static struct handle *handle_of(shmsync_barrier *barrier)
 
 static int open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
-    int result = handle_open(space, open, sizeof(shmsync_barrier), out);
+    int result = cluster_open(space, open, KIND_CLUSTER_BARRIER, sizeof(shmsync_barrier),
+                              cluster_barrier_is_known, out);
+    if (result < 0)
+        return result;
+    struct handle *handle = handle_of(*(shmsync_barrier **)out);
+
     /* With more ranks than CPUs, a spin only keeps a rank that has yet to arrive from running. */
-    if (result == 0 && !space->spin && open->size > sysconf(_SC_NPROCESSORS_ONLN))
-        spin_set(&(*(shmsync_barrier **)out)->handle.spin, SHMSYNC_NONE);
+    if (!space->spin && (open->size > sysconf(_SC_NPROCESSORS_ONLN) || handle_spans_hosts(handle)))
+        spin_set(&handle->spin, SHMSYNC_NONE);
+    if (handle_spans_hosts(handle) && (result = cluster_barrier_check_rank(handle)) < 0) {
+        handle_close(handle);
+        memset(out, 0, sizeof(void *));
+    }
     return result;
 }
 
@@ -31,12 +37,18 @@ int shmsync_barrier_open(shmsync_space *space, const char *name, uint32_t partie
 
 int shmsync_barrier_renew(shmsync_barrier *barrier)
 {
-    int result = handle_renew(handle_of(barrier));
-    if (result > 0) {
-        atomic_store(&barrier->arrived, 0);
-        atomic_store(&barrier->completed, 0);
-    }
-    return MIN(result, 0);
+    struct handle *handle = handle_of(barrier);
+
+    if (handle && handle_spans_hosts(handle))
+        handle->flags |= SHMSYNC_RENEW; /* the bridge sees only the new handle's flags */
+    int result = handle_renew(handle);
+    if (result <= 0)
+        return result;
+    atomic_store(&barrier->arrived, 0);
+    atomic_store(&barrier->completed, 0);
+    if (handle_spans_hosts(handle))
+        cluster_await(handle, cluster_barrier_is_known);
+    return 0;
 }
 
 int shmsync_barrier_abort(shmsync_barrier *barrier, const char *reason)
@@ -51,16 +63,7 @@ void shmsync_barrier_close(shmsync_barrier *barrier)
 
 static int step(struct wait *wait)
 {
-    struct handle *handle = wait->handle;
-    shmsync_barrier *barrier = (shmsync_barrier *)handle;
-    uint64_t previous = wait->target - 1;
-
-    int result = counter_step(handle, wait->target * handle->size);
-    if (result == 0 && UNLIKELY(wait->peeking))
-        return WAIT_OFFER;
-    if (result == 0)
-        atomic_compare_exchange_strong(&barrier->completed, &previous, wait->target);
-    return result;
+    return counter_step(wait->handle, wait->target * wait->handle->size) ?: barrier_pass(wait);
 }
 
 static bool rank_is_missing(const struct wait *wait, uint32_t rank, bool unopened)
@@ -105,8 +108,14 @@ static struct wait arrive(shmsync_barrier *barrier)
     struct handle *handle = handle_of(barrier);
     uint64_t previous = atomic_load(&barrier->completed);
     uint64_t round = previous + 1;
+    bool first = atomic_compare_exchange_strong(&barrier->arrived, &previous, round);
 
-    if (atomic_compare_exchange_strong(&barrier->arrived, &previous, round))
+    if (handle_spans_hosts(handle)) {
+        if (first)
+            cluster_barrier_arrive(handle, round);
+        return (struct wait){.type = &wait_for_cluster_round, .handle = handle, .target = round};
+    }
+    if (first)
         barrier_arrive(handle->space->catalog, handle->arena, handle->cell, handle->size,
                        handle->rank, round);
     return (struct wait){.type = &wait_for_round, .handle = handle, .target = round};
@@ -143,4 +152,6 @@ static int start(struct handle *handle, uint64_t target, shmsync_poller *poller,
 }
 
 const struct kind_calls barrier_calls = {
+    .open = open_as, .close = handle_close, .start[GOAL_ROUND] = start};
+const struct kind_calls cluster_barrier_calls = {
     .open = open_as, .close = handle_close, .start[GOAL_ROUND] = start};

@@ -2,6 +2,7 @@
 
 #include "client/base/thread.h"
 #include "client/kinds/attempt.h"
+#include "client/kinds/cluster_once.h"
 #include "client/kinds/kind.h"
 
 /* A replacement takes the daemon a microsecond, unless it is stopped or killed just then. */
@@ -27,7 +28,8 @@ static ALWAYS_INLINE bool once_is_done(shmsync_once *once)
 
 static int open_as(shmsync_space *space, const struct open_request *open, void *out)
 {
-    return handle_open(space, open, sizeof(shmsync_once), out);
+    return cluster_open(space, open, KIND_CLUSTER_ONCE, sizeof(shmsync_once), cluster_once_is_known,
+                        out);
 }
 
 int shmsync_once_open(shmsync_space *space, const char *name, uint32_t flags, shmsync_once **out)
@@ -273,9 +275,12 @@ int shmsync_once_reset(shmsync_once *once, uint64_t generation,
     struct once_cell *cell = cell_of(once);
     uint64_t state = atomic_load(&cell->object.state);
     if (!once_is_finished(state, generation) ||
-        !once_read(cell, state, value, sizeof(value), &size) ||
-        !once_move(cell, state, ONCE_CLEANING, handle->ref))
+        !once_read(cell, state, value, sizeof(value), &size))
         return 0;
+    result = handle_spans_hosts(handle) ? cluster_once_await_reset(handle, generation)
+                                        : once_move(cell, state, ONCE_CLEANING, handle->ref);
+    if (result <= 0)
+        return result;
 
     attempt_mark_thread(handle);
     handle_wake(handle);
@@ -293,7 +298,7 @@ int shmsync_once_replace(shmsync_once *once, uint64_t generation, const void *va
 
     int result = handle_check(handle);
     if (result == 0)
-        result = value_check(value, size);
+        result = cluster_refuse(handle, "be replaced; reset it") ?: value_check(value, size);
     if (result < 0)
         return result;
 
@@ -329,6 +334,11 @@ static int start_drop(struct handle *handle, uint64_t target, shmsync_poller *po
 }
 
 const struct kind_calls once_calls = {
+    .open = open_as,
+    .close = close_once,
+    .start = {[GOAL_BEGIN] = start_begin, [GOAL_VALUE] = start_value, [GOAL_DROP] = start_drop},
+};
+const struct kind_calls cluster_once_calls = {
     .open = open_as,
     .close = close_once,
     .start = {[GOAL_BEGIN] = start_begin, [GOAL_VALUE] = start_value, [GOAL_DROP] = start_drop},

@@ -11,6 +11,7 @@
 #include "daemon/life/close.h"
 #include "daemon/life/ending.h"
 #include "daemon/life/expect.h"
+#include "daemon/life/foreign.h"
 #include "daemon/life/join.h"
 #include "daemon/life/lifetime.h"
 #include "daemon/life/open.h"
@@ -119,8 +120,7 @@ static int serve_unlink(struct call *call, const struct receipt *receipt)
     if (!object)
         return failure_set(&call->reply.failure, SHMSYNC_ENOENT, "space '%s' has no object '%s'",
                            space_name(space), call->request.name);
-    object_unname_or_free(object, OBJECT_UNLINKED, receipt);
-    return 0;
+    return object_unlink_or_free(object, receipt, &call->reply.failure);
 }
 
 static int serve_abort(struct call *call, const struct receipt *receipt)
@@ -209,6 +209,8 @@ static int serve_member(struct call *call, struct member *member)
         return serve_descriptor(call, member);
     case WIRE_BREAK:
         return serve_break(call, member);
+    case WIRE_FOREIGN:
+        return foreign_fault(&receipt, request, &call->reply.ref, &call->reply.failure);
     case WIRE_FAIL:
         member_set_reason(member, request->label);
         return 0;

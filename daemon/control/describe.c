@@ -87,10 +87,7 @@ void describe_fault(cJSON *entry, const shmsync_fault *fault)
     if (death && fault->code == SHMSYNC_EPEERDIED && !fault->reason[0])
         fault = &death->fault; /* it may have been amended */
     fault_describe(fault, message, sizeof(message));
-    cJSON_AddStringToObject(entry, "cause",
-                            fault->code == SHMSYNC_EPEERDIED  ? "died"
-                            : fault->code == SHMSYNC_EABORTED ? "aborted"
-                                                              : "closed");
+    cJSON_AddStringToObject(entry, "cause", fault_cause(fault->code));
     cJSON_AddStringToObject(entry, "message", message);
     cJSON_AddStringToObject(entry, "label", fault->label);
     cJSON_AddNumberToObject(entry, "pid", fault->pid);

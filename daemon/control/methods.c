@@ -177,7 +177,9 @@ static int serve_unlink(struct method_call *call, const struct params *params)
         return REFUSE(call, RPC_NOT_FOUND, "space '%s' has no object '%s'", space_name(space),
                       name);
 
-    object_unname_or_free(object, OBJECT_UNLINKED, NULL);
+    struct failure failure;
+    if (object_unlink_or_free(object, NULL, &failure) < 0)
+        return REFUSE(call, RPC_INVALID_PARAMS, "%s", failure.message);
     space_tidy_or_free(space);
     return succeed(call);
 }

@@ -5,6 +5,7 @@
 #include "daemon/control/waits.h"
 #include "daemon/life/close.h"
 #include "daemon/life/ending.h"
+#include "shm/cluster.h"
 
 #define VISITS_PER_PART 8192
 #define VISITS_PER_RECORDING 32 /* what reading one costs, beside looking at a record */
@@ -173,6 +174,8 @@ static void space_enter(struct writer *writer, struct space *space)
 
     cJSON *entry = cJSON_CreateObject();
     describe_place(entry, "name", catalog->name, catalog->owner, catalog->creator);
+    cJSON_AddBoolToObject(entry, "bridged",
+                          space_is_bridged(space->store.catalog, space->store.arena));
     if (space_fault(space))
         describe_fault(cJSON_AddObjectToObject(entry, "fault"), space_fault(space));
     output_add_text(writer->output, status->space_written ? "," : "");

@@ -62,6 +62,8 @@ static void member_announce_end(const struct member *member)
 {
     shmsync_fault fault;
 
+    if (member_is_hidden(member))
+        return;
     if (member->record->fate == FATE_LEFT) {
         notice_of_member(NOTICE_MEMBER_LEFT, member, NULL);
         return;
@@ -78,6 +80,10 @@ static void member_end(struct member *member, enum member_fate fate)
     struct member_record *record = member->record;
     uint64_t blame = blame_make(member_id(member), SHMSYNC_EPEERDIED);
 
+    if (fate == FATE_DIED && member_is_hidden(member))
+        fate = FATE_LEFT;
+    if (fate != FATE_NONE && member_is_bridge(member))
+        atomic_store(&store->arena->bridge.present, false);
     space->attached_count--;
     space->keeper_count -= member_state(member) == MEMBER_LIVE && member_is_keeper(member);
 

@@ -10,6 +10,7 @@
 #include "daemon/life/lifetime.h"
 #include "daemon/model/notice.h"
 #include "daemon/store/history.h"
+#include "shm/cluster.h"
 #include "shm/line.h"
 
 void space_wake_all(struct space *space)
@@ -19,6 +20,7 @@ void space_wake_all(struct space *space)
         object_wake_all(object);
     store_wake(&space->store, &space->store.arena->membership);
     line_wake_all(&space->store.arena->membership);
+    bridge_ring(space->store.arena);
 }
 
 void space_end(struct space *space, const shmsync_fault *fault, const struct receipt *receipt)

@@ -7,11 +7,26 @@
 #include "daemon/store/home.h"
 #include "shm/life.h"
 
+bool is_one_host;
+
+static bool space_has_bridge(const struct space *space)
+{
+    const struct member *member;
+
+    TAILQ_FOREACH(member, &space->members, link) {
+        if (member_is_bridge(member) && member_state(member) == MEMBER_LIVE)
+            return true;
+    }
+    return false;
+}
+
 int member_check_admission(struct space *space, uint32_t owner, const char *name, uint32_t flags,
                            struct failure *failure)
 {
     const shmsync_fault *fault = space ? space_fault(space) : NULL;
-    if (fault)
+    if (flags == MEMBER_HIDDEN && space && space_has_bridge(space))
+        return failure_set(failure, SHMSYNC_EBUSY, "space '%s' has a bridge already", name);
+    if (fault && !(flags & MEMBER_HIDDEN))
         return failure_set_fault(failure, fault,
                                  "space '%s' admits nobody until its last member has left, because "
                                  "it has ended",
@@ -93,8 +108,12 @@ int member_join(struct member *member, const struct wire_request *request, struc
     if (expectation)
         STORE_STAGE(store, expectation->record->record.state, RECORD_FREE);
     receipt_stage(&(struct receipt){member, request->head.number}, 0);
+    atomic_store(&store->arena->bridge.one_host, is_one_host);
+    if (member_is_bridge(member))
+        atomic_store(&store->arena->bridge.present, true);
     member_commit_with_event(member, SHMSYNC_MEMBER_JOINED);
-    notice_of_member(NOTICE_MEMBER_JOINED, member, NULL);
+    if (!member_is_hidden(member))
+        notice_of_member(NOTICE_MEMBER_JOINED, member, NULL);
 
     space->keeper_count += member_is_keeper(member);
     if (expectation)

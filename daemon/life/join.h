@@ -13,3 +13,6 @@ int member_join(struct member *member, const struct wire_request *request, struc
 /* Fails unless a process with these flags may join. `space` is NULL if it does not exist. */
 int member_check_admission(struct space *space, uint32_t owner, const char *name, uint32_t flags,
                            struct failure *failure);
+
+/* The daemon is a cluster by itself, so its members open the cluster's objects as plain ones. */
+extern bool is_one_host;

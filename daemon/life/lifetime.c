@@ -2,6 +2,7 @@
 
 #include "daemon/kinds/kind.h"
 #include "daemon/model/notice.h"
+#include "shm/cluster.h"
 
 void object_unname_or_free(struct object *object, enum object_state state,
                            const struct receipt *receipt)
@@ -41,6 +42,17 @@ static bool may_have_owner(const struct object *object)
             return true;
     }
     return false;
+}
+
+int object_unlink_or_free(struct object *object, const struct receipt *receipt,
+                          struct failure *failure)
+{
+    if (kind_spans_hosts(object->record->kind))
+        return failure_set(failure, SHMSYNC_EINVAL,
+                           "'%s' lasts as long as its cluster; reset or renew it instead",
+                           object->name);
+    object_unname_or_free(object, OBJECT_UNLINKED, receipt);
+    return 0;
 }
 
 void lifetime_stage_close(const struct handle *handle)

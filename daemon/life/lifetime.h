@@ -14,6 +14,10 @@
 void object_unname_or_free(struct object *object, enum object_state state,
                            const struct receipt *receipt);
 
+/* The same at a user's request, which may be refused. */
+int object_unlink_or_free(struct object *object, const struct receipt *receipt,
+                          struct failure *failure);
+
 /* Stages the end of a transient object if this handle, no longer counted, was its last. */
 void lifetime_stage_close(const struct handle *handle);
 

@@ -10,6 +10,7 @@
 #include "daemon/model/recording.h"
 #include "daemon/store/fence.h"
 #include "daemon/store/history.h"
+#include "shm/cluster.h"
 #include "shm/life.h"
 #include "shm/wake.h"
 
@@ -49,11 +50,17 @@ void member_commit_with_event(struct member *member, unsigned change)
     struct store *store = &member->space->store;
     uint64_t count = store->catalog->event_count;
 
+    if (member_is_hidden(member)) {
+        store_commit(store);
+        return;
+    }
     STORE_STAGE(store, store->catalog->events[count % EVENT_CAPACITY],
                 member_id(member) | mention_make(0, 0, change));
     STORE_STAGE(store, store->catalog->event_count, count + 1);
     store_commit(store);
     store_wake(store, &store->arena->membership);
+    if (space_is_bridged(store->catalog, store->arena))
+        bridge_ring(store->arena);
 }
 
 struct member *member_new(struct space *space, struct member_record *record)

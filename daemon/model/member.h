@@ -110,3 +110,13 @@ static inline bool member_is_keeper(const struct member *member)
 {
     return !(member->record->flags & SHMSYNC_OBSERVER);
 }
+
+static inline bool member_is_hidden(const struct member *member)
+{
+    return member->record->flags & MEMBER_HIDDEN;
+}
+
+static inline bool member_is_bridge(const struct member *member)
+{
+    return member_is_hidden(member) && member_is_keeper(member);
+}

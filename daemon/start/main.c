@@ -14,6 +14,7 @@
 #include "daemon/control/methods.h"
 #include "daemon/life/adopt.h"
 #include "daemon/life/ending.h"
+#include "daemon/life/join.h"
 #include "daemon/start/beacon.h"
 #include "daemon/start/demand.h"
 #include "daemon/store/home.h"
@@ -36,6 +37,7 @@ static const char usage[] =
     "  --check        check the configuration, and exit with 0 or 1\n"
     "  --lifeline FD  for a private daemon: write a byte to this socket when ready, and when it\n"
     "                 reaches end of file, end every space, remove DIR and exit\n"
+    "  --one-host     be a cluster of one host, whose barriers and onces need no bridge\n"
     "  --on-demand SECONDS\n"
     "                 go to the background once ready, and exit after that long without a space\n"
     "  --help, --version\n";
@@ -82,10 +84,15 @@ static int64_t linger_parse(const char *text)
 static struct arguments arguments_parse(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"dir", required_argument, NULL, 'd'},       {"config", required_argument, NULL, 'c'},
-        {"check", no_argument, NULL, 'k'},           {"lifeline", required_argument, NULL, 'l'},
-        {"on-demand", required_argument, NULL, 'o'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},         {0},
+        {"dir", required_argument, NULL, 'd'},
+        {"config", required_argument, NULL, 'c'},
+        {"check", no_argument, NULL, 'k'},
+        {"lifeline", required_argument, NULL, 'l'},
+        {"on-demand", required_argument, NULL, 'o'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {"one-host", no_argument, NULL, '1'},
+        {0},
     };
     struct arguments arguments = {.lifeline = -1};
 
@@ -98,6 +105,8 @@ static struct arguments arguments_parse(int argc, char **argv)
             arguments.check = true;
         } else if (option == 'l') {
             arguments.lifeline = descriptor_parse(optarg);
+        } else if (option == '1') {
+            is_one_host = true;
         } else if (option == 'o') {
             arguments.linger = linger_parse(optarg);
         } else if (option == 'h' || option == 'v') {

@@ -15,8 +15,8 @@ function page_start(title, name) {
 
 NR == 1, / \*\/$/ {
     sub(/^[ \/]\*\/? */, "")
-    if (/^[A-Z][a-z]+  +/ && sub(/  +/, ":** "))
-        $0 = "\n**" $0
+    if (/^[A-Z][a-z]+  +/ && sub(/  +/, ":</b> "))
+        $0 = "\n<b>" $0
     head = head $0 "\n"
     next
 }

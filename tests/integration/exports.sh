@@ -21,3 +21,9 @@ cc -shared -fPIC -I "$1" -o "$plugin" -x c - -x none "$3" <<'END'
 const char *plugin_version(void) { return shmsync_version(); }
 END
 diff <(echo plugin_version) <(defined --dynamic "$plugin")
+
+c++ -shared -fPIC -fvisibility=hidden -I "$1" -o "$plugin" -x c++ - -x none "$3" <<'END'
+#include <shmsync.hpp>
+extern "C" __attribute__((visibility("default"))) void plugin_run() { shmsync::Space().check(); }
+END
+diff <(echo plugin_run) <(defined --dynamic "$plugin" | grep 'plugin\|shmsync')

@@ -145,7 +145,9 @@ def test_systemd_finds_nothing_wrong_with_the_units(prefix, tmp_path, manager, u
     need("systemd-analyze", "man")
     directory = prefix / units / "systemd" / manager
     command = ["systemd-analyze", f"--{manager}", "verify", "shmsync.socket", "shmsync.service"]
-    command += ["shmsync-serve@nobody.service"] * (manager == "system")
+    command += [f"shmsync-{name}@nobody.service" for name in ("serve", "bridge")] * (
+        manager == "system"
+    )
     search = {"MANPATH": prefix / "share/man", "XDG_RUNTIME_DIR": tmp_path}
     assert run(*command, cwd=directory, env=search) == ""
 
@@ -178,6 +180,7 @@ def test_the_deb_holds_the_right_files(deb, tmp_path):
         "usr/lib/systemd/system/shmsync.service",
         "usr/lib/systemd/system/shmsync.socket",
         "usr/lib/systemd/system/shmsync-serve@.service",
+        "usr/lib/systemd/system/shmsync-bridge@.service",
         "usr/share/shmsync/serve/__main__.py",
         "usr/share/shmsync/serve/page.html",
         "usr/lib/systemd/user/shmsync.service",

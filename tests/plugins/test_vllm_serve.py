@@ -57,8 +57,8 @@ def test_under_spawn_the_tokens_are_vllms_and_a_shutdown_is_no_fault(daemon, par
         )
 
         server.wedge.touch()
-        server.post("Wedge", 4, stream=True).close()
-        eventually(lambda: first_roots() == ["worker1"])
+        with server.post("Wedge", 4, stream=True):
+            eventually(lambda: first_roots() == ["worker1"])
         server.wedge.unlink()
 
         server.process.terminate()
@@ -88,6 +88,7 @@ def test_a_request_outlives_the_daemon_and_a_stopped_rank_is_named(daemon):
         check_all_has_gone(server, daemon)
     os.kill(pid := status(daemon.dir)["daemon"]["pid"], signal.SIGTERM)
     await_end(pid)
+    daemon.start()
 
 
 @pytest.mark.parametrize(
@@ -111,6 +112,7 @@ def test_a_death_ends_the_others_and_is_the_only_fault(daemon, victim, rig):
 def test_two_engines_on_a_host_do_not_share_a_fate(daemon):
     with Server() as first, Server("-pp", "2") as second:
         expected = first.complete(PROMPTS[0], 8)
+        assert "step 9" in [each["name"] for each in shmsync("trace")["traceEvents"]]
         os.kill(second.pids["worker1"], signal.SIGKILL)
         second.await_end()
         assert first.complete(PROMPTS[0], 8) == expected

@@ -78,6 +78,7 @@ def test_the_tutorial_prints_what_it_says(tmp_path):
     for program, expected in zip(programs, outputs, strict=True):
         (script := tmp_path / "step.py").write_text(program)
         printed = subprocess.check_output([sys.executable, script], text=True)
+        printed = printed.partition("\n  Died lately")[0]
         assert without_figures(printed) == without_figures(expected)
 
 

@@ -9,6 +9,7 @@
 #include "shm/barrier.h"
 #include "shm/catalog.h"
 #include "shm/channel.h"
+#include "shm/cluster.h"
 #include "shm/gpu.h"
 #include "shm/kinds.h"
 #include "shm/life.h"
@@ -174,6 +175,15 @@ static const struct pin messages[] = {
     IS(TERM_LIMIT, 0), IS(TERM_CAPACITY, 1), IS(TERM_ATTEMPTS, 1), IS(GOAL_MESSAGE, 7),
     IS(GOAL_ROOM, 8), IS(GOAL_READERS, 9), IS(GOAL_JOB, 10), IS(GOAL_REPLY, 11),
     IS(GOAL_CALLER, 12), IS(GOAL_EMPTY, 13), IS(GOAL_SET, 14),
+
+    IS(KIND_CLUSTER_BARRIER, 11), IS(KIND_CLUSTER_ONCE, 12), IS(FEATURE_CLUSTER, 32),
+    IS(GOAL_PUBLISH, 15), IS(MEMBER_HIDDEN, 0x20000), IS(MEMBER_FOREIGN, 0x40000),
+    AT(arena_header, bridge, 232), AT(bridge_cell, bell, 0), AT(bridge_cell, changes, 4),
+    AT(bridge_cell, host, 8), AT(bridge_cell, epoch, 16), AT(bridge_cell, present, 20),
+    AT(bridge_cell, cut_off, 21), AT(bridge_cell, one_host, 22),
+    AT(cluster_once_cell, grant, 4224), AT(cluster_once_cell, resetting, 4232),
+    AT(cluster_once_cell, proposal, 4240), AT(cluster_once_cell, known, 4248),
+    IS(RANK_HERE >> 62, 1), IS(RANK_ELSEWHERE >> 63, 1),
     IS(SPOOL_PAGE, 4096), IS(SPOOL_ALIGN, 0x200000), IS(HEAP_CHUNKS, 1024),
     IS(HEAP_TRIMMER, 0xffffffffff), IS(CHUNK_OWNER_SHIFT, 24), IS(CHUNK_RECENT, 0x800000),
     IS(CHUNK_PAGES, 0x7fffff), IS(WRITER_RANK, 1024), IS(END_USED, 0x1000000),
@@ -209,6 +219,7 @@ static const struct pin wire[] = {
     IS(WIRE_RESUME, 3), IS(WIRE_OPEN, 4), IS(WIRE_REVIEW, 5), IS(WIRE_UNLINK, 6), IS(WIRE_ABORT, 7),
     IS(WIRE_EXPECT, 8), IS(WIRE_DEPOSIT, 9), IS(WIRE_FETCH, 10), IS(WIRE_BREAK, 11),
     IS(WIRE_FAIL, 12), IS(WIRE_EXPECT_PROCESS, 13), IS(WIRE_REPLACE, 14),
+    IS(WIRE_FOREIGN, 15),
 };
 
 static const struct pin abi[] = {
@@ -261,6 +272,7 @@ static const struct pin abi[] = {
     IS(SHMSYNC_ENODAEMON, -17), IS(SHMSYNC_EPROTO, -18), IS(SHMSYNC_ENOMEM, -19),
     IS(SHMSYNC_ENOSPC, -20), IS(SHMSYNC_ESYSTEM, -21), IS(SHMSYNC_ENOGPU, -22),
     IS(SHMSYNC_EGPU, -23), IS(SHMSYNC_EQUOTA, -24), IS(SHMSYNC_MEMBER_JOINED, 1),
+    IS(SHMSYNC_ELOST, -25), IS(SHMSYNC_CLUSTER, 0x8000),
     IS(SHMSYNC_MEMBER_LEFT, 2), IS(SHMSYNC_MEMBER_DIED, 3), IS(SHMSYNC_MEMBER_GONE, 4),
     IS(SHMSYNC_NAME_MAX, 255), IS(SHMSYNC_VALUE_MAX, 4096), IS(SHMSYNC_GROUP_MAX, 1024),
     IS(SHMSYNC_VITAL, 1), IS(SHMSYNC_OBSERVER, 2), IS(SHMSYNC_JOIN, 4),

@@ -13,6 +13,7 @@ int exit_for(int result, const char *message)
     case SHMSYNC_EPEERDIED:
     case SHMSYNC_EABORTED:
     case SHMSYNC_ECLOSED:
+    case SHMSYNC_ELOST:
         return EXIT_FAULT;
     case SHMSYNC_ENOENT:
         return EXIT_NO_SUCH;

@@ -1,5 +1,6 @@
 #include "client/cli/base/list.h"
 
+#include <pthread.h>
 #include <stdio.h>
 
 #define FIRST_CAPACITY 4
@@ -61,4 +62,12 @@ void list_free_items(struct list *list)
     for (size_t i = 0; i < list->count; i++)
         free(list->items[i]);
     list_clear(list);
+}
+
+void thread_run(void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+
+    memory_check(pthread_create(&thread, NULL, run, argument) == 0 ? &thread : NULL);
+    pthread_detach(thread);
 }

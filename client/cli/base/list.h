@@ -9,6 +9,9 @@ void *memory_check(void *memory);
 /* Zeroed. */
 void *memory_allocate(size_t size);
 
+/* Starts a thread that nobody waits for, or exits likewise. */
+void thread_run(void *(*run)(void *), void *argument);
+
 /* All zeros is an empty list. */
 struct list {
     void **items;

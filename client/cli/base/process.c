@@ -198,3 +198,12 @@ const char *condition_name(enum condition condition)
     };
     return names[condition];
 }
+
+enum condition condition_named(const char *name)
+{
+    enum condition condition = CONDITION_DYING;
+
+    while (condition && strcmp(condition_name(condition), name) != 0)
+        condition--;
+    return condition;
+}

@@ -56,3 +56,4 @@ pid_t process_of_member(const cJSON *daemon, const cJSON *member);
 
 /* NULL if it is unknown. */
 const char *condition_name(enum condition condition);
+enum condition condition_named(const char *name);

@@ -7,6 +7,7 @@
 #define COMMANDS(X) \
     X(abort)        \
     X(barrier)      \
+    X(bridge)       \
     X(daemons)      \
     X(doctor)       \
     X(events)       \

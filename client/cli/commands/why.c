@@ -1,6 +1,8 @@
 #include "client/cli/commands/commands.h"
+#include "client/cli/query/hosts.h"
 #include "client/cli/report/report.h"
 #include "client/cli/why/explain.h"
+#include "client/cli/why/merge.h"
 #include "client/cli/why/stacks.h"
 #include "client/cli/why/survey.h"
 
@@ -19,7 +21,8 @@ static void status_explain(const struct arguments *arguments, const cJSON *statu
         AUTO_GRAPH struct graph graph;
         graph_build(&graph, status, spaces.items[i]);
         graph_solve(&graph, blur);
-        if (!graph.stalls.count && (as_json || as_dot || !json_has(graph.space, "fault")))
+        if (!graph.stalls.count && !json_length(graph.space, "unheard") &&
+            (as_json || as_dot || !json_has(graph.space, "fault")))
             continue;
         if (option_given(arguments, OPTION_STACKS))
             stacks_add(&graph);
@@ -49,10 +52,16 @@ int command_why(const struct arguments *arguments)
     options_exclude(arguments, OPTION_STACKS, OPTION_DOT);
 
     AUTO_QUERY struct query query = query_make(arguments);
-    AUTO_SURVEY struct survey survey = {0};
+    AUTO_SURVEY struct survey survey = {.keeps_bridged = option_given(arguments, OPTION_ALL_HOSTS)};
     int result = survey_take(&survey, &query, arguments);
     if (result < 0)
         return exit_for(result, query.failure.message);
+    if (survey.keeps_bridged) {
+        int64_t start = clock_now();
+        hosts_add(arguments, survey.status);
+        hosts_merge(survey.status);
+        survey.blur += (uint64_t)(clock_now() - start);
+    }
     /* A probe must not pass for a job that has vanished, or whose name is misspelt. */
     if (option_given(arguments, OPTION_SPACE) && !survey.spaces) {
         complain("there is no space '%s'; see shmsync status", arguments->texts[OPTION_SPACE]);

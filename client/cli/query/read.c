@@ -174,3 +174,15 @@ cJSON *json_read(FILE *file, const struct sieve *sieve)
     cJSON_Delete(json);
     return NULL;
 }
+
+cJSON *json_parse(const char *text, size_t size)
+{
+    AUTO_FREE char *line = memory_allocate(size + 1);
+
+    memcpy(line, text, size);
+    line[size] = '\n';
+    FILE *file = memory_check(fmemopen(line, size + 1, "r"));
+    cJSON *json = json_read(file, NULL);
+    fclose(file);
+    return json;
+}

@@ -21,3 +21,6 @@ struct sieve {
 
 /* Without a sieve it keeps all. Returns NULL if the line is not JSON, or if the file ends first. */
 cJSON *json_read(FILE *file, const struct sieve *sieve);
+
+/* The same, for a line in memory, which comes without its newline. */
+cJSON *json_parse(const char *text, size_t size);

@@ -36,11 +36,14 @@ static void members_append(struct table *table, const char *lead, const cJSON *o
 static void barrier_append(struct table *table, const cJSON *barrier)
 {
     const cJSON *holders = json_item(barrier, "holders");
+    const cJSON *elsewhere = json_item(barrier, "elsewhere");
     uint64_t rounds = json_number(barrier, "rounds");
     size_t arrived = 0;
     const cJSON *holder;
 
     cJSON_ArrayForEach(holder, holders)
+        arrived += json_flag(holder, "arrived");
+    cJSON_ArrayForEach(holder, elsewhere)
         arrived += json_flag(holder, "arrived");
     table_append(table, "%lu round%s done", rounds, plural(rounds));
     if (!json_has(barrier, "fault"))
@@ -186,6 +189,8 @@ static const struct kind_view views[] = {
     [KIND_EVENT] = {.state = event_append},
     [KIND_CHANNEL] = {.state = channel_append},
     [KIND_QUEUE] = {.state = queue_append, .holders = listed_holders, .holding = "job"},
+    [KIND_CLUSTER_BARRIER] = {.state = barrier_append, .phrase = "cluster barrier"},
+    [KIND_CLUSTER_ONCE] = {LIKE_A_ONCE, .phrase = "cluster once"},
 };
 _Static_assert(COUNT_OF(views) == KIND_LIMIT, "each kind needs a view");
 

@@ -9,6 +9,8 @@ static cJSON *member_append(cJSON *array, const struct member *member, bool with
     json_add_number(json, "member", json_number(member->entry, "id"));
     json_add_copy(json, member->entry, "label");
     json_add_copy(json, member->entry, "pid");
+    if (json_has(member->entry, "host"))
+        json_add_copy(json, member->entry, "host");
     json_add_text(json, "state", condition_name(member->process.condition));
     if (member->halted_pid) {
         cJSON *program = cJSON_AddObjectToObject(json, "command");
@@ -61,7 +63,7 @@ static bool needs_ranks(const struct stall *stall)
 {
     if (json_is(stall->object, "kind", "channel"))
         return strcmp(stall->cause, "readers") == 0 || strcmp(stall->cause, "unopened") == 0;
-    return json_is(stall->object, "kind", "barrier") && strcmp(stall->cause, "ranks") == 0;
+    return json_has(stall->object, "parties") && strcmp(stall->cause, "ranks") == 0;
 }
 
 static void stall_append(cJSON *array, const struct stall *stall)
@@ -134,6 +136,8 @@ void explain_in_json(cJSON *spaces, const struct graph *graph)
     json_add_copy(json, graph->space, "name");
     json_add_copy(json, graph->space, "uid");
     json_add_copy(json, graph->space, "shared");
+    if (json_has(graph->space, "unheard"))
+        json_add_copy(json, graph->space, "unheard");
 
     cJSON *deaths = cJSON_AddArrayToObject(json, "deaths");
     for (size_t i = 0; i < graph->deaths.count; i++)

@@ -128,7 +128,12 @@ static void stack_print(struct page *page, const struct member *member)
 
 void explain_in_words(struct page *page, const struct graph *graph)
 {
+    const cJSON *unheard = json_item(graph->space, "unheard");
+    const cJSON *host;
+
     space_print_title(page, graph->space);
+    cJSON_ArrayForEach(host, unheard)
+        page_line(page, STYLE_WARNING, INDENT "Missing here: %s.", host->valuestring);
     for (size_t i = 0; i < graph->roots.count; i++)
         root_print(page, graph->roots.items[i]);
     others_print(page, graph, false);

@@ -31,6 +31,8 @@ static struct index members_add(struct graph *graph, const cJSON *daemon)
         member->entry = entries.items[i];
         member->local_pid = process_of_member(daemon, member->entry);
         process_examine(member->local_pid, &member->process);
+        if (json_has(member->entry, "state")) /* its own host has looked */
+            member->process.condition = condition_named(json_text(member->entry, "state"));
         if (json_flag(member->entry, "dying"))
             member->process.condition = CONDITION_DYING;
         list_add(&graph->members, member);

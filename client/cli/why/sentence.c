@@ -8,6 +8,9 @@
 
 #define SERIES_MAX 6
 
+#define LABEL_AT_HOST(entry) \
+    json_text(entry, "label"), json_has(entry, "host") ? "@" : "", json_text(entry, "host")
+
 void series_describe(struct page *page, const struct list *items, const char *conjunction,
                      void (*describe)(struct page *page, const void *item))
 {
@@ -36,7 +39,7 @@ static const char *trouble_phrase(const struct process *process)
 /* It leaves the bracket open. */
 static void identity_describe(struct page *page, const struct member *member)
 {
-    page_styled(page, STYLE_STRONG, "%s", json_text(member->entry, "label"));
+    page_styled(page, STYLE_STRONG, "%s%s%s", LABEL_AT_HOST(member->entry));
     page_print(page, " (pid %s", json_text(member->entry, "pid"));
     if (member->local_pid && (uint64_t)member->local_pid != json_number(member->entry, "pid"))
         page_print(page, ", here %d", member->local_pid);
@@ -63,7 +66,7 @@ static void waiter_describe(struct page *page, const void *item)
     if (member_cannot_run(member) || strncmp(label, "shmsync-", strlen("shmsync-")) == 0)
         member_describe(page, member);
     else
-        page_print(page, "%s", label);
+        page_print(page, "%s%s%s", LABEL_AT_HOST(member->entry));
 }
 
 static void object_describe(struct page *page, const cJSON *object)
@@ -88,6 +91,7 @@ static void holding_describe(struct page *page, const void *item)
 size_t ranks_find_opened(const cJSON *object, bool opened[SHMSYNC_GROUP_MAX])
 {
     const cJSON *holders = json_item(object, "holders");
+    const cJSON *elsewhere = json_item(object, "elsewhere");
     const cJSON *closed = json_item(object, "closed_ranks");
     uint64_t ranks = json_number(object, json_has(object, "parties") ? "parties" : "readers");
     const cJSON *holder;
@@ -95,6 +99,8 @@ size_t ranks_find_opened(const cJSON *object, bool opened[SHMSYNC_GROUP_MAX])
 
     memset(opened, false, SHMSYNC_GROUP_MAX);
     cJSON_ArrayForEach(holder, holders)
+        opened[json_number(holder, "rank") % SHMSYNC_GROUP_MAX] = true;
+    cJSON_ArrayForEach(holder, elsewhere)
         opened[json_number(holder, "rank") % SHMSYNC_GROUP_MAX] = true;
     cJSON_ArrayForEach(rank, closed)
         opened[json_as_number(rank) % SHMSYNC_GROUP_MAX] = true;

@@ -35,7 +35,7 @@ static bool is_held(const cJSON *object)
 static bool matters(const cJSON *object, const struct index *waits)
 {
     return json_has(object, "stalls") || index_find(waits, json_number(object, "id")) ||
-           is_held(object);
+           is_held(object) || json_has(object, "elsewhere");
 }
 
 static void objects_trim(cJSON *space)
@@ -72,7 +72,7 @@ static bool object_sift(struct sifting *sifting, const cJSON *object)
     sifting->weight += 1 + json_number(object, "handles");
     if (sifting->weight <= ALLOWANCE || json_has(object, "stalls"))
         return true;
-    sifting->dropped_held |= is_held(object);
+    sifting->dropped_held |= is_held(object) || json_has(object, "elsewhere");
     return false;
 }
 
@@ -84,7 +84,7 @@ bool survey_keeps(const cJSON *space)
 static bool space_sift(struct sifting *sifting, cJSON *space)
 {
     struct survey *survey = sifting->survey;
-    bool waited_in = survey_keeps(space);
+    bool waited_in = survey_keeps(space) || (survey->keeps_bridged && json_flag(space, "bridged"));
 
     survey->spaces++;
     if (survey->see_space)

@@ -11,6 +11,7 @@ struct survey {
     void (*see_object)(void *context, const cJSON *object);
     void (*see_space)(void *context, const cJSON *space);
     void *context;
+    bool keeps_bridged; /* with their cluster's objects, since other hosts may wait for them */
 
     /* Set by survey_take(). */
     cJSON *status; /* in which each wait has its cause, and each object its stalls */

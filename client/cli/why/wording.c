@@ -22,6 +22,11 @@ static const struct wording wordings[] = {
     {"not_woken", .nobody = ", and could go on",
      .root = "{waiters} {have} not run since the wait ended", .any_kind = true},
 
+    {"other_hosts", .nobody = " for other hosts",
+     .root = "{object} waits for other hosts; shmsync why --all-hosts follows it there"},
+    {"no_etcd", .nobody = " for etcd", .root = "the bridge of {waiters} cannot reach etcd"},
+    {"no_bridge", .nobody = " for a bridge", .root = "the bridge of {waiters} is not running"},
+
     {"not_set", .nobody = ", which is not set", .root = "nobody has set {object}"},
 
     {"writer", .about = " to send message {wanted}", .label = "message {wanted}"},

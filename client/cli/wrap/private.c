@@ -27,15 +27,36 @@ static int fd_move_up(int fd, int operation)
     return moved;
 }
 
-int private_daemon_prepare(struct private_daemon *daemon, struct failure *failure)
+int lifeline_make(int *held, int *other, struct failure *failure)
 {
     int ends[2];
 
-    *daemon = (struct private_daemon){0};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ||
-        (daemon->lifeline = fd_move_up(ends[0], F_DUPFD)) < 0 ||
-        (daemon->daemon_end = fd_move_up(ends[1], F_DUPFD_CLOEXEC)) < 0)
+        (*held = fd_move_up(ends[0], F_DUPFD)) < 0 ||
+        (*other = fd_move_up(ends[1], F_DUPFD_CLOEXEC)) < 0)
         return failure_set_errno(failure, errno, "cannot make a socket");
+    return 0;
+}
+
+/* The other end stays open here, so a child that fails does not close it. */
+bool lifeline_await(int held, pid_t child)
+{
+    struct pollfd lifeline = {.fd = held, .events = POLLIN};
+
+    do {
+        char ready;
+        if (poll(&lifeline, 1, START_CHECK_MILLISECONDS) > 0 && read(held, &ready, 1) == 1)
+            return true;
+    } while (waitpid(child, NULL, WNOHANG) == 0);
+    return false;
+}
+
+int private_daemon_prepare(struct private_daemon *daemon, struct failure *failure)
+{
+    *daemon = (struct private_daemon){0};
+    int result = lifeline_make(&daemon->lifeline, &daemon->daemon_end, failure);
+    if (result < 0)
+        return result;
 
     if (dir_create(environment_get("XDG_RUNTIME_DIR"), daemon->dir) ||
         dir_create(environment_get("TMPDIR"), daemon->dir) || dir_create("/tmp", daemon->dir))
@@ -55,19 +76,14 @@ static const char *daemon_find(char path[PATH_MAX])
     return DAEMON;
 }
 
-/* It gets a session of its own, so that the terminal's signals reach only the program. */
-static int daemon_spawn(struct private_daemon *daemon)
+int helper_spawn(const char *path, char *const *argv, int held, int other, pid_t *pid)
 {
-    char path[PATH_MAX];
-    char lifeline[16];
-    char *argv[] = {DAEMON, "--dir", daemon->dir, "--lifeline", lifeline, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t none;
 
-    snprintf(lifeline, sizeof(lifeline), "%d", daemon->lifeline);
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, daemon->daemon_end, daemon->lifeline);
+    posix_spawn_file_actions_adddup2(&actions, other, held);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     sigemptyset(&none);
@@ -75,10 +91,23 @@ static int daemon_spawn(struct private_daemon *daemon)
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
-    int error = posix_spawnp(&daemon->pid, daemon_find(path), &actions, &attributes, argv, environ);
+    int error = posix_spawnp(pid, path, &actions, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return error;
+}
+
+static int daemon_spawn(struct private_daemon *daemon)
+{
+    char path[PATH_MAX];
+    char lifeline[16];
+    char *argv[] = {DAEMON,       "--dir",  daemon->dir,
+                    "--lifeline", lifeline, daemon->bridged ? NULL : "--one-host",
+                    NULL};
+
+    snprintf(lifeline, sizeof(lifeline), "%d", daemon->lifeline);
+    return helper_spawn(daemon_find(path), argv, daemon->lifeline, daemon->daemon_end,
+                        &daemon->pid);
 }
 
 static void daemon_reap(struct private_daemon *daemon)
@@ -97,14 +126,8 @@ int private_daemon_start(struct private_daemon *daemon, struct failure *failure)
                            strerror(error));
     }
 
-    /* The lifeline's other end stays open here, so a daemon that fails does not close it. */
-    struct pollfd lifeline = {.fd = daemon->lifeline, .events = POLLIN};
-    do {
-        char ready;
-        if (poll(&lifeline, 1, START_CHECK_MILLISECONDS) > 0 && read(lifeline.fd, &ready, 1) == 1)
-            return 0;
-    } while (waitpid(daemon->pid, NULL, WNOHANG) == 0);
-
+    if (lifeline_await(daemon->lifeline, daemon->pid))
+        return 0;
     daemon->pid = 0;
     return failure_set(failure, SHMSYNC_ENODAEMON, DAEMON " ended as it started");
 }

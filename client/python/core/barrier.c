@@ -26,6 +26,8 @@ static int count_waiting(struct handle *handle)
 {
     if (handle_is_frozen(handle))
         return 0;
+    if (handle_spans_hosts(handle))
+        return (int)cluster_barrier_count_arrived(handle);
     return (int)(counter_read(handle->cell, memory_order_acquire) % handle->size);
 }
 

@@ -31,8 +31,9 @@ static void attempt_drop(Object *target, uint64_t state)
         return;
     }
     resource->uses++;
-    CALL_UNBOUND((handle->kind != KIND_ONCE ? shmsync_buffer_fail(resource->pointer)
-                                            : shmsync_once_fail(resource->pointer),
+    CALL_UNBOUND((handle->kind != KIND_ONCE && !handle_spans_hosts(handle)
+                      ? shmsync_buffer_fail(resource->pointer)
+                      : shmsync_once_fail(resource->pointer),
                   0));
     resource_drop(resource);
 }

@@ -28,6 +28,7 @@ EPROTO: int
 ENOGPU: int
 EGPU: int
 EQUOTA: int
+ELOST: int
 VITAL: int
 OBSERVER: int
 JOIN: int
@@ -35,6 +36,7 @@ PERSIST: int
 TRANSIENT: int
 IDLE: int
 RENEW: int
+CLUSTER: int
 BOUND: int
 WRITABLE: int
 EXISTING: int

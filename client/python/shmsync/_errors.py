@@ -6,7 +6,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Literal
 
-Cause = Literal["died", "aborted", "closed"]
+Cause = Literal["died", "aborted", "closed", "lost"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class Fault:
 
     cause: Cause
     label: str
-    """Empty if no member is to blame."""
+    """Empty if no member is to blame. Elsewhere in a cluster it is LABEL@HOST, or a lost HOST."""
     pid: int
     """In that process's own PID namespace."""
     signal: int | None
@@ -54,6 +54,10 @@ class AbortedError(BrokenError):
 
 class ClosedError(BrokenError):
     """The other side closed or left, or this side did."""
+
+
+class HostLostError(BrokenError):
+    """A host of the cluster did not renew its lease. Its processes may still run."""
 
 
 class CancelledError(Error):

@@ -9,6 +9,7 @@ _CAUSES: dict[int, Cause] = {
     _core.EPEERDIED: "died",
     _core.EABORTED: "aborted",
     _core.ECLOSED: "closed",
+    _core.ELOST: "lost",
 }
 
 # Any other code is a plain Error.
@@ -17,6 +18,7 @@ _CLASSES: dict[int, type[Error]] = {
     _core.EPEERDIED: _errors.PeerDiedError,
     _core.EABORTED: _errors.AbortedError,
     _core.ECLOSED: _errors.ClosedError,
+    _core.ELOST: _errors.HostLostError,
     _core.ECANCELED: _errors.CancelledError,
     _core.EFORKED: _errors.ClosedError,
     _core.EINVAL: _errors.UsageError,
@@ -46,6 +48,7 @@ _TOKEN = re.compile(r"(?<!\S)(?:'.*?'|\w+)(?=[,;:]?(?:\s|$))")
 _SPELLINGS = {
     "SHMSYNC_ANYONE": "signalers=None",
     "SHMSYNC_BOUND": "bound=True",
+    "SHMSYNC_CLUSTER": "cluster=True",
     "SHMSYNC_JOIN": "join=True",
     "SHMSYNC_OBSERVER": "observer=True",
     "SHMSYNC_PERSIST": "persist=True",

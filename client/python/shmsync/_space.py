@@ -260,10 +260,17 @@ class Space(Session):
         return Semaphore(self, name, flags, signalers or _core.ANYONE)._opened()
 
     def once(
-        self, name: str, *, persist: bool = False, transient: bool = False, idle: bool = False
+        self,
+        name: str,
+        *,
+        cluster: bool = False,
+        persist: bool = False,
+        transient: bool = False,
+        idle: bool = False,
     ) -> Once:
-        """Open a once, to call or to use as a decorator."""
-        return Once(self, name, open_flags(persist, transient, idle))._opened()
+        """Open a once, to call or to use as a decorator. With `cluster`, it spans all hosts."""
+        flags = (_core.CLUSTER if cluster else 0) | open_flags(persist, transient, idle)
+        return Once(self, name, flags)._opened()
 
     def lock(
         self,
@@ -312,6 +319,7 @@ class Space(Session):
         parties: int,
         rank: int | None = None,
         *,
+        cluster: bool = False,
         renew: bool = False,
         persist: bool = False,
         transient: bool = False,
@@ -322,11 +330,12 @@ class Space(Session):
         Without a rank, each process takes a free one when it first waits or enters the barrier's
         `with` block. Only from then on does its death break the barrier.
 
-        Once its ranks have met and left, it serves the next set of processes.
+        Once its ranks have met and left, it serves the next set of processes. With `cluster`, the
+        ranks are those of all the job's hosts.
         """
         parties = check_range("parties", parties, 1, _core.GROUP_MAX)
         flags = (_core.RENEW if renew else 0) | open_flags(persist, transient, idle)
-        barrier = Barrier(self, name, flags, parties)
+        barrier = Barrier(self, name, flags | (_core.CLUSTER if cluster else 0), parties)
         if rank is None:
             barrier._onlooker()
         else:

@@ -19,7 +19,11 @@ def patch() -> None:
     }
     left_out = []
     for purpose, part in parts.items():
-        if problem := part.check():
+        try:
+            problem = part.check()
+        except Exception as error:  # what it looks at has moved, or is no function any more
+            problem = repr(error)
+        if problem:
             left_out.append(f"{purpose} ({problem})")
         else:
             part.patch()

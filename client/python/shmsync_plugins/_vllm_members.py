@@ -67,11 +67,21 @@ class Member:
             return
         if self.fault.cause != "closed":
             log.error("shmsync: engine %s has failed: %s", self.space.name, self.fault)
+        elif self.is_engine and self.fault.label.startswith("worker"):
+            log.warning("shmsync: engine %s has ended: %s", self.space.name, self.fault)
         # After a worker's death the engine core fails its requests, which a SIGTERM would cancel.
         if self.is_engine and self.fault.label == FRONT_END:
             with contextlib.suppress(shmsync.ClosedError):
                 self.space._exit_with_space(_grace())
         self.leave()
+
+    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """For a step of a worker's start, after whose failure vLLM exits as if all was well."""
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            self.leave(error)
+            raise
 
     def leave(self, error: BaseException | None = None) -> None:
         with contextlib.suppress(shmsync.BrokenError):
@@ -143,8 +153,12 @@ def _start_front_end(original: Any, manager: Any, *args: Any, **kwargs: Any) -> 
 
 def _stop_front_end(original: Any, manager: Any, timeout: float | None = None) -> Any:
     """With a timeout of 0 vLLM kills its processes before they can leave, which would be deaths."""
-    watched = hasattr(manager, "_shmsync")
-    return original(manager, _grace() if watched and timeout == 0 else timeout)
+    if hasattr(manager, "_shmsync") and timeout == 0:
+        module = sys.modules[original.__module__]
+        choose = getattr(module, "get_engine_process_shutdown_timeout", lambda *_: 0)
+        if not getattr(manager, "_request_shutdown_timeout", 0) and not choose(0, 0):
+            timeout = _grace()
+    return original(manager, timeout)
 
 
 def _start_engine(
@@ -174,14 +188,18 @@ def _stop_engine(original: Any, executor: Any) -> Any:
 def _start_worker(original: Any, worker: Any) -> Any:
     """A spawned worker loads its plug-ins just before this. A lone one is in the engine core."""
     config = worker.vllm_config
-    if not _member_of(config):
-        parallel = config.parallel_config
-        rank = parallel.data_parallel_index * parallel.world_size + worker.global_rank
+    parallel = config.parallel_config
+    rank = parallel.data_parallel_index * parallel.world_size + worker.global_rank
+    if not (member := _member_of(config)):
         member = _join(config, f"worker{rank}", exit_with_space=_grace())
         _enlist(config, member)
-        if member:
-            member.rank = rank
-    return original(worker)
+    if not member:
+        return original(worker)
+
+    member.rank = rank
+    worker._shmsync = member  # the engine core gives its configuration another id later
+    worker.load_model = functools.partial(member.run, worker.load_model)
+    return member.run(original, worker)
 
 
 def _run_worker(original: Any, process: Any) -> Any:
@@ -195,8 +213,8 @@ def _run_worker(original: Any, process: Any) -> Any:
 
 
 def _step(original: Any, worker: Any, *args: Any, **kwargs: Any) -> Any:
-    member = _member_of(worker.vllm_config)
-    if not member:
+    member = vars(worker).get("_shmsync")
+    if not member or member.space.closed:
         return original(worker, *args, **kwargs)
     member.steps += 1
     with member.space.doing(f"step {member.steps}"):

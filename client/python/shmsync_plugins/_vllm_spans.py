@@ -36,7 +36,8 @@ class _Marks:
     def __init__(self, group: Any, member: _vllm_members.Member) -> None:
         self.space = member.space
         self.counts = itertools.count(1)
-        self.labels = [f"worker{member.rank + rank - group.rank}" for rank in group.ranks]
+        ranks = [member.rank + rank - group.rank for rank in group.ranks]
+        self.labels = [f"engine{n or ''}" if member.is_engine else f"worker{n}" for n in ranks]
         # Making the group took all of them, so whoever is not here is on another host.
         here = {each.label for each in self.space.members()} - {self.space.label}
         self.peers = [label for label in self.labels if label in here]

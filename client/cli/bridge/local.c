@@ -1,0 +1,267 @@
+/* The bridge's own space: finding it, and reading its catalog. */
+#include <string.h>
+
+#include "client/cli/bridge/bridge.h"
+
+#define RETRY_PAUSE (50 * MILLISECOND)
+
+/* Under the mirror's lock. */
+static char name[NAME_SIZE];
+static cJSON *early_end; /* of a space that may have gone again before the bridge could attach */
+
+/* ---- Finding it ---- */
+
+static void event_heed(const cJSON *event)
+{
+    const char *space = json_text(event, "space");
+
+    LOCKED(&mirror_lock);
+    if (!name[0] && json_is(event, "event", "space_created"))
+        text_clean(name, NAME_SIZE, space);
+    if (strcmp(name, space) != 0 && json_is(event, "event", "space_created"))
+        complain(
+            "space '%s' is not part of cluster '%s', since '%s' came first; choose with --space",
+            space, bridge.cluster, name);
+    if (strcmp(name, space) == 0 && json_is(event, "event", "space_ended") && !early_end)
+        early_end = cJSON_Duplicate(json_item(event, "fault"), true);
+    bridge_wake();
+}
+
+static void *events_follow(void *unused)
+{
+    struct timespec pause = timespec_of(RETRY_PAUSE);
+    AUTO_JSON cJSON *filters = cJSON_CreateObject();
+
+    json_add_number(filters, "since_ns", 0);
+    for (;; nanosleep(&pause, NULL)) {
+        AUTO_QUERY struct query query = query_make(bridge.arguments);
+        AUTO_JSON cJSON *past = NULL;
+        cJSON *event;
+
+        if (query_call(&query, "subscribe", filters, &past) < 0)
+            continue;
+        cJSON_ArrayForEach(event, past)
+            event_heed(event);
+        for (; query_next_event(&query, &event) == 0; cJSON_Delete(event))
+            event_heed(event);
+    }
+    return unused;
+}
+
+static cJSON *status_read(void)
+{
+    AUTO_QUERY struct query query = query_make(bridge.arguments);
+    AUTO_JSON cJSON *filters = cJSON_CreateObject();
+    cJSON *status = NULL;
+
+    json_add_text(filters, "name", BRIDGE_LABEL); /* no other object is of interest */
+    if (name[0])
+        json_add_text(filters, "space", name);
+    query_call(&query, "status", filters, &status);
+    return status;
+}
+
+cJSON *local_last_fault(void)
+{
+    AUTO_JSON cJSON *status = status_read();
+    const cJSON *faults = json_item(status, "faults");
+    const cJSON *last = NULL;
+    const cJSON *fault;
+
+    cJSON_ArrayForEach(fault, faults) {
+        if (json_is(fault, "what", "space") || !json_is(last, "what", "space"))
+            last = fault;
+    }
+    return cJSON_Duplicate(last, true);
+}
+
+static int attach(void)
+{
+    shmsync_options options = {
+        .dir = bridge.arguments->texts[OPTION_DIR], .label = BRIDGE_LABEL, .flags = MEMBER_HIDDEN};
+    shmsync_space *space;
+
+    int result = shmsync_attach(name, &options, &space);
+    if (result == SHMSYNC_EINVAL)
+        return FAIL(result,
+                    "the daemon is too old for a bridge; upgrade shmsyncd to " SHMSYNC_VERSION
+                    " or later");
+    if (result < 0)
+        return result;
+    if (atomic_load(&space->arena->bridge.one_host))
+        return FAIL(SHMSYNC_EINVAL,
+                    "this daemon is a cluster of one host; give shmsync run --etcd instead");
+    atomic_store(&bridge.space, space);
+    return 0;
+}
+
+int local_start(void)
+{
+    const char *given = bridge.arguments->texts[OPTION_SPACE] ?: environment_get("SHMSYNC_SPACE");
+
+    if (given || !option_given(bridge.arguments, OPTION_LIFELINE)) {
+        text_clean(name, NAME_SIZE, given ?: "default");
+        return attach();
+    }
+
+    AUTO_JSON cJSON *status = status_read();
+    const cJSON *spaces = json_item(status, "spaces");
+    const cJSON *space;
+    cJSON_ArrayForEach(space, spaces) {
+        if (json_flag(space, "bridged"))
+            text_clean(name, NAME_SIZE, json_text(space, "name"));
+    }
+    int result = name[0] ? attach() : 0;
+    thread_run(events_follow, NULL);
+    return result;
+}
+
+/* Its fault may be missing from the catalog, if the space was made anew by the bridge's attaching.
+ */
+cJSON *local_end(void)
+{
+    if (bridge.space && shmsync_check(bridge.space) < 0 && shmsync_last_fault())
+        return fault_export(shmsync_last_fault());
+    if (!early_end)
+        return NULL;
+    shmsync_fault fault = fault_import(early_end);
+    return fault_export(&fault);
+}
+
+/* ---- Members ---- */
+
+/* One that has died counts until it is gone, since only then does it give up its attempts. */
+static void members_count(const shmsync_space *space)
+{
+    bridge.members = 0;
+    for (uint32_t ref = atomic_load(&space->catalog->first_member); ref;) {
+        const struct member_record *member = catalog_at(space->catalog, ref);
+        uint32_t state = atomic_load(&member->record.state);
+
+        if (state >= MEMBER_LIVE && atomic_load(&member->epoch) == space->epoch &&
+            !(member->flags & (MEMBER_HIDDEN | SHMSYNC_OBSERVER))) {
+            bridge.served = true;
+            bridge.vital |= member->flags & SHMSYNC_VITAL;
+            bridge.members += state == MEMBER_LIVE ||
+                              (state == MEMBER_ENDED && atomic_load(&member->fate) == FATE_DIED);
+        }
+        ref = member->record.next_member;
+    }
+}
+
+/* ---- Objects ---- */
+
+const struct handle_record *object_handle(const struct object *object, size_t index)
+{
+    const struct handle_record *record = object->handles.items[index];
+    bool same =
+        catalog_at(object->handle->space->catalog, record->object) == object->handle->object;
+    return same && atomic_load(&record->record.state) == HANDLE_OPEN ? record : NULL;
+}
+
+uint32_t object_heirs(const struct object *object)
+{
+    uint32_t heirs = 0;
+
+    for (size_t i = 0; i < object->handles.count; i++) {
+        const struct handle_record *record = object_handle(object, i);
+        struct handle_cell *note = record ? arena_at(object->handle->arena, &record->record) : NULL;
+        heirs += note ? atomic_load(&note->heirs) : 0;
+    }
+    return heirs;
+}
+
+/* Returns NULL if the object has gone meanwhile, or if the daemon does not answer. */
+static struct object *object_add(shmsync_space *space, const struct object_record *record)
+{
+    char copy[NAME_SIZE];
+    struct handle *handle;
+
+    text_clean(copy, NAME_SIZE, record->name);
+    struct open_request open = {
+        .kind = record->kind,
+        .name = copy,
+        .role = record->kind == KIND_CLUSTER_BARRIER ? HANDLE_ONLOOKER : 0,
+        .size = atomic_load(&record->size),
+        .object = mention_make(catalog_ref(space->catalog, &record->record),
+                               atomic_load(&record->record.serial), 0),
+    };
+    if (handle_open(space, &open, sizeof(*handle), &handle) < 0)
+        return NULL;
+
+    struct object *object = memory_allocate(sizeof(*object));
+    object->handle = handle;
+    list_add(&bridge.objects, object);
+    return object;
+}
+
+static bool needs_bridge(const shmsync_space *space, const struct object_record *record)
+{
+    struct object_cell *cell = arena_at(space->arena, &record->record);
+    uint32_t state = atomic_load(&record->record.state);
+
+    return (state == OBJECT_NAMED || state == OBJECT_UNLINKED) && kind_spans_hosts(record->kind) &&
+           !(record->kind == KIND_CLUSTER_BARRIER && counter_frozen(atomic_load(&cell->extra)));
+}
+
+static struct index objects_index(const shmsync_space *space)
+{
+    struct index index = index_make(bridge.objects.count);
+
+    for (size_t i = 0; i < bridge.objects.count; i++) {
+        struct object *object = bridge.objects.items[i];
+        index_add(&index, catalog_ref(space->catalog, &object->handle->object->record), object);
+    }
+    index_sort(&index);
+    return index;
+}
+
+/* Returns whether it could open them all. */
+static bool objects_list(shmsync_space *space)
+{
+    const struct catalog_header *catalog = space->catalog;
+    AUTO_INDEX struct index known = objects_index(space);
+    bool whole = true;
+
+    for (const struct record *record = NULL; whole && (record = catalog_next(catalog, record));) {
+        const struct object_record *object = (const struct object_record *)record;
+        if (record->type == RECORD_OBJECT && needs_bridge(space, object) &&
+            !index_find(&known, catalog_ref(catalog, record)))
+            whole = object_add(space, object);
+    }
+
+    AUTO_INDEX struct index all = objects_index(space);
+    for (size_t i = 0; i < bridge.objects.count; i++)
+        ((struct object *)bridge.objects.items[i])->handles.count = 0;
+    for (const struct record *record = NULL; (record = catalog_next(catalog, record));) {
+        const struct handle_record *handle = (const struct handle_record *)record;
+        bool open = record->type == RECORD_HANDLE && atomic_load(&record->state) == HANDLE_OPEN;
+        struct object *object = open ? index_find(&all, handle->object) : NULL;
+        if (object && handle->member != mention_ref(space->member))
+            list_add(&object->handles, handle);
+    }
+    return whole;
+}
+
+bool local_look(void)
+{
+    static uint64_t events_seen = UINT64_MAX;
+    static uint64_t changes_seen = UINT64_MAX;
+
+    if (!bridge.space && name[0] && attach() < 0)
+        complain("%s", shmsync_last_error());
+    shmsync_space *space = bridge.space;
+    if (!space)
+        return true;
+
+    uint64_t events = atomic_load(&space->catalog->event_count);
+    if (events != events_seen)
+        members_count(space);
+    events_seen = events;
+
+    uint32_t changes = atomic_load(&space->arena->bridge.changes);
+    if (changes != changes_seen && !objects_list(space))
+        return false;
+    changes_seen = changes;
+    return true;
+}
