@@ -85,7 +85,7 @@ typedef struct shmsync_fault {
     int32_t signal;      /* the signal that killed it; 0 if none is known */
     int32_t exit_status; /* its exit status; -1 if none is known */
     int64_t time_ns;     /* when it was noticed, on CLOCK_REALTIME */
-    char label[SHMSYNC_NAME_MAX + 1];  /* LABEL@HOST if it is on another host; for ELOST, HOST */
+    char label[SHMSYNC_NAME_MAX + 1];  /* "rank1@node2" on another host; for ELOST, the host */
     char reason[SHMSYNC_NAME_MAX + 1]; /* may be empty */
 } shmsync_fault;
 

@@ -67,7 +67,7 @@ cJSON *describe_thread_wait(const struct handle *handle, struct open_spans *open
     uint32_t listed = 0;
     uint32_t idle = 0;
 
-    if (!waiters || !goal_name(goal))
+    if (!waiters || !goal_name(goal) || member_is_hidden(handle->member))
         return NULL;
     cJSON *strands = cJSON_CreateArray();
     recording_read_open(handle->member, open);

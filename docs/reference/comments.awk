@@ -34,6 +34,7 @@ in_comment {
 /^$/ { comment = "" }
 /^(SHMSYNC_API|typedef|enum|#define) / && comment { printf "/*%s", substr(comment, 2) }
 {
+    gsub(/@/, "\\@")
     sub(/^SHMSYNC_API /, "")
     sub(/ \/\* /, " /**< ")
     print

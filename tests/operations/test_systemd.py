@@ -279,6 +279,33 @@ def test_the_example_has_a_fresh_space_at_each_invocation(container):
     assert system.show("InvocationID", unit) == invocation
 
 
+@pytest.mark.cluster
+def test_the_bridges_unit_joins_a_cluster_is_restarted_and_exits_with_its_job(container, system):
+    need("etcd")
+    unit = "shmsync-bridge@root.service"
+    container.path("/opt").mkdir(exist_ok=True)
+    shutil.copy(shutil.which("etcd"), container.path("/opt/etcd"))
+    container.run(
+        "systemd-run",
+        "--service-type=notify",
+        "/opt/etcd",
+        "--data-dir",
+        "/run/etcd",
+        "--listen-client-urls=http://127.0.0.1:2379",
+        "--advertise-client-urls=http://127.0.0.1:2379",
+        "--listen-peer-urls=http://127.0.0.1:2380",
+    )
+    settings = "CLUSTER=job42\nSHMSYNC_SPACE=job\nETCDCTL_ENDPOINTS=127.0.0.1:2379\n"
+    container.write("/etc/shmsync/bridge/root", settings + "OPTIONS=--host node1\n")
+    system.systemctl("start", unit)
+
+    with system.attach() as space:
+        assert space.once("first", cluster=True).call(lambda: 1) == 1
+        system.systemctl("kill", "--signal=KILL", unit)
+        assert space.once("second", cluster=True).call(lambda: 2) == 2
+    eventually(lambda: system.show("ActiveState", unit) == "inactive")
+
+
 def test_the_deb_installs_upgrades_under_load_and_is_removed(tmp_path):
     need("dpkg", "deb-systemd-helper")
     deb = build_deb(tmp_path)

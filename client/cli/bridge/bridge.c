@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 
 #include "client/cli/base/exit.h"
@@ -285,14 +284,14 @@ static int identity_find(void)
     AUTO_CLOSE int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     struct stat dir;
 
-    if (read(fd, boot, BOOT_ID_SIZE) < 0 || getrandom(&bridge.id, sizeof(bridge.id), 0) < 0 ||
+    if (read(fd, boot, BOOT_ID_SIZE) < 0 ||
         stat(lifeline < 0 ? space->link.dir : bridge.arguments->texts[OPTION_DIR] ?: "", &dir) < 0)
         return FAIL_ERRNO(errno, "cannot identify this host");
     text_append(bridge.home, NAME_SIZE, "%s %lu %lu %u %s", boot, dir.st_dev, dir.st_ino, getuid(),
                 lifeline < 0 ? space->name : bridge.arguments->texts[OPTION_DIR]);
 
     bridge.resumed = space && space_is_bridged(space->catalog, space->arena);
-    bridge.id = bridge.resumed ? atomic_load(&space->arena->bridge.host) : bridge.id >> 1 | 1;
+    bridge.id = bridge.resumed ? atomic_load(&space->arena->bridge.host) : lease_invent();
     if (!bridge.resumed && lifeline < 0)
         return shmsync_check(space);
     return 0;
@@ -362,7 +361,7 @@ int bridge_run(const struct arguments *arguments)
 
     int code = loop();
     if (!is_in && code != EXIT_SUCCESS)
-        cJSON_Delete(etcd_call_lease(&bridge.etcd, "lease/revoke", bridge.id, 0));
+        lease_revoke(bridge.id);
     space_let_go();
     return code;
 }

@@ -44,7 +44,6 @@ extern struct bridge {
     size_t members; /* those that are here now */
 
     _Atomic uint64_t cluster_lease; /* 0 until this host has been admitted */
-    uint64_t spare_lease;           /* one that it took to found the cluster, when another did */
     int64_t chores_since;           /* when it saw a host that is to be admitted or declared lost */
     bool leaving;
     cJSON *end; /* the fault that has ended the cluster, or lost this host */
@@ -113,8 +112,12 @@ int lease_start(void);
 /* Returns when no renewal is under way, and none will be. */
 void lease_stop(void);
 
+/* A lease has an id of its grantee's choosing, so that granting it twice is harmless. */
+uint64_t lease_invent(void);
+bool lease_grant(struct etcd *etcd, uint64_t lease, uint64_t seconds);
+void lease_revoke(uint64_t lease);
+
 /* In seconds. */
-uint64_t lease_of_host(void);
 uint64_t lease_of_cluster(void);
 
 /* Whether this host has been in touch with etcd for so long that others could have been too. */

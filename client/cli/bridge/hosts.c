@@ -13,7 +13,6 @@
  * again.
  */
 #include <string.h>
-#include <sys/random.h>
 
 #include "client/cli/bridge/bridge.h"
 
@@ -128,59 +127,48 @@ static void txn_announce(cJSON *txn)
     txn_put(txn, own_key(ALIVE).text, record, bridge.id);
 }
 
-static void lease_revoke(uint64_t lease)
-{
-    cJSON_Delete(etcd_call_lease(&bridge.etcd, "lease/revoke", lease, 0));
-}
+/* Whether the transaction that was to make use of each did so shows only in the mirror. */
+static uint64_t founding_lease;
+static uint64_t wiped_lease;
 
-/* Sends the plan's one transaction now, for a step that depends on its outcome. */
-static int plan_run_now(void)
+static void leases_tidy(void)
 {
-    uint64_t revision = mirror_revision();
+    uint64_t in_use = json_number(mirror_value(ROOT_KEY), "lease");
 
-    pthread_mutex_unlock(&mirror_lock);
-    int done = plan_run(&bridge.etcd, bridge.plan, revision);
-    pthread_mutex_lock(&mirror_lock);
-    cJSON_DeleteItemFromArray(bridge.plan, 0);
-    return done;
+    if (wiped_lease && wiped_lease != in_use) {
+        lease_revoke(wiped_lease);
+        wiped_lease = 0;
+    }
+    if (founding_lease && in_use && founding_lease != in_use)
+        lease_revoke(founding_lease);
+    if (in_use)
+        founding_lease = 0;
 }
 
 static void cluster_wipe(void)
 {
-    uint64_t lease = json_number(mirror_value(ROOT_KEY), "lease");
     cJSON *txn = txn_add(bridge.plan);
 
+    wiped_lease = json_number(mirror_value(ROOT_KEY), "lease");
     txn_guard(txn, ROOT_KEY);
     txn_guard_range(txn, HOSTS);
     txn_delete_range(txn, SHARED);
-    if (plan_run_now() > 0)
-        lease_revoke(lease);
 }
 
 /* ---- Joining ---- */
 
 static void cluster_found(const cJSON *own)
 {
-    uint64_t lease = 0;
-
-    if (getrandom(&lease, sizeof(lease), 0) < 0)
-        return;
-    lease = lease >> 1 | 1;
-    AUTO_JSON cJSON *granted =
-        etcd_call_lease(&bridge.etcd, "lease/grant", lease, lease_of_cluster());
-    if (!granted)
+    founding_lease = founding_lease ?: lease_invent();
+    if (!lease_grant(&bridge.etcd, founding_lease, lease_of_cluster()))
         return;
 
     cJSON *txn = txn_add(bridge.plan);
     cJSON *root = cJSON_CreateObject();
     json_add_number(root, "format", FORMAT);
-    json_add_number(root, "lease", lease);
-    txn_put(txn, ROOT_KEY, root, lease);
-    txn_put(txn, own_key(HOSTS).text, host_record(own, "in"), lease);
-
-    /* It may have been this very transaction, sent twice, that got there first. */
-    if (plan_run_now() == 0)
-        bridge.spare_lease = lease;
+    json_add_number(root, "lease", founding_lease);
+    txn_put(txn, ROOT_KEY, root, founding_lease);
+    txn_put(txn, own_key(HOSTS).text, host_record(own, "in"), founding_lease);
 }
 
 static cJSON *fault_of_leaving(void)
@@ -233,6 +221,7 @@ int host_join(void)
     const cJSON *host = mirror_value(own_key(HOSTS).text);
 
     started = started ?: clock_now();
+    leases_tidy();
     if (root && json_number(root->value, "format") != FORMAT)
         return FAIL(SHMSYNC_EPROTO,
                     "etcd has cluster '%s' in a format that shmsync " SHMSYNC_VERSION
@@ -240,8 +229,6 @@ int host_join(void)
                     bridge.cluster);
     if (bridge.resumed || (record_is_own(host) && root)) {
         bridge.cluster_lease = json_number(mirror_value(ROOT_KEY), "lease");
-        if (bridge.spare_lease && bridge.spare_lease != bridge.cluster_lease)
-            lease_revoke(bridge.spare_lease);
         return 1;
     }
 
@@ -346,6 +333,7 @@ bool host_leave(void)
     const cJSON *host = mirror_value(own_key(HOSTS).text);
     shmsync_space *space = bridge.space;
 
+    leases_tidy();
     if (record_is_own(host) && host_is_in(host)) {
         cJSON *txn = txn_add(bridge.plan);
         cJSON *record = txn_dismiss(txn, host, "left", fault_of_leaving());

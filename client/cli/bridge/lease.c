@@ -1,3 +1,5 @@
+#include <sys/random.h>
+
 #include "client/cli/bridge/bridge.h"
 
 #define RENEWAL_PERIOD SECOND
@@ -12,7 +14,7 @@ static _Atomic int64_t steady_from;
 
 /* One period more, so that a bridge has the whole lease from its death, and not from its last
  * renewal. */
-uint64_t lease_of_host(void)
+static uint64_t lease_of_host(void)
 {
     return (uint64_t)((bridge.lease + RENEWAL_PERIOD + SECOND - 1) / SECOND);
 }
@@ -34,10 +36,24 @@ bool lease_is_steady(void)
     return !is_overdue(now) && now >= atomic_load(&steady_from);
 }
 
-static bool lease_grant(struct etcd *etcd)
+uint64_t lease_invent(void)
 {
-    AUTO_JSON cJSON *reply = etcd_call_lease(etcd, "lease/grant", bridge.id, lease_of_host());
+    uint64_t bits = (uint64_t)clock_wall();
+
+    while (getrandom(&bits, sizeof(bits), 0) < 0 && errno == EINTR)
+        continue;
+    return bits >> 1 | 1;
+}
+
+bool lease_grant(struct etcd *etcd, uint64_t lease, uint64_t seconds)
+{
+    AUTO_JSON cJSON *reply = etcd_call_lease(etcd, "lease/grant", lease, seconds);
     return reply || etcd->refusal == ETCD_EXISTS;
+}
+
+void lease_revoke(uint64_t lease)
+{
+    cJSON_Delete(etcd_call_lease(&bridge.etcd, "lease/revoke", lease, 0));
 }
 
 /* Renewing a lease that has expired succeeds, with no time to live. */
@@ -45,7 +61,7 @@ static bool lease_renew(struct etcd *etcd)
 {
     LOCKED(&renewing);
     AUTO_JSON cJSON *reply = etcd_call_lease(etcd, "lease/keepalive", bridge.id, 0);
-    return reply && (json_number(reply, "TTL") || lease_grant(etcd));
+    return reply && (json_number(reply, "TTL") || lease_grant(etcd, bridge.id, lease_of_host()));
 }
 
 static void contact_note(const struct etcd *etcd, bool renewed)
@@ -88,7 +104,7 @@ static void *lease_run(void *unused)
 
 int lease_start(void)
 {
-    if (!lease_grant(&bridge.etcd))
+    if (!lease_grant(&bridge.etcd, bridge.id, lease_of_host()))
         return SHMSYNC_ESYSTEM;
     thread_run(lease_run, NULL);
     return 0;
