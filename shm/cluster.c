@@ -5,8 +5,8 @@ static int check_lifetime(const struct wire_request *open, struct failure *failu
     if (!(open->flags & (SHMSYNC_PERSIST | SHMSYNC_TRANSIENT | SHMSYNC_EXISTING | HANDLE_KEEP_NEW)))
         return 0;
     return failure_set(failure, SHMSYNC_EINVAL,
-                       "'%s' lasts as long as its cluster, so SHMSYNC_CLUSTER goes with none of "
-                       "SHMSYNC_PERSIST, SHMSYNC_TRANSIENT and SHMSYNC_EXISTING",
+                       "'%s' lasts as long as its cluster, so it can be opened neither with "
+                       "SHMSYNC_PERSIST or SHMSYNC_TRANSIENT, nor only if it exists",
                        open->name);
 }
 

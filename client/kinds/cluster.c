@@ -15,10 +15,11 @@ static int bridge_await(shmsync_space *space, const char *name)
         if (space_has_ended(space))
             return space_fail_ended(space);
         if (clock_now() >= deadline && !atomic_load(&space->arena->bridge.present))
-            return FAIL(SHMSYNC_ENOENT,
-                        "'%s' is to span a cluster, and space '%s' has no bridge; start the job "
-                        "with shmsync run --etcd, or start shmsync bridge beside it",
-                        name, space->name);
+            return FAIL(
+                SHMSYNC_ENOENT,
+                "'%s' is to span a cluster, and space '%s' has no bridge of its own; start the job "
+                "with shmsync run --etcd, or start shmsync bridge beside it",
+                name, space->name);
         if (clock_now() >= deadline)
             break; /* it is still joining */
         nanosleep(&pause, NULL);

@@ -53,7 +53,10 @@ static int step_reset(struct wait *wait)
         return 0;
     if (atomic_load(&cell->grant) == grant_to_reset(wait->target))
         return once_move(&cell->once, state, ONCE_CLEANING, wait->handle->ref) ? SHMSYNC_CHOSEN : 0;
-    atomic_store(&cell->resetting, wait->target);
+    uint64_t asked = atomic_load(&cell->resetting);
+    while (asked < wait->target &&
+           !atomic_compare_exchange_weak(&cell->resetting, &asked, wait->target))
+        continue;
     wait_announce(wait);
     return WAIT_PENDING;
 }

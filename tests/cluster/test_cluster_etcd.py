@@ -222,3 +222,11 @@ def test_junk_in_etcd_harms_no_bridge(job):
     with pytest.raises(shmsync.AbortedError, match="cannot be read"):
         space.wait_ended()
     assert soon(a.bridge.poll) == 5
+
+
+def test_a_late_host_reads_more_keys_than_fit_a_page(job):
+    here = job.start("a")[0].attach()
+    for number in range(600):
+        here.once(f"o{number}", cluster=True).call(lambda number=number: number)
+    there = job.host("b").start().attach()
+    assert [there.once(f"o{number}", cluster=True).get() for number in range(600)] == [*range(600)]

@@ -86,7 +86,7 @@ def test_under_run_a_job_that_attaches_after_the_end_gets_the_fault(job):
     job.finish()
 
 
-def test_run_restarts_its_bridge_and_both_outlive_it(job):
+def test_run_restarts_its_bridge_and_its_daemon_and_both_outlive_it(job):
     code = (
         ATTACH + "b = space.barrier('b', 2, cluster=True)\n"
         "for _ in range(2): b.wait(); print(); input()\nb.wait(); print('done')"
@@ -104,6 +104,8 @@ def test_run_restarts_its_bridge_and_both_outlive_it(job):
         pid for pid in helpers if b"\0bridge\0" in Path(f"/proc/{pid}/cmdline").read_bytes()
     )
     os.kill(int(bridge), signal.SIGKILL)
+    daemon = helpers[0]
+    os.kill(int(daemon), signal.SIGKILL)
     assert proceed() == ["\n"] * 2
     runs[0].kill()
     assert proceed() == ["done\n"] * 2
@@ -158,6 +160,41 @@ def test_a_job_that_is_restarted_after_all_was_killed_meets_nothing_stale(job):
     assert job.finish() == [0, 0]
 
 
+def test_the_next_run_waits_for_the_last_to_end_everywhere(job, capfd):
+    code = "import shmsync; print(shmsync.attach().once('o', cluster=True).call(lambda: {!r}))"
+    a, b = job.host("a"), job.host("b")
+    lingering = a.run(code.format("old") + "; input()")
+    assert lingering.stdout.readline() == b.run(code.format("other")).communicate()[0] == "old\n"
+    next_run = b.run(code.format("new"))
+    soon(lambda: "waits until that is over" in capfd.readouterr().err)
+    lingering.communicate("\n")
+    assert next_run.communicate()[0] == "new\n"
+    job.finish()
+
+
+def test_a_command_that_fails_before_it_attaches_ends_the_job(job):
+    space = job.start("a")[0].attach()
+    assert job.host("b").run("import no_such_module").wait() == 1
+    assert "exited with status 1: it never attached" in str(end_of(space))
+    assert job.finish() == [5]
+
+
+def test_an_abort_while_no_bridge_runs_is_passed_on_and_an_earlier_jobs_fault_is_not(job):
+    (b,) = job.start("b")
+    there, a = b.attach(), job.host("a")
+    for reason in "the last job's", None, "this job's":
+        with a.attach() as space:
+            if a.bridge:
+                a.kill_bridge()
+            if reason:
+                space.abort(reason)
+        soon(lambda: not status(a.daemon.dir)["spaces"])
+        a.start()
+        if reason != "this job's":
+            a.await_joined()
+    assert end_of(there).fault.reason == "this job's"
+
+
 def test_a_second_bridge_is_refused(job, capfd):
     (first,) = job.start("a")
     space = first.attach()
@@ -181,7 +218,7 @@ def test_why_follows_a_wait_from_host_to_host(job):
     in_thread(a.attach("rank0").barrier("step", 2, 0, cluster=True).wait)
     a.daemon.await_waits(1), b.daemon.await_waits(2)
 
-    assert "shmsync why --all-hosts follows it" in a.ask("why")
+    assert "which --all-hosts shows" in a.ask("why")
     for host in a, c:
         answer = host.ask("why", "--all-hosts")
         assert "at cluster barrier step for rank1@b" in answer

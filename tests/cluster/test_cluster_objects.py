@@ -192,7 +192,7 @@ def test_what_cannot_span_hosts_says_so(job):
     for misuse, words in [
         (lambda: once.replace(1), "cannot be replaced"),
         (lambda: space.unlink("o"), "lasts as long as its cluster"),
-        (lambda: space.once("p", cluster=True, persist=True), "none of persist=True"),
+        (lambda: space.once("p", cluster=True, persist=True), "neither with persist=True"),
     ]:
         with pytest.raises(shmsync.UsageError, match=words):
             misuse()

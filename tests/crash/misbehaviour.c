@@ -149,7 +149,7 @@ TEST(random_bytes_over_an_arena_harm_no_other_space)
             child_kill(pids[i]);
         }
         regions_drop(&regions);
-        EVENTUALLY(!strstr(status_text(), "\"name\":\"" BAD "\""));
+        EVENTUALLY(!status_has_space(BAD));
     }
     bystander_check();
 }
@@ -236,7 +236,7 @@ TEST(arena_that_is_truncated_again_and_again_harms_no_other_space)
         for (;;)
             OK(ftruncate(regions.fds[WIRE_FD_ARENA], 0));
     }
-    EVENTUALLY(!strstr(status_text(), "\"name\":\"" BAD "\""));
+    EVENTUALLY(!status_has_space(BAD));
     child_kill(truncator);
     kill(member, SIGKILL); /* its own threads may have met SIGBUS first */
     child_reap(member);

@@ -232,9 +232,9 @@ TEST(users_do_not_meet_in_spaces_of_the_same_name)
 
 TEST(every_result_has_a_description)
 {
-    for (int code = SHMSYNC_ETIMEDOUT; code >= SHMSYNC_EQUOTA; code--)
+    for (int code = SHMSYNC_ETIMEDOUT; code >= SHMSYNC_ELOST; code--)
         CHECK(strcmp(shmsync_strerror(code), shmsync_strerror(INT_MIN)) != 0);
-    CHECK_TEXT(shmsync_strerror(SHMSYNC_EQUOTA - 1), "unknown");
+    CHECK_TEXT(shmsync_strerror(SHMSYNC_ELOST - 1), "unknown");
     CHECK_TEXT(shmsync_strerror(SHMSYNC_OWNER_DIED), "success");
     OK(strcmp(shmsync_version(), SHMSYNC_VERSION));
 }

@@ -150,7 +150,7 @@ static void round_play(void)
     CLOSE(reader);
     CLOSE(writer);
     CLOSE(space);
-    EVENTUALLY(!strstr(status_text(), "\"name\":\"bad\""));
+    EVENTUALLY(!status_has_space("bad"));
 }
 
 TEST(messages_garbage_harms_neither_the_daemon_nor_a_members_memory)

@@ -143,11 +143,13 @@ static void messages(Space &space)
             Job failing = worker.take();
             throw 1;
         });
-        CHECK(worker.take().message() == "unanswered");
+        CHECK(worker.take().message() == "dropped");
+        worker.take().finish();
     });
     Queue queue(space, "jobs");
     CHECK(queue.call("hello") == "re: hello");
     CHECK(thrown_by<Error>([&] { queue.call("bad"); }).code() == SHMSYNC_EFAILED);
+    CHECK(thrown_by<Error>([&] { queue.call("dropped"); }).code() == SHMSYNC_EFAILED);
     CHECK(queue.call("unanswered").empty());
     serving.join();
 }

@@ -68,10 +68,8 @@ def test_an_arrow_leads_from_the_waker_to_the_woken(daemon, space, peer):
 
 
 def test_an_arrow_leads_from_a_caller_to_each_worker_that_had_its_job(daemon, space, peer):
-    code = """
-        job = space.queue('jobs', worker=True).take()
-        with space.doing('decode'): print(); input()
-    """
+    code = "job = space.queue('jobs', worker=True).take()\n"
+    code += "with space.doing('decode'): print(); input()"
     second = peer.queue("jobs", worker=True)
     answer = in_thread(space.queue("jobs").call, b"")
     member("first", code).kill()

@@ -47,9 +47,10 @@ def test_a_command_takes_the_options_in_its_help_and_no_others():
 
 def test_the_manual_names_every_command_and_option():
     manual = "".join(
-        (CHECKOUT / f"docs/{page}.md").read_text() for page in ("command", "why", "monitoring")
+        (CHECKOUT / f"docs/{page}.md").read_text()
+        for page in ("command", "why", "monitoring", "cluster")
     )
-    assert len(commands()) == 18
+    assert len(commands()) == 19
     for command in commands():
         text = output(command, "--help")
         assert text.startswith(f"Usage: shmsync {command}")

@@ -145,7 +145,7 @@ def test_systemd_finds_nothing_wrong_with_the_units(prefix, tmp_path, manager, u
     need("systemd-analyze", "man")
     directory = prefix / units / "systemd" / manager
     command = ["systemd-analyze", f"--{manager}", "verify", "shmsync.socket", "shmsync.service"]
-    command += [f"shmsync-{name}@nobody.service" for name in ("serve", "bridge")] * (
+    command += [f"shmsync-{name}@root.service" for name in ("serve", "bridge")] * (
         manager == "system"
     )
     search = {"MANPATH": prefix / "share/man", "XDG_RUNTIME_DIR": tmp_path}

@@ -26,7 +26,7 @@ library_build() {
     cmake --build "$1" --parallel "$(nproc)" >/dev/null
 }
 
-# guest_boot PACKAGES BUILD QEMU [OPTION...]: $root must have the libraries and a busybox.
+# guest_boot PACKAGES BUILD CONSOLE QEMU [OPTION...]: $root must have the libraries and a busybox.
 guest_boot() {
     mkdir -p "$root"/{dev,proc,sys,tmp,run,etc,build/tests}
     cp -L "$2"/{shmsync,shmsyncd,libshmsync.so.0} "$here/each.sh" "$root/build"
@@ -34,8 +34,8 @@ guest_boot() {
     names >"$root/build/names"
     cp "$here/init.sh" "$root/init"
     (cd "$root" && find . | cpio --quiet --create --format newc) >"$root.cpio"
-    "${@:3}" -accel tcg -smp 2 -m 3G -nic none -nographic -no-reboot -kernel "$1"/boot/vmlinuz-* \
-        -initrd "$root.cpio" -append "console=$console loglevel=1 panic=-1 mitigations=off" </dev/null |
+    "${@:4}" -accel tcg -smp 2 -m 3G -nic none -nographic -no-reboot -kernel "$1"/boot/vmlinuz-* \
+        -initrd "$root.cpio" -append "console=$3 loglevel=1 panic=-1 mitigations=off" </dev/null |
         tr -d '\r' | sed -un '/^guest: /,$p' | tee "$root.log"
     grep -qx 'guest: passed' "$root.log"
 }
@@ -67,7 +67,7 @@ linux-5.10)
     mkdir -p "$root/bin"
     cp /bin/{busybox,cat} "$root/bin" # the first is static
     ldd "$build"/{shmsync,shmsyncd} | grep -oE '/(usr/)?lib\S+' | sort -u | xargs cp -L --parents -t "$root"
-    console=ttyS0 guest_boot "$work/linux-5.10" "$build" qemu-system-x86_64 -cpu max
+    guest_boot "$work/linux-5.10" "$build" ttyS0 qemu-system-x86_64 -cpu max
     ;;
 aarch64)
     packages=$work/linux-arm64
@@ -80,7 +80,7 @@ aarch64)
     cp "$packages"/bin/{busybox,cat} "$root/bin"
     cp -L /usr/aarch64-linux-gnu/lib/{ld-linux-aarch64.so.1,lib{c,m}.so.6,libresolv.so.2} \
         "$packages"/usr/lib/aarch64-linux-gnu/lib{uv,cjson}.so.1 "$root/lib"
-    console=ttyAMA0 guest_boot "$packages" "$work/aarch64" qemu-system-aarch64 -M virt -cpu cortex-a72
+    guest_boot "$packages" "$work/aarch64" ttyAMA0 qemu-system-aarch64 -M virt -cpu cortex-a72
     ;;
 *)
     echo "dev: there is no platform '$platform'" >&2

@@ -55,6 +55,19 @@ static cJSON *status_spaces(cJSON **reply)
     return spaces;
 }
 
+bool status_has_space(const char *name)
+{
+    cJSON *status;
+    const cJSON *spaces = status_spaces(&status);
+    const cJSON *space;
+    bool found = false;
+
+    cJSON_ArrayForEach(space, spaces)
+        found |= strcmp(cJSON_GetStringValue(cJSON_GetObjectItem(space, "name")), name) == 0;
+    cJSON_Delete(status);
+    return found;
+}
+
 int status_count(const char *array)
 {
     cJSON *reply;

@@ -51,6 +51,8 @@ const char *control_exchange(const char *text, size_t size);
 /* The result of `status`, as JSON text. */
 const char *status_text(void);
 
+bool status_has_space(const char *name);
+
 /* The length of an array, such as "waits", summed over all spaces. */
 int status_count(const char *array);
 

@@ -12,6 +12,8 @@
 
 #include "client/cli/bridge/bridge.h"
 
+#define ENDS_KEPT 8
+
 /* No name has a tab. */
 #define HEADS SHARED "barrier/"
 #define HEAD_KEY(name) KEY(HEADS "%s", name)
@@ -145,14 +147,18 @@ static bool wants_successor(const struct object *object, const cJSON *end)
     return false;
 }
 
-/* A host that is slow finds the end of the last generation in the head of the next. */
+/* A host that is slow finds the ends of the last generations in the head, the latest first. */
 static void plan_head(const struct handle *handle, const cJSON *head)
 {
     cJSON *next = cJSON_CreateObject();
 
     json_add_number(next, "generation", generation_of(head) + 1);
     json_add_number(next, "parties", handle->size);
-    cJSON_AddItemToObject(next, "previous", cJSON_Duplicate(json_item(head, "end"), true));
+    cJSON *earlier = cJSON_AddArrayToObject(next, "earlier");
+    cJSON_AddItemToArray(earlier, cJSON_Duplicate(json_item(head, "end"), true));
+    for (int i = 0; i < ENDS_KEPT - 1; i++)
+        cJSON_AddItemToArray(
+            earlier, cJSON_Duplicate(cJSON_GetArrayItem(json_item(head, "earlier"), i), true));
     txn_share(txn_as_host(), HEAD_KEY(handle_name(handle)), next);
 }
 
@@ -277,10 +283,12 @@ bool barrier_step(struct object *object)
     if (!generation)
         return generation_find(object, head);
 
-    const cJSON *end = json_item(head, generation_of(head) == generation ? "end" : "previous");
-    if (end || generation_of(head) != generation)
-        return end_show(handle, json_item(end, "fault"),
-                        generation_of(head) > generation + 1 ? 0 : json_number(end, "rounds"));
+    uint64_t age = generation_of(head) - generation;
+    const cJSON *end =
+        age ? cJSON_GetArrayItem(json_item(head, "earlier"), (int)MIN(age - 1, ENDS_KEPT))
+            : json_item(head, "end");
+    if (end || age)
+        return end_show(handle, json_item(end, "fault"), json_number(end, "rounds"));
 
     rounds_show(handle, rounds_done(name, head));
     const cJSON *orphan = ranks_show(handle, head);

@@ -10,7 +10,6 @@
 #define LEASE_LEAST (2 * SECOND)
 #define LEASE_MOST (3600 * SECOND)
 #define RETRY_PAUSE (100 * MILLISECOND)
-#define HOST_MAX 128 /* which leaves a label room beside it */
 #define BOOT_ID_SIZE 36
 #define GO_ON (-1)
 
@@ -19,6 +18,7 @@ struct bridge bridge;
 static _Atomic uint32_t own_bell; /* until there is a space */
 static _Atomic bool told_to_stop;
 static _Atomic bool job_is_over;
+static cJSON *_Atomic command_failure; /* a fault, which `shmsync run` sends on the lifeline */
 static int lifeline = -1;
 static bool is_in;
 
@@ -35,8 +35,7 @@ void bridge_wake(void)
 
 /* ---- One turn ---- */
 
-/* What onces show comes first, so that whoever has passed a barrier finds what was published before
- * it. */
+/* Onces come first, so that whoever has passed a barrier finds what was published before it. */
 static void objects_step(void)
 {
     size_t kept = 0;
@@ -102,7 +101,7 @@ static bool job_has_finished(void)
         return !bridge.members && (bridge.served || atomic_load(&told_to_stop));
     if (caught_up || !atomic_load(&job_is_over))
         return caught_up;
-    cJSON_Delete(local_last_fault());
+    cJSON_Delete(local_last_fault(0));
     caught_up = true;
     bridge.next_turn = 0;
     return false;
@@ -124,6 +123,10 @@ static void turn_as_host(bool has_all_objects)
     bool finished = job_has_finished();
     objects_step();
     AUTO_JSON cJSON *fault = end ? NULL : local_end();
+    if (!fault && finished && !bridge.served && !bridge.resumed && command_failure) {
+        shmsync_fault failure = fault_import(command_failure);
+        fault = fault_export(&failure);
+    }
     if (end || fault)
         plan_drop();
     if (end) {
@@ -134,8 +137,10 @@ static void turn_as_host(bool has_all_objects)
     } else if (finished) {
         bridge.leaving |= !cJSON_GetArraySize(bridge.plan);
     } else {
-        if (bridge.resumed && has_all_objects)
+        if (bridge.resumed && has_all_objects) {
             barriers_sweep();
+            onces_sweep();
+        }
         hosts_tend();
         host_stay();
         answers_step();
@@ -160,8 +165,12 @@ static int turn(void)
 {
     static int64_t give_up_at = NEVER;
 
-    if (mirror_flaw())
+    if (mirror_flaw() && !is_in)
         return exit_for(SHMSYNC_ERANGE, mirror_flaw());
+    if (mirror_flaw() && !bridge.leaving) { /* every host finds the same */
+        bridge.end = fault_make(SHMSYNC_EABORTED, "", "%s", mirror_flaw());
+        bridge.leaving = true;
+    }
     if (!is_in && mirror_revision()) {
         int result = host_join();
         if (result < 0)
@@ -197,8 +206,7 @@ static int turn(void)
     return mirror_revision() && host_leave() ? exit_code() : GO_ON;
 }
 
-/* Such as for want of space or of a permission. The thread that renews the lease tells of an
- * outage. */
+/* Such as for want of space or of a permission. The lease's thread tells of an outage. */
 static void refusal_tell(void)
 {
     static int told;
@@ -246,10 +254,11 @@ static void on_stop(int number)
 
 static void *lifeline_watch(void *unused)
 {
-    char ignored;
+    FILE *stream = memory_check(fdopen(lifeline, "r"));
 
-    for (ssize_t size = 1; size > 0 || (size < 0 && errno == EINTR);)
-        size = read(lifeline, &ignored, 1);
+    command_failure = json_read(stream, NULL);
+    while (getc(stream) != EOF)
+        continue;
     atomic_store(&job_is_over, true);
     bridge_wake();
     return unused;
@@ -297,22 +306,25 @@ static int identity_find(void)
     return 0;
 }
 
-/* A job that is running must outlast an outage. One that is starting is told of a wrong endpoint.
- */
+/* A running job must outlast an outage. One that is starting is told of a wrong endpoint. */
 static int etcd_reach(void)
 {
     struct timespec pause = timespec_of(RETRY_PAUSE);
-    bool mirrored = false;
 
-    while (!(mirrored = mirrored || mirror_start(&bridge.etcd, bridge.cluster, bridge_wake) == 0) ||
-           lease_start() < 0) {
+    for (bool mirrored = false;; nanosleep(&pause, NULL)) {
+        if (!mirrored &&
+            (mirrored = mirror_start(&bridge.etcd, bridge.cluster, bridge_wake) == 0)) {
+            LOCKED(&mirror_lock);
+            host_recognise(lifeline >= 0);
+        }
+        if (mirrored && lease_start() == 0)
+            return 0;
         if (!bridge.resumed || bridge.etcd.refusal || atomic_load(&told_to_stop) ||
             atomic_load(&job_is_over))
             return FAIL(SHMSYNC_ESYSTEM, "%s", bridge.etcd.failure.message);
-        atomic_store(&atomic_load(&bridge.space)->arena->bridge.cut_off, true);
-        nanosleep(&pause, NULL);
+        if (bridge.space)
+            atomic_store(&atomic_load(&bridge.space)->arena->bridge.cut_off, true);
     }
-    return 0;
 }
 
 /*

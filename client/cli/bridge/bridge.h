@@ -12,6 +12,8 @@
 #include "client/cli/query/hosts.h"
 #include "client/internal.h"
 
+#define HOST_MAX 128 /* bytes in its name, which leaves a label room beside it */
+
 /* All under SHARED is on the cluster's lease, and goes when the last host does. */
 #define SHARED "shared/"
 #define ROOT_KEY SHARED "cluster"
@@ -40,6 +42,7 @@ extern struct bridge {
     _Atomic(shmsync_space *) space;
     struct list objects;
     bool vital;     /* a vital member has been here */
+    bool took_part; /* it has had one of the cluster's objects */
     bool served;    /* any member has */
     size_t members; /* those that are here now */
 
@@ -81,6 +84,9 @@ shmsync_fault fault_import(const cJSON *json);
 uint64_t fault_bring_in(const cJSON *json, const struct handle *handle);
 
 /* ---- hosts.c ---- */
+
+/* Takes over the identity that an earlier bridge has in the mirror, if there is one. */
+void host_recognise(bool job_is_the_same);
 
 /* Each plans what is to be done. Joining returns 1 once the host is in, or fails with a message. */
 int host_join(void);
@@ -136,8 +142,8 @@ bool local_look(void);
 /* The fault that has ended the space, or NULL. The caller frees it. */
 cJSON *local_end(void);
 
-/* The last fault that the daemon remembers of the space, or NULL. The caller frees it. */
-cJSON *local_last_fault(void);
+/* The last fault that the daemon has of the space since then, or NULL. The caller frees it. */
+cJSON *local_last_fault(uint64_t since_ns);
 
 /* How many waits to begin an object's members are in. */
 uint32_t object_heirs(const struct object *object);
@@ -154,6 +160,9 @@ bool barrier_step(struct object *object);
 void barriers_sweep(void);
 
 void once_step(struct object *object);
+
+/* Gives up those that this host owns, but has no object for any more. */
+void onces_sweep(void);
 
 /* ---- answers.c ---- */
 

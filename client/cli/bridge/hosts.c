@@ -5,10 +5,11 @@
  * bridge. The one under HOSTS says whether it is in, has left or is lost, and guards all that it
  * writes.
  *
- *   A newcomer is admitted by a host that is in. If none is both in and alive, what is there is
- * left over from an earlier job, and the newcomer wipes it and founds the cluster anew.
+ * A newcomer is admitted by a host that is in. If none is both in and alive, what is there is left
+ * over from an earlier job, and the newcomer wipes it and founds the cluster anew. A name that has
+ * had a part in the cluster's objects waits for that, since it is the job's next run.
  *
- *   A lease that runs out loses nobody by itself, for it may be etcd that was away. A host is lost
+ * A lease that runs out loses nobody by itself, for it may be etcd that was away. A host is lost
  * when another, whose own contact has been steady, writes that. Until then it may take its lease up
  * again.
  */
@@ -18,8 +19,7 @@
 
 #define FORMAT 1
 
-/* Each host leaves a chore to those that came before it for this long, so that not all try at once.
- */
+/* Each host leaves a chore to each earlier one for this long, so that not all try at once. */
 #define CHORE_STAGGER (20 * MILLISECOND)
 
 /* After this long, a lease that nobody renews has visibly run down. */
@@ -104,19 +104,23 @@ static cJSON *host_record(const cJSON *from, const char *state)
     json_add_copy(record, from, "host");
     json_add_copy(record, from, "id");
     json_add_copy(record, from, "home");
+    json_add_copy(record, from, "joined_ns");
     json_add_text(record, "state", state);
+    cJSON_AddBoolToObject(record, "took_part",
+                          json_flag(from, "took_part") ||
+                              (record_is_own(from) && bridge.took_part));
     return record;
 }
 
-/* Takes `fault`. If the host had a vital member, that ends the cluster in the same step. */
-static cJSON *txn_dismiss(cJSON *txn, const cJSON *host, const char *state, cJSON *fault)
+/* Takes `fault`. With `ends`, or if the host had a vital member, that ends the cluster too. */
+static void txn_dismiss(cJSON *txn, const cJSON *host, const char *state, cJSON *fault, bool ends)
 {
     cJSON *record = host_record(host, state);
 
-    if (json_flag(host, "vital") && !mirror_find(END_KEY))
+    if ((ends || json_flag(host, "vital")) && !mirror_find(END_KEY))
         txn_share(txn, END_KEY, cJSON_Duplicate(fault, true));
     cJSON_AddItemToObject(record, "fault", fault);
-    return record;
+    txn_share(txn, KEY(HOSTS "%s", json_text(host, "host")), record);
 }
 
 static void txn_announce(cJSON *txn)
@@ -124,6 +128,7 @@ static void txn_announce(cJSON *txn)
     cJSON *record = record_make();
 
     json_add_text(record, "home", bridge.home);
+    json_add_number(record, "joined_ns", (uint64_t)clock_wall());
     txn_put(txn, own_key(ALIVE).text, record, bridge.id);
 }
 
@@ -179,12 +184,47 @@ static cJSON *fault_of_leaving(void)
 /* A bridge of this space was killed, and the space went before the next one came. */
 static void predecessor_retire(const cJSON *host)
 {
-    AUTO_JSON cJSON *last = local_last_fault();
+    AUTO_JSON cJSON *last = local_last_fault(json_number(host, "joined_ns"));
     shmsync_fault fault = fault_import(last);
-    cJSON *txn = txn_add(bridge.plan);
 
-    txn_share(txn, own_key(HOSTS).text,
-              txn_dismiss(txn, host, "left", last ? fault_export(&fault) : fault_of_leaving()));
+    txn_dismiss(txn_add(bridge.plan), host, "left",
+                last ? fault_export(&fault) : fault_of_leaving(), json_is(last, "what", "space"));
+}
+
+/* The host's name may have changed since, and under `shmsync run` the space may have gone. */
+void host_recognise(bool job_is_the_same)
+{
+    struct range hosts = mirror_range(HOSTS);
+
+    for (const struct stored *host; (host = range_next(&hosts));) {
+        if (bridge.resumed ? record_is_own(host->value)
+                           : job_is_the_same && json_is(host->value, "home", bridge.home)) {
+            text_clean(bridge.host, HOST_MAX + 1, host->key + strlen(HOSTS));
+            bridge.id = json_number(host->value, "id");
+            bridge.resumed = true;
+            return;
+        }
+    }
+}
+
+static void last_run_await(void)
+{
+    static bool told;
+
+    if (!told)
+        complain("host '%s' was part of cluster '%s', which still runs on other hosts, so this "
+                 "waits until that is over; to join it instead, give another --host",
+                 bridge.host, bridge.cluster);
+    told = true;
+}
+
+/* Hosts that are in, but not alive, may only have been kept from etcd as this one was. */
+static bool is_left_over(void)
+{
+    struct range shared = mirror_range(SHARED);
+
+    return range_next(&shared) && !any_host(host_is_active) &&
+           (!any_host(host_is_in) || mirror_find(END_KEY) || lease_is_steady());
 }
 
 /* The bridge that has the name may have been killed, and then its lease runs down. */
@@ -215,12 +255,10 @@ static int name_await(const cJSON *holder)
 
 int host_join(void)
 {
-    static int64_t started;
     const struct stored *root = mirror_find(ROOT_KEY);
     const struct stored *alive = mirror_find(own_key(ALIVE).text);
     const cJSON *host = mirror_value(own_key(HOSTS).text);
 
-    started = started ?: clock_now();
     leases_tidy();
     if (root && json_number(root->value, "format") != FORMAT)
         return FAIL(SHMSYNC_EPROTO,
@@ -236,14 +274,12 @@ int host_join(void)
         predecessor_retire(host);
     else if (alive && !record_is_own(alive->value))
         return name_await(alive->value);
-    else if (json_flag(host, "finished") && any_host(host_is_active) &&
-             clock_now() < started + bridge.lease)
-        return 0; /* this is probably the job's next run, and the others have yet to finish the last
-                   */
+    else if (is_left_over())
+        cluster_wipe();
+    else if (json_flag(host, "took_part"))
+        last_run_await();
     else if (!alive)
         txn_announce(txn_add(bridge.plan));
-    else if (!any_host(host_is_active) && mirror_range(SHARED).first != mirror_range(SHARED).end)
-        cluster_wipe();
     else if (!root)
         cluster_found(alive->value);
     return 0;
@@ -257,7 +293,8 @@ void host_stay(void)
     const cJSON *host = mirror_value(own_key(HOSTS).text);
     bool lapsed = !mirror_find(own_key(ALIVE).text);
 
-    if (!lapsed && bridge.vital <= json_flag(host, "vital"))
+    if (!lapsed && bridge.vital <= json_flag(host, "vital") &&
+        bridge.took_part <= json_flag(host, "took_part"))
         return;
     cJSON *txn = txn_add(bridge.plan);
     cJSON *record = host_record(host, "in");
@@ -286,12 +323,13 @@ static bool is_newcomer(const struct stored *alive)
 {
     const cJSON *host = mirror_value(KEY(HOSTS "%s", alive->key + strlen(ALIVE)));
     return json_is(alive->value, "host", alive->key + strlen(ALIVE)) &&
-           !record_find(HOSTS, alive->value) && !host_is_in(host);
+           !record_find(HOSTS, alive->value) && !host_is_in(host) && !json_flag(host, "took_part");
 }
 
 static bool is_lapsed(const struct stored *host)
 {
-    return host_is_in(host->value) && !record_is_own(host->value) && !host_is_active(host->value);
+    return json_is(host->value, "host", host->key + strlen(HOSTS)) && host_is_in(host->value) &&
+           !record_is_own(host->value) && !host_is_active(host->value);
 }
 
 void hosts_tend(void)
@@ -317,7 +355,7 @@ void hosts_tend(void)
     if (lapsed) {
         const char *name = lapsed->key + strlen(HOSTS);
         txn_guard(txn, KEY(ALIVE "%s", name));
-        txn_share(txn, lapsed->key, txn_dismiss(txn, lapsed->value, "lost", fault_of_loss(name)));
+        txn_dismiss(txn, lapsed->value, "lost", fault_of_loss(name), false);
     } else {
         txn_guard(txn, END_KEY);
         txn_share(txn, KEY(HOSTS "%s", json_text(newcomer->value, "host")),
@@ -331,15 +369,10 @@ void hosts_tend(void)
 bool host_leave(void)
 {
     const cJSON *host = mirror_value(own_key(HOSTS).text);
-    shmsync_space *space = bridge.space;
 
     leases_tidy();
     if (record_is_own(host) && host_is_in(host)) {
-        cJSON *txn = txn_add(bridge.plan);
-        cJSON *record = txn_dismiss(txn, host, "left", fault_of_leaving());
-        cJSON_AddBoolToObject(record, "finished",
-                              bridge.served && !atomic_load(&space->catalog->last_death));
-        txn_share(txn, own_key(HOSTS).text, record);
+        txn_dismiss(txn_add(bridge.plan), host, "left", fault_of_leaving(), false);
         return false;
     }
     if (record_is_own(host) && !any_host(mirror_find(END_KEY) ? host_is_active : host_is_in)) {

@@ -78,7 +78,7 @@ static void contact_note(const struct etcd *etcd, bool renewed)
         complain("%s", renewed ? "etcd answers again" : etcd->failure.message);
     cut_off = !renewed;
     if (space)
-        atomic_store(&space->arena->bridge.cut_off, cut_off);
+        atomic_store(&space->arena->bridge.cut_off, cut_off || atomic_load(&mirror_is_stale));
 }
 
 static void *lease_run(void *unused)

@@ -13,39 +13,48 @@ static cJSON *early_end; /* of a space that may have gone again before the bridg
 
 static void event_heed(const cJSON *event)
 {
+    static uint64_t warned_at; /* each subscription brings the past again */
     const char *space = json_text(event, "space");
 
     LOCKED(&mirror_lock);
     if (!name[0] && json_is(event, "event", "space_created"))
         text_clean(name, NAME_SIZE, space);
-    if (strcmp(name, space) != 0 && json_is(event, "event", "space_created"))
-        complain(
-            "space '%s' is not part of cluster '%s', since '%s' came first; choose with --space",
-            space, bridge.cluster, name);
+    if (strcmp(name, space) != 0 && json_is(event, "event", "space_created") &&
+        json_number(event, "time_ns") > warned_at) {
+        warned_at = json_number(event, "time_ns");
+        complain("space '%s' is not part of cluster '%s', whose space is '%s'; choose with --space",
+                 space, bridge.cluster, name);
+    }
     if (strcmp(name, space) == 0 && json_is(event, "event", "space_ended") && !early_end)
         early_end = cJSON_Duplicate(json_item(event, "fault"), true);
     bridge_wake();
 }
 
-static void *events_follow(void *unused)
+static int events_subscribe(struct query *query)
 {
-    struct timespec pause = timespec_of(RETRY_PAUSE);
     AUTO_JSON cJSON *filters = cJSON_CreateObject();
+    AUTO_JSON cJSON *past = NULL;
+    const cJSON *event;
 
     json_add_number(filters, "since_ns", 0);
-    for (;; nanosleep(&pause, NULL)) {
-        AUTO_QUERY struct query query = query_make(bridge.arguments);
-        AUTO_JSON cJSON *past = NULL;
-        cJSON *event;
+    query_close(query);
+    int result = query_call(query, "subscribe", filters, &past);
+    cJSON_ArrayForEach(event, past)
+        event_heed(event);
+    return result;
+}
 
-        if (query_call(&query, "subscribe", filters, &past) < 0)
+static void *events_follow(void *query)
+{
+    struct timespec pause = timespec_of(RETRY_PAUSE);
+
+    for (cJSON *event;; nanosleep(&pause, NULL)) {
+        if (events_subscribe(query) < 0)
             continue;
-        cJSON_ArrayForEach(event, past)
-            event_heed(event);
-        for (; query_next_event(&query, &event) == 0; cJSON_Delete(event))
+        for (; query_next_event(query, &event) == 0; cJSON_Delete(event))
             event_heed(event);
     }
-    return unused;
+    return NULL;
 }
 
 static cJSON *status_read(void)
@@ -61,7 +70,7 @@ static cJSON *status_read(void)
     return status;
 }
 
-cJSON *local_last_fault(void)
+cJSON *local_last_fault(uint64_t since_ns)
 {
     AUTO_JSON cJSON *status = status_read();
     const cJSON *faults = json_item(status, "faults");
@@ -69,7 +78,8 @@ cJSON *local_last_fault(void)
     const cJSON *fault;
 
     cJSON_ArrayForEach(fault, faults) {
-        if (json_is(fault, "what", "space") || !json_is(last, "what", "space"))
+        if (json_number(fault, "time_ns") >= since_ns &&
+            (json_is(fault, "what", "space") || !json_is(last, "what", "space")))
             last = fault;
     }
     return cJSON_Duplicate(last, true);
@@ -98,11 +108,12 @@ static int attach(void)
 int local_start(void)
 {
     const char *given = bridge.arguments->texts[OPTION_SPACE] ?: environment_get("SHMSYNC_SPACE");
+    bool under_run = option_given(bridge.arguments, OPTION_LIFELINE);
+    static struct query query;
 
-    if (given || !option_given(bridge.arguments, OPTION_LIFELINE)) {
-        text_clean(name, NAME_SIZE, given ?: "default");
+    text_clean(name, NAME_SIZE, given ?: under_run ? "" : "default");
+    if (!under_run)
         return attach();
-    }
 
     AUTO_JSON cJSON *status = status_read();
     const cJSON *spaces = json_item(status, "spaces");
@@ -112,12 +123,13 @@ int local_start(void)
             text_clean(name, NAME_SIZE, json_text(space, "name"));
     }
     int result = name[0] ? attach() : 0;
-    thread_run(events_follow, NULL);
+    query = query_make(bridge.arguments);
+    events_subscribe(&query); /* what has happened so far must be known in the first turn */
+    thread_run(events_follow, &query);
     return result;
 }
 
-/* Its fault may be missing from the catalog, if the space was made anew by the bridge's attaching.
- */
+/* The catalog lacks the fault if the space had gone, and the bridge's attaching made it anew. */
 cJSON *local_end(void)
 {
     if (bridge.space && shmsync_check(bridge.space) < 0 && shmsync_last_fault())
@@ -192,6 +204,7 @@ static struct object *object_add(shmsync_space *space, const struct object_recor
     struct object *object = memory_allocate(sizeof(*object));
     object->handle = handle;
     list_add(&bridge.objects, object);
+    bridge.took_part = true;
     return object;
 }
 

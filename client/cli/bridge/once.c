@@ -10,7 +10,8 @@
 
 #include "client/cli/bridge/bridge.h"
 
-#define ONCE_KEY(name) KEY(SHARED "once/%s", name)
+#define ONCES SHARED "once/"
+#define ONCE_KEY(name) KEY(ONCES "%s", name)
 #define HEIRS(name) KEY(SHARED "heir/%s\t", name)
 #define HEIR_KEY(name) KEY(SHARED "heir/%s\t%s", name, bridge.host)
 
@@ -58,9 +59,12 @@ static cJSON *record_for(enum once_phase phase, uint64_t attempt, bool owned)
     return record;
 }
 
-static void plan_record(const struct view *view, cJSON *record)
+static cJSON *plan_record(const struct view *view, cJSON *record)
 {
-    txn_share(txn_as_host(), ONCE_KEY(handle_name(view->handle)), record);
+    cJSON *txn = txn_as_host();
+
+    txn_share(txn, ONCE_KEY(handle_name(view->handle)), record);
+    return txn;
 }
 
 /* Takes `fault`, which may be NULL. */
@@ -83,7 +87,7 @@ static void plan_outcome(const struct view *view, uint64_t proposal)
     cJSON *record = record_for(once_phase(proposal) == ONCE_READY ? ONCE_READY : ONCE_FAILED,
                                view->attempt, once_owner(proposal));
     json_add_bytes(record, "value", value, size);
-    plan_record(view, record);
+    txn_delete_range(plan_record(view, record), HEIRS(handle_name(view->handle)));
 }
 
 static void heirs_plan(const struct view *view)
@@ -205,6 +209,8 @@ static void step_as_owner(struct view *view)
     } else if (view->phase == ONCE_CLEANING) {
         if (once_phase(view->state) != ONCE_CLEANING)
             grant(view, begun && wants_reset(view), grant_to_reset(view->attempt), ONCE_EMPTY);
+    } else if (!begun) { /* the space that had the value has gone */
+        plan_phase(view, ONCE_EMPTY, view->attempt, NULL);
     } else {
         if (proposed)
             atomic_store(&cell->thread, 0);
@@ -225,11 +231,13 @@ static bool show(struct view *view)
 
 static void step_as_other(struct view *view)
 {
-    bool committed = once_phase(view->state) == ONCE_RUNNING || is_finished(view);
-
+    /* Only this host's own write takes an attempt from it, so a proposal that stands was accepted.
+     */
+    if (!is_finished(view) && once_phase(view->state) == ONCE_RUNNING)
+        proposal_clear(view);
     if (!show(view))
         return;
-    if (committed)
+    if (is_finished(view))
         proposal_clear(view);
 
     if (json_has(view->record, "host") && !host_is_in(view->record)) {
@@ -268,4 +276,24 @@ void once_step(struct object *object)
     object->shown = entry && shown && !json_has(view.record, "host") ? entry->modified : 0;
     if (!atomic_exchange(&view.cell->known, true))
         handle_wake(view.handle);
+}
+
+void onces_sweep(void)
+{
+    struct range onces = mirror_range(ONCES);
+
+    for (const struct stored *once; (once = range_next(&onces));) {
+        bool orphaned = record_is_own(once->value);
+        for (size_t i = 0; i < bridge.objects.count && orphaned; i++)
+            orphaned = strcmp(handle_name(((struct object *)bridge.objects.items[i])->handle),
+                              once->key + strlen(ONCES)) != 0;
+        if (!orphaned)
+            continue;
+        cJSON *record = record_for(ONCE_EMPTY, json_number(once->value, "attempt"), false);
+        cJSON_AddItemToObject(record, "fault",
+                              fault_make(SHMSYNC_EPEERDIED, "",
+                                         "its owner on host %s ended while no bridge ran there",
+                                         bridge.host));
+        txn_share(txn_as_host(), once->key, record);
+    }
 }

@@ -87,7 +87,7 @@ int command_run(const struct arguments *arguments)
     }
 
     int status = W_EXITCODE(EXIT_OWN_FAILURE, 0);
-    pid_t program;
+    pid_t program = 0;
     int error;
     daemon.bridged = bridged;
     if (private_daemon_start(&daemon, &failure) < 0) {
@@ -101,9 +101,11 @@ int command_run(const struct arguments *arguments)
     } else if ((error = program_spawn(arguments->program, &before, &program))) {
         status = child_fail_start(arguments->program[0], error);
     } else {
+        escort_keep_lifeline(&escort);
         status = supervise(&daemon, &escort, program, &signals);
     }
 
+    escort_report(&escort, program, status);
     escort_finish(&escort);
     private_daemon_finish(&daemon);
     return child_exit_as(status);

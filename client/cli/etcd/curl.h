@@ -18,6 +18,8 @@
     X(SSLCERT, 10025)         \
     X(SSLKEY, 10087)          \
     X(TCP_KEEPALIVE, 213)     \
+    X(TCP_KEEPIDLE, 214)      \
+    X(TCP_KEEPINTVL, 215)     \
     X(TIMEOUT_MS, 155)        \
     X(URL, 10002)             \
     X(WRITEDATA, 10001)       \

@@ -110,6 +110,7 @@ struct transfer {
     size_t turn;
     char *text; /* what has come, and has not been heard */
     size_t size;
+    size_t capacity;
     bool (*hear)(const cJSON *result); /* these two are set for a watch */
     bool (*is_wanted)(void);
     long status;
@@ -122,7 +123,10 @@ static size_t on_data(const char *data, size_t unit, size_t count, struct transf
 
     if (transfer->size + size > REPLY_MAX)
         return 0;
-    transfer->text = memory_check(realloc(transfer->text, transfer->size + size + 1));
+    if (transfer->size + size >= transfer->capacity) {
+        transfer->capacity = 2 * (transfer->size + size) + 1;
+        transfer->text = memory_check(realloc(transfer->text, transfer->capacity));
+    }
     memcpy(transfer->text + transfer->size, data, size);
     transfer->text[transfer->size += size] = '\0';
     if (!transfer->hear || !memchr(data, '\n', size))
@@ -156,7 +160,9 @@ static void easy_prepare(struct etcd *etcd)
     etcd->easy = memory_check(curl.easy_init());
     curl.easy_setopt(etcd->easy, SET_NOSIGNAL, 1L);
     curl.easy_setopt(etcd->easy, SET_PROXY, "");
-    curl.easy_setopt(etcd->easy, SET_TCP_KEEPALIVE, 1L);
+    curl.easy_setopt(etcd->easy, SET_TCP_KEEPALIVE, 1L); /* a watch sends nothing else */
+    curl.easy_setopt(etcd->easy, SET_TCP_KEEPIDLE, 2L);
+    curl.easy_setopt(etcd->easy, SET_TCP_KEEPINTVL, 1L);
     curl.easy_setopt(etcd->easy, SET_CONNECTTIMEOUT_MS, settings.timeout_ms);
     curl.easy_setopt(etcd->easy, SET_WRITEFUNCTION, on_data);
     curl.easy_setopt(etcd->easy, SET_XFERINFOFUNCTION, on_progress);

@@ -6,10 +6,12 @@
 #include "client/internal.h"
 
 #define VALUE_MAX (64 << 10)
+#define PAGE_KEYS 512
 #define RETRY_PAUSE (100 * MILLISECOND)
 #define WATCH_PATIENCE (2 * SECOND) /* for an event that must be on its way */
 
 pthread_mutex_t mirror_lock = PTHREAD_MUTEX_INITIALIZER;
+_Atomic bool mirror_is_stale;
 
 static struct {
     struct key prefix;
@@ -142,22 +144,49 @@ static cJSON *request_for_all(void)
     return request;
 }
 
+/* Moves a page of the keys to `kvs`, and makes the request that of the next. Returns whether there
+ * is one. */
+static bool keys_take(cJSON *request, cJSON *reply, cJSON *kvs)
+{
+    cJSON *page = cJSON_GetObjectItemCaseSensitive(reply, "kvs");
+    size_t size;
+    AUTO_FREE char *last =
+        json_bytes(cJSON_GetArrayItem(page, cJSON_GetArraySize(page) - 1), "key", &size);
+
+    while (cJSON_IsArray(page) && page->child)
+        cJSON_AddItemToArray(kvs, cJSON_DetachItemViaPointer(page, page->child));
+    if (!json_has(request, "revision"))
+        json_add_copy(request, json_item(reply, "header"), "revision");
+    if (!last || !size || !json_flag(reply, "more"))
+        return false;
+    cJSON_DeleteItemFromObjectCaseSensitive(request, "key");
+    json_add_bytes(request, "key", last,
+                   size + 1); /* with its NUL, that is the next there can be */
+    return true;
+}
+
 static bool read_all(struct etcd *etcd)
 {
     AUTO_JSON cJSON *request = request_for_all();
-    json_add_number(request, "limit", KEYS_MAX + 1);
-    AUTO_JSON cJSON *reply = etcd_call(etcd, "kv/range", request);
-    const cJSON *kvs = json_item(reply, "kvs");
+    AUTO_JSON cJSON *kvs = cJSON_CreateArray();
     const cJSON *kv;
+    bool more = true;
 
-    if (!reply)
-        return false;
+    json_add_number(request, "limit", PAGE_KEYS);
+    for (size_t count = 0; more && count <= KEYS_MAX; count += PAGE_KEYS) {
+        AUTO_JSON cJSON *reply = etcd_call(etcd, "kv/range", request);
+        atomic_store(&mirror_is_stale, !reply);
+        if (!reply)
+            return false;
+        more = keys_take(request, reply, kvs);
+    }
+
     LOCKED(&mirror_lock);
     while (mirror.pairs.count)
         pair_free(mirror.pairs.count - 1);
     cJSON_ArrayForEach(kv, kvs)
         pair_apply(kv, false);
-    mirror.revision = json_number(json_item(reply, "header"), "revision");
+    mirror.revision = json_number(request, "revision");
     mirror.wanted = 0;
     return true;
 }

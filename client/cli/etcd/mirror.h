@@ -37,6 +37,9 @@ struct stored {
 /* Hold this for all that follows, but for mirror_start() and plan_run(). */
 extern pthread_mutex_t mirror_lock;
 
+/* Its last try to read the keys has failed. */
+extern _Atomic bool mirror_is_stale;
+
 /* Reads the keys, or fails. From then on it calls `changed`, on its own thread. */
 int mirror_start(struct etcd *etcd, const char *cluster, void (*changed)(void));
 

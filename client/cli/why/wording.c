@@ -23,7 +23,7 @@ static const struct wording wordings[] = {
      .root = "{waiters} {have} not run since the wait ended", .any_kind = true},
 
     {"other_hosts", .nobody = " for other hosts",
-     .root = "{object} waits for other hosts; shmsync why --all-hosts follows it there"},
+     .root = "{object} waits for other hosts, which --all-hosts shows if they answer"},
     {"no_etcd", .nobody = " for etcd", .root = "the bridge of {waiters} cannot reach etcd"},
     {"no_bridge", .nobody = " for a bridge", .root = "the bridge of {waiters} is not running"},
 

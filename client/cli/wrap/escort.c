@@ -1,8 +1,11 @@
 #include "client/cli/wrap/escort.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+
+#include "client/cli/base/json.h"
 
 #define LEAVING_TRIES 3
 
@@ -61,6 +64,31 @@ bool escort_start(struct escort *escort, const struct arguments *arguments, cons
     if (!joined)
         *escort = (struct escort){0};
     return joined;
+}
+
+void escort_keep_lifeline(const struct escort *escort)
+{
+    if (escort->arguments)
+        fcntl(escort->lifeline, F_SETFD, FD_CLOEXEC);
+}
+
+void escort_report(const struct escort *escort, pid_t command, int status)
+{
+    if (!escort->arguments || status == 0)
+        return;
+    AUTO_JSON cJSON *fault = cJSON_CreateObject();
+    char label[NAME_SIZE];
+
+    text_clean(label, sizeof(label), basename(escort->arguments->program[0]));
+    json_add_text(fault, "cause", "died");
+    json_add_text(fault, "label", label);
+    json_add_number(fault, "pid", (uint64_t)command);
+    json_add_text(fault, "reason", "it never attached");
+    json_add_number(fault, "time_ns", (uint64_t)clock_wall());
+    json_add_number(fault, WIFSIGNALED(status) ? "signal" : "exit_status",
+                    (uint64_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
+    AUTO_FREE char *text = memory_check(cJSON_PrintUnformatted(fault));
+    dprintf(escort->lifeline, "%s\n", text);
 }
 
 void escort_finish(struct escort *escort)
