@@ -4,6 +4,7 @@
 #include "client/cli/bridge/bridge.h"
 
 #define RETRY_PAUSE (50 * MILLISECOND)
+#define DAEMON_PATIENCE (5 * SECOND)
 
 /* Under the mirror's lock. */
 static char name[NAME_SIZE];
@@ -30,6 +31,34 @@ static void event_heed(const cJSON *event)
     bridge_wake();
 }
 
+static cJSON *status_read(void)
+{
+    AUTO_QUERY struct query query = query_make(bridge.arguments);
+    AUTO_JSON cJSON *filters = cJSON_CreateObject();
+    cJSON *status = NULL;
+
+    json_add_text(filters, "name", BRIDGE_LABEL); /* no other object is of interest */
+    if (name[0])
+        json_add_text(filters, "space", name);
+    query_call(&query, "status", filters, &status);
+    return status;
+}
+
+/* A daemon that has been restarted has lost its events. */
+static void name_find(void)
+{
+    LOCKED(&mirror_lock);
+    AUTO_JSON cJSON *status = name[0] ? NULL : status_read();
+    const cJSON *spaces = json_item(status, "spaces");
+    const cJSON *space;
+
+    cJSON_ArrayForEach(space, spaces) {
+        if (!name[0] || json_flag(space, "bridged"))
+            text_clean(name, NAME_SIZE, json_text(space, "name"));
+    }
+    bridge_wake();
+}
+
 static int events_subscribe(struct query *query)
 {
     AUTO_JSON cJSON *filters = cJSON_CreateObject();
@@ -39,6 +68,7 @@ static int events_subscribe(struct query *query)
     json_add_number(filters, "since_ns", 0);
     query_close(query);
     int result = query_call(query, "subscribe", filters, &past);
+    name_find();
     cJSON_ArrayForEach(event, past)
         event_heed(event);
     return result;
@@ -55,19 +85,6 @@ static void *events_follow(void *query)
             event_heed(event);
     }
     return NULL;
-}
-
-static cJSON *status_read(void)
-{
-    AUTO_QUERY struct query query = query_make(bridge.arguments);
-    AUTO_JSON cJSON *filters = cJSON_CreateObject();
-    cJSON *status = NULL;
-
-    json_add_text(filters, "name", BRIDGE_LABEL); /* no other object is of interest */
-    if (name[0])
-        json_add_text(filters, "space", name);
-    query_call(&query, "status", filters, &status);
-    return status;
 }
 
 cJSON *local_last_fault(uint64_t since_ns)
@@ -115,16 +132,12 @@ int local_start(void)
     if (!under_run)
         return attach();
 
-    AUTO_JSON cJSON *status = status_read();
-    const cJSON *spaces = json_item(status, "spaces");
-    const cJSON *space;
-    cJSON_ArrayForEach(space, spaces) {
-        if (json_flag(space, "bridged"))
-            text_clean(name, NAME_SIZE, json_text(space, "name"));
-    }
-    int result = name[0] ? attach() : 0;
+    /* What has happened so far must be known in the first turn. */
     query = query_make(bridge.arguments);
-    events_subscribe(&query); /* what has happened so far must be known in the first turn */
+    query.connect_timeout = DAEMON_PATIENCE;
+    if (events_subscribe(&query) < 0)
+        return FAIL(SHMSYNC_ENODAEMON, "%s", query.failure.message);
+    int result = name[0] ? attach() : 0;
     thread_run(events_follow, &query);
     return result;
 }
@@ -265,7 +278,7 @@ bool local_look(void)
         complain("%s", shmsync_last_error());
     shmsync_space *space = bridge.space;
     if (!space)
-        return true;
+        return false;
 
     uint64_t events = atomic_load(&space->catalog->event_count);
     if (events != events_seen)
