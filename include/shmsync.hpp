@@ -141,7 +141,7 @@ template <class T, void (*close)(T *), int (*abort)(T *, const char *) = nullptr
 
         void operator()(T *handle) const noexcept
         {
-            if (auto *end = unwinding ? abort : nullptr)
+            if (auto *end = abort; end && unwinding)
                 end(handle, thrown);
             close(handle);
         }

@@ -39,7 +39,9 @@ int shmsync_barrier_renew(shmsync_barrier *barrier)
 {
     struct handle *handle = handle_of(barrier);
 
-    if (handle && handle_spans_hosts(handle))
+    if (!handle)
+        return fail_null("the handle");
+    if (handle_spans_hosts(handle))
         handle->flags |= SHMSYNC_RENEW; /* the bridge sees only the new handle's flags */
     int result = handle_renew(handle);
     if (result <= 0)

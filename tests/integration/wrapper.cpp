@@ -66,8 +66,8 @@ static void counters(Space &space)
     signaler.signal(2);
     waiter.wait();
     CHECK(waiter.poll() && !waiter.poll() && waiter.value() == 2);
-    CHECK(thrown_by<Error>([&] { first.signal(); }).code() ==
-          SHMSYNC_EINVAL); // NOLINT: it has moved
+    // NOLINTNEXTLINE(bugprone-use-after-move): that is what is checked
+    CHECK(thrown_by<Error>([&] { first.signal(); }).code() == SHMSYNC_EINVAL);
 
     Event event(space, "event");
     event.set();
@@ -164,7 +164,9 @@ static void endings(Space &space)
     CHECK(thrown_by<Broken>([&] { barrier.wait(); }).code() == SHMSYNC_EABORTED);
 
     Space watcher("left");
-    Space("left", "tidy", SHMSYNC_VITAL);
+    {
+        Space tidy("left", "tidy", SHMSYNC_VITAL);
+    }
     CHECK(thrown_by<Broken>([&] { watcher.check(); }).code() == SHMSYNC_ECLOSED);
 
     thrown_by<int>([] {

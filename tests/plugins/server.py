@@ -34,7 +34,7 @@ OPTIONS = """--host 127.0.0.1 --dtype float32 --enforce-eager --kv-cache-memory-
 
 
 class Server:
-    def __init__(self, *options, plugin=True, rig="fork"):
+    def __init__(self, *options, plugin=True, rig="fork", prefix=()):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.folder = tempfile.TemporaryDirectory(prefix="vllm.")
@@ -49,7 +49,7 @@ class Server:
         environment["VLLM_WORKER_MULTIPROC_METHOD"] = "fork" if "fork" in rig else "spawn"
         command = [Path(sys.executable).with_name("vllm"), "serve", MODEL, "--port", str(self.port)]
         self.process = subprocess.Popen(
-            [*command, *OPTIONS.split(), *options],
+            [*prefix, *command, *OPTIONS.split(), *options],
             env=environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

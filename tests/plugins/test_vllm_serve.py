@@ -1,11 +1,14 @@
 """The official `vllm serve`, with and without the plug-in."""
 
+import contextlib
 import json
 import os
 import signal
 import subprocess
 
+import psutil
 import pytest
+from hosts import Etcd, Job, free_ports
 from rig import Child, await_end, eventually, status
 from server import ENVIRONMENT, MODEL, Server
 
@@ -148,3 +151,23 @@ def test_two_engines_in_a_process_do_not_share_a_fate(daemon):
     child.proceed()
     child.process.communicate()
     assert (child.wait(), deaths(daemon)) == (0, ["engine"])
+
+
+def test_an_engine_on_two_hosts_shares_one_fate():
+    with contextlib.closing(Etcd()) as etcd, contextlib.closing(Job(etcd)) as job:
+        shared = (
+            f"-tp 2 --nnodes 2 --master-addr 127.0.0.1 --master-port {free_ports(1)[0]}".split()
+        )
+        a, b = (job.host(name).command("run", "--etcd", etcd.urls[0], "--") for name in "ab")
+        second = Server(*shared, "--node-rank", "1", "--headless", prefix=b)
+        with contextlib.ExitStack() as stack:
+            stack.push(second)
+            first = stack.enter_context(Server(*shared, "--node-rank", "0", prefix=a))
+            request = first.stream()
+            family = psutil.Process(second.process.pid).children(recursive=True)
+            (victim,) = (each for each in family if each.cmdline()[0].startswith("VLLM::Worker"))
+            victim.kill()
+            assert "message" in request.result()[0]
+            first.process.wait(), second.process.wait()
+        assert f"has failed: worker1@b (pid {victim.pid})" in first.log
+        job.finish()

@@ -135,7 +135,6 @@ void doings_add(struct graph *graph)
 
     for (size_t i = 0; i < doings.count; i++) {
         const struct doing *doing = doings.items[i];
-        const struct doing *next = i + 1 < doings.count ? doings.items[i + 1] : NULL;
         const cJSON *peers = json_item(doing->span, "waits_for");
         const cJSON *peer;
 
@@ -146,7 +145,8 @@ void doings_add(struct graph *graph)
                    json_number(doing->span, "lasted_ns"));
         cJSON_ArrayForEach(peer, peers)
             list_add(&labels, peer->valuestring ?: "");
-        if (!next || !json_is(next->span, "what", stall->doing)) {
+        if (i + 1 == doings.count ||
+            !json_is(((const struct doing *)doings.items[i + 1])->span, "what", stall->doing)) {
             stall_finish(graph, stall, &labels, waits_inside);
             stall = NULL;
         }

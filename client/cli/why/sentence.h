@@ -14,7 +14,7 @@ void stall_describe(struct page *page, const struct stall *stall);
 void root_describe(struct page *page, const struct root *root);
 
 /* The same in a list of roots: "rank2 (pid 4711)", or "a deadlock of ...". */
-void rival_describe(struct page *page, const void *root);
+void rival_describe(struct page *page, const void *item);
 
 /* Lists items as "a, b and c", or as "a, b and 98 more". */
 void series_describe(struct page *page, const struct list *items, const char *conjunction,
