@@ -155,14 +155,14 @@ void wire_packet_to_send(struct wire_packet *packet, const void *body, size_t si
                          size_t fd_count)
 {
     wire_packet_to_receive(packet, (void *)body, size);
-    packet->header.msg_controllen = fd_count ? CMSG_SPACE(fd_count * sizeof(int)) : 0;
+    packet->header.msg_controllen = fd_count ? (socklen_t)CMSG_SPACE(fd_count * sizeof(int)) : 0;
     if (!fd_count)
         return;
 
     struct cmsghdr *rights = (struct cmsghdr *)packet->control;
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(fd_count * sizeof(int));
+    rights->cmsg_len = (socklen_t)CMSG_LEN(fd_count * sizeof(int));
     memcpy(CMSG_DATA(rights), fds, fd_count * sizeof(int));
 }
 

@@ -57,7 +57,9 @@ musl)
     ln -sf /usr/include/{linux,asm-generic,"$(cc -print-multiarch)"/asm} "$work/musl/include"
     library_build "$work/musl" -DCMAKE_C_COMPILER=musl-gcc -DSHMSYNC_LIBRARY_ONLY=ON \
         -DCMAKE_C_FLAGS="-isystem $work/musl/include"
-    tests_compile "$work/musl" musl-gcc -isystem "$work/musl/include" -I"$work/cjson" "$work/cjson/cJSON.c"
+    install -D {/usr/include/"$(cc -print-multiarch)","$work/musl/for-tests"}/sys/queue.h # the daemon's headers use it
+    tests_compile "$work/musl" musl-gcc -isystem "$work/musl/include" -I"$work/musl/for-tests" \
+        -I"$work/cjson" "$work/cjson/cJSON.c"
     ln -sf "$build"/{shmsync,shmsyncd} "$work/musl"
     mapfile -t tests < <(names)
     "$here/each.sh" "$work/musl/tests/shmsync-tests" "${tests[@]}"
