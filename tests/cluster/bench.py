@@ -71,12 +71,16 @@ def bare_put(etcd):
         head = f"POST /v3/{path} HTTP/1.1\r\nHost: etcd\r\nContent-Length: {len(text)}"
         return f"{head}\r\n\r\n{text}".encode()
 
+    def read_until(link, word):
+        while word not in link.recv(65536):
+            pass
+
     def timed():
         start = time.perf_counter()
         putter.sendall(put)
-        watcher.recv(65536)
+        read_until(watcher, b"mod_revision")
         took = time.perf_counter() - start
-        putter.recv(65536)
+        read_until(putter, b"raft_term")
         return took
 
     put = request("kv/put", {"key": key, "value": key})
@@ -85,8 +89,7 @@ def bare_put(etcd):
         socket.create_connection((address.hostname, address.port)) as watcher,
     ):
         watcher.sendall(request("watch", {"create_request": {"key": key}}))
-        while b"created" not in watcher.recv(65536):
-            pass
+        read_until(watcher, b"created")
         yield timed
 
 
@@ -114,20 +117,20 @@ def counting(etcd):
 def death(etcd):
     """Both start from rest, as a death does."""
     ours, bare = [], []
-    with bare_put(etcd) as put:
-        for _ in range(30):
-            with job_on(etcd) as job:
-                a, b, _ = job.start("abc")
-                space, victim = b.attach(), a.child("print(); input()", "vital=True")
-                victim.line()
-                time.sleep(0.1)
-                bare.append(put())
-                time.sleep(0.1)
-                start = time.perf_counter()
-                os.kill(victim.pid, signal.SIGKILL)
-                with contextlib.suppress(shmsync.PeerDiedError):
-                    space.wait_ended()
-                ours.append(time.perf_counter() - start)
+    for _ in range(20):
+        with job_on(etcd) as job, bare_put(etcd) as put:
+            a, b, _ = job.start("abc")
+            space, victim = b.attach(), a.child("print(); input()", "vital=True")
+            victim.line()
+            put()
+            time.sleep(0.1)
+            bare.append(put())
+            time.sleep(0.1)
+            start = time.perf_counter()
+            os.kill(victim.pid, signal.SIGKILL)
+            with contextlib.suppress(shmsync.PeerDiedError):
+                space.wait_ended()
+            ours.append(time.perf_counter() - start)
     report_ratio("A death until another host knows", *map(statistics.median, (ours, bare)), 3)
 
 
@@ -173,15 +176,15 @@ def barrier(etcd):
 def local(etcd):
     with job_on(etcd) as job:
         bridged, plain, times = job.start("a")[0], job.host("b"), [[], []]
-        bridged.attach()
-        for _ in range(15):  # fresh processes, since each has its own luck with addresses
+        bridged.attach(), plain.attach()
+        for _ in range(41):  # fresh processes, since each has its own luck with addresses
             for host, found in zip((bridged, plain), times, strict=True):
                 child = host.child(LOCAL.replace('"s"', f'"s{len(found)}"'))
                 tell(child, "go")
                 found.append(float(child.line()))
                 tell(child, "")
                 child.wait()
-        report_ratio("Local objects in a bridged space", *map(min, times), 1.02)
+        report_ratio("Local objects in a bridged space", *map(statistics.median, times), 1.02)
 
 
 def partition(_):

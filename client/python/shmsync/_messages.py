@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copyreg
 import ctypes
+import functools
 import importlib
-import io
 import itertools
 import pickle
 import struct
 import sys
+import types
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,6 +26,8 @@ Dispatch = Callable[[], Dispatcher]
 
 _PROTOCOL = 5
 _WORTH_A_PIECE = 1024  # bytes; a smaller buffer stays inside the pickle
+_WORTH_KEEPING = 16384  # bytes; after a longer pickle, the pickler's memo is slow to clear
+_REDUCERS = vars(copyreg)["dispatch_table"]
 
 
 # ---- Packing ----
@@ -66,15 +69,43 @@ def _reduce_tensor(tensor: Any) -> Any:
     )
 
 
-def _dumps(message: object, keep_inside: Callable[[pickle.PickleBuffer], bool]) -> Any:
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    if tensor is None:
-        return pickle.dumps(message, _PROTOCOL, buffer_callback=keep_inside)
-    file = io.BytesIO()
-    pickler = pickle.Pickler(file, _PROTOCOL, buffer_callback=keep_inside)
-    pickler.dispatch_table = {**vars(copyreg)["dispatch_table"], tensor: _reduce_tensor}
-    pickler.dump(message)
-    return file.getvalue()
+class _Packer:
+    """Making a pickler costs more than pickling a small message does, so they are used again."""
+
+    def __init__(self) -> None:
+        self.written: list[Any] = []
+        self.buffers: list[memoryview] = []
+        self.table: dict[Any, Any] = {}
+        file = types.SimpleNamespace(write=self.written.append)
+        self.pickler = pickle.Pickler(
+            file, _PROTOCOL, buffer_callback=functools.partial(_keep_inside, self.buffers)
+        )
+        self.pickler.dispatch_table = self.table
+
+    def pack(self, message: object) -> Packed:
+        self.table.update(_REDUCERS)
+        self.table[getattr(sys.modules.get("torch"), "Tensor", None)] = _reduce_tensor
+        self.pickler.dump(message)
+        data = b"".join(self.written)
+        if self.buffers:
+            sizes = len(data), *map(len, self.buffers)
+            header = struct.pack(f"{len(sizes) + 1}Q", len(sizes), *sizes)
+            return Packed(_core.FORM_PIECES, [header, data, *self.buffers])
+        if len(data) < _WORTH_KEEPING:
+            self.pickler.clear_memo()
+            self.written.clear()
+            _packers.append(self)
+        return tuple.__new__(Packed, (_core.FORM_PICKLE, [data]))
+
+
+_packers: list[_Packer] = []  # one is taken out while it is in use, since pickling can send
+
+
+def _keep_inside(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+    raw = buffer.raw()
+    if len(raw) >= _WORTH_A_PIECE:
+        buffers.append(raw)
+    return len(raw) < _WORTH_A_PIECE
 
 
 def pack(message: object) -> Packed:
@@ -88,20 +119,11 @@ def pack(message: object) -> Packed:
         return Packed(
             _core.FORM_BYTES, [pickle.PickleBuffer(message).raw() if flat else bytes(message)]
         )
-
-    buffers: list[memoryview] = []
-
-    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
-        raw = buffer.raw()
-        if len(raw) >= _WORTH_A_PIECE:
-            buffers.append(raw)
-        return len(raw) < _WORTH_A_PIECE
-
-    pieces = [_dumps(message, keep_inside), *buffers]
-    if not buffers:
-        return Packed(_core.FORM_PICKLE, pieces)
-    header = struct.pack(f"{len(pieces) + 1}Q", len(pieces), *map(len, pieces))
-    return Packed(_core.FORM_PIECES, [header, *pieces])
+    try:
+        packer = _packers.pop()
+    except IndexError:
+        packer = _Packer()
+    return packer.pack(message)
 
 
 def split(lent: memoryview) -> list[bytearray]:
