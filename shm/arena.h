@@ -89,8 +89,7 @@ struct handle_cell {
     union {
         _Alignas(CACHE_LINE) _Atomic uint64_t lanes[LANES]; /* written by streams as they pass */
 
-        /* The strands (recording.h) that took a lock's first permits or an attempt; 0 if unknown.
-         */
+        /* The strands (recording.h) that took a lock's first permits or an attempt, or 0. */
         _Atomic uint64_t takers[LANES];
     };
 };

@@ -68,8 +68,7 @@ struct birth {
 /* In the flags of an expected child: it may attach under any label. */
 #define MEMBER_ANY_LABEL 0x10000U
 
-/* A bridge or, with SHMSYNC_OBSERVER, a command that asks one. Nobody hears of its coming or going.
- */
+/* A bridge or, with SHMSYNC_OBSERVER, a command that asks one. It makes no member events. */
 #define MEMBER_HIDDEN 0x20000U
 
 /* It is gone from the start, and stands for a member on another host, or for that host. */

@@ -1,5 +1,4 @@
-/* The part of <sys/queue.h> that the library uses, under the same names. musl has no such header.
- */
+/* The part of <sys/queue.h> that the library uses, under the same names. musl has none. */
 #pragma once
 
 #include "shm/base.h"

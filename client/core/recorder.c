@@ -11,8 +11,7 @@
 /* Half of a container's usual /dev/shm is left to what a job cannot do without. */
 #define ROOM_LEFT ((uint64_t)32 << 20)
 
-/* A thread's clock is numbered by its id. So this needs no system call, and no cache to go stale.
- */
+/* A thread's clock is numbered by its id. So this needs no system call, and no cache. */
 static uint32_t thread_id(void)
 {
     clockid_t clock = 0;

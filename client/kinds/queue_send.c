@@ -155,8 +155,7 @@ int shmsync_queue_reserve(shmsync_queue *queue, size_t size, int64_t timeout_ns,
     return 0;
 }
 
-/* In a burst the job gets the last send's date, and the clock is read once the job is on its way.
- */
+/* In a burst the job gets the last send's date, and the clock is read once it is on its way. */
 static ALWAYS_INLINE uint64_t send_dated(shmsync_queue *queue, struct slot *slot, uint64_t flags)
 {
     struct recording *recording = recording_of(queue->handle.arena);

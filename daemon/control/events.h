@@ -26,7 +26,7 @@ static inline bool subscription_has_news(const struct subscription *subscription
 /* Moves the lines that have gathered to `output`. */
 void subscription_take(struct subscription *subscription, struct output *output);
 
-/* Writes an array of the kept events that the filter passes, after `forgotten` if some are missing.
+/* Writes an array of the kept events that pass the filter, after `forgotten` if some are missing.
  */
 void events_replay(const struct filter *filter, struct output *output);
 

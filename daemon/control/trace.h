@@ -4,8 +4,7 @@
 #include "daemon/base/output.h"
 #include "daemon/control/filter.h"
 
-/* The members that are there come first, so that one which goes meanwhile is found in the archive.
- */
+/* The members that are there come first, so one that goes meanwhile is found in the archive. */
 struct trace {
     struct filter filter;
     uint64_t space;

@@ -25,7 +25,7 @@ in_old_root() {
 
 for version; do
     python=$work/python$version/bin/python
-    tests/platforms/conda.sh "$work/python$version" "python=$version" pip
+    tests/platforms/conda.sh "$work/python$version" "python=$version" pip libstdcxx
     pip=("$python" -m pip install --quiet --root-user-action ignore)
     "${pip[@]}" pytest pytest-timeout numpy ml_dtypes uvloop
     "${pip[@]}" --force-reinstall --no-deps dist/*manylinux*.whl

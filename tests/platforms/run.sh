@@ -48,6 +48,7 @@ gvisor)
     sandbox=("$work/gvisor/usr/bin/runsc" --network=none --ignore-cgroups --root "$root" "do" --cwd "$PWD")
     ((EUID == 0)) || sandbox=("${sandbox[0]}" --rootless "${sandbox[@]:1}")
     mapfile -t tests < <(names)
+    "${sandbox[@]}" "$build/shmsync" run -- "$build/shmsync" doctor | grep 'warning *kernel .*no pidfd_open'
     "${sandbox[@]}" "$here/each.sh" "$build/tests/shmsync-tests" "${tests[@]}"
     ;;
 musl)

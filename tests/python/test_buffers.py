@@ -1,11 +1,12 @@
 """Buffers, and the arrays and tensors on them."""
 
 import gc
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-from rig import Child
+from rig import Child, eventually
 
 import shmsync
 
@@ -164,3 +165,13 @@ def test_pytorch_tensors_share_one_copy_and_a_stray_write_stays_private(space, p
     shared.torch(torch.float32, (2, 2))[1, 1] = 5
     assert peer.buffer("b").torch("float32")[3] == 5
     assert torch.from_dlpack(shared).data_ptr() == shared.memory.address
+
+
+def test_freeing_one_starts_no_io_uring_thread(space, daemon):
+    """Some releases of libuv would start one that spins, and the wheel brings its own."""
+    with space.buffer("b", transient=True) as buffer:
+        buffer.create(1, lambda memory: memory.write(b"x"))
+    eventually(lambda: not daemon.object("b"))
+    names = [comm.read_text() for comm in Path(f"/proc/{daemon.process.pid}/task").glob("*/comm")]
+    assert "shmsyncd\n" in names
+    assert not [name for name in names if name.startswith("iou-")]

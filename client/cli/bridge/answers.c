@@ -111,8 +111,7 @@ static cJSON *daemon_ask(const cJSON *question)
     return answer;
 }
 
-/* An answer that comes after the asker has tidied up stays until its next question, or its leaving.
- */
+/* An answer that comes too late stays until the asker's next question, or its leaving. */
 static void *answer_run(void *argument)
 {
     AUTO_JSON cJSON *question = argument;

@@ -131,8 +131,7 @@ bool lease_is_steady(void);
 
 /* ---- local.c ---- */
 
-/* Attaches to the space if its name is known, and otherwise waits on a thread for the job's first.
- */
+/* Attaches to the space if its name is known, or else waits on a thread for the job's first. */
 int local_start(void);
 
 /* Attaches if that has come, and lists the space's members and the cluster's objects. Returns

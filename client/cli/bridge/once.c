@@ -231,8 +231,7 @@ static bool show(struct view *view)
 
 static void step_as_other(struct view *view)
 {
-    /* Only this host's own write takes an attempt from it, so a proposal that stands was accepted.
-     */
+    /* Only this host's own write takes an attempt from it, so its proposal was accepted. */
     if (!is_finished(view) && once_phase(view->state) == ONCE_RUNNING)
         proposal_clear(view);
     if (!show(view))

@@ -68,8 +68,7 @@ static void copy_absorb(cJSON *object, cJSON *copy)
         set(object, "owner", cJSON_DetachItemFromObjectCaseSensitive(copy, "owner"));
 }
 
-/* Returns the cause of its waits for other hosts, or NULL if nobody there is known to hold them up.
- */
+/* Returns the cause of its waits for other hosts, or NULL if nobody is known to hold them up. */
 static const char *stall_restate(cJSON *object)
 {
     cJSON *stalls = cJSON_CreateArray();
