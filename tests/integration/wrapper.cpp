@@ -167,6 +167,7 @@ static void endings(Space &space)
     {
         Space tidy("left", "tidy", SHMSYNC_VITAL);
     }
+    CHECK(shmsync_wait_ended(watcher.get(), SHMSYNC_FOREVER) == SHMSYNC_ECLOSED);
     CHECK(thrown_by<Broken>([&] { watcher.check(); }).code() == SHMSYNC_ECLOSED);
 
     thrown_by<int>([] {
