@@ -123,7 +123,7 @@ static pid_t run_start(int *tell, char rig_before[64])
         dup2(output[1], STDOUT_FILENO);
         setenv("XDG_RUNTIME_DIR", rig_dir, true);
         execl(program("shmsync"), "shmsync", "run", "--", "sh", "-c",
-              "printf %s \"$SHMSYNC_DIR\"; exec cat", NULL);
+              "printf %s \"$SHMSYNC_DIR\"; exec /bin/cat", NULL);
         rig_fail(__FILE__, __LINE__, "exec failed");
     }
     memcpy(rig_before, rig_dir, 64);

@@ -36,7 +36,7 @@ guest_boot() {
     (cd "$root" && find . | cpio --quiet --create --format newc) >"$root.cpio"
     "${@:4}" -accel tcg -smp 2 -m 3G -nic none -nographic -no-reboot -kernel "$1"/boot/vmlinuz-* \
         -initrd "$root.cpio" -append "console=$3 loglevel=1 panic=-1 mitigations=off" </dev/null |
-        tr -d '\r' | sed -un '/^guest: /,$p' | tee "$root.log"
+        sed -un 's/\r//; /^guest: /,$p' | tee "$root.log"
     grep -qx 'guest: passed' "$root.log"
 }
 
