@@ -61,8 +61,8 @@ def version_of(daemon):
 
 
 def contents_of(path):
-    """Without the end of an arena's header, where the members keep their patrol's time."""
-    data = path.read_bytes()
+    """Without what members go on writing: their recordings, and the patrol's time in an arena."""
+    data = b"" if path.suffix.startswith(".member") else path.read_bytes()
     return data[:192] + data[256:] if path.suffix == ".arena" else data
 
 
