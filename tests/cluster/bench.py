@@ -12,8 +12,8 @@ import time
 import urllib.parse
 import urllib.request
 
-from hosts import Etcd, Job, Network
-from rig import children, in_thread
+from hosts import Etcd, Network, job_on
+from rig import in_thread
 
 import shmsync
 
@@ -50,14 +50,6 @@ def report_ratio(name, ours, reference, most):
 def tell(child, line):
     child.process.stdin.write(f"{line}\n")
     child.process.stdin.flush()
-
-
-@contextlib.contextmanager
-def job_on(etcd):
-    with contextlib.closing(Job(etcd)) as job:
-        yield job
-        while children:
-            children.pop().close()
 
 
 @contextlib.contextmanager

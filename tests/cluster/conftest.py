@@ -1,8 +1,7 @@
 import contextlib
 
 import pytest
-from hosts import Etcd, Job, Network
-from rig import children
+from hosts import Etcd, Network, job_on
 
 
 @pytest.fixture(scope="session")
@@ -20,19 +19,14 @@ def three_etcds():
         yield etcd
 
 
-def job_on(etcd):
-    with contextlib.closing(Job(etcd)) as made:
-        yield made
-        while children:
-            children.pop().close()
-
-
 @pytest.fixture
 def job(lone_etcd):
-    yield from job_on(lone_etcd)
+    with job_on(lone_etcd) as made:
+        yield made
 
 
 @pytest.fixture
 def wired(three_etcds):
     """A job whose hosts a, b and c each have a network namespace."""
-    yield from job_on(three_etcds)
+    with job_on(three_etcds) as made:
+        yield made

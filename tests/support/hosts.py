@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
-from rig import PATIENCE, PROGRAMS, Child, Daemon, status
+from rig import PATIENCE, PROGRAMS, Child, Daemon, children, status
 
 import shmsync
 
@@ -257,3 +257,11 @@ class Job:
         for lease in self.etcd.leases():
             self.etcd.attempt("lease", "revoke", lease)
         self.etcd.ctl("del", "", "--prefix")
+
+
+@contextlib.contextmanager
+def job_on(etcd):
+    with contextlib.closing(Job(etcd)) as job:
+        yield job
+        while children:
+            children.pop().close()

@@ -121,3 +121,9 @@ cJSON *json_append_object(cJSON *array)
     cJSON_AddItemToArray(array, object);
     return object;
 }
+
+void json_move_items(cJSON *to, cJSON *from)
+{
+    while (cJSON_IsArray(to) && cJSON_IsArray(from) && from->child)
+        cJSON_AddItemToArray(to, cJSON_DetachItemViaPointer(from, from->child));
+}

@@ -57,3 +57,6 @@ void json_add_copy(cJSON *object, const cJSON *from, const char *key);
 
 /* Appends an empty object to an array, and returns it. */
 cJSON *json_append_object(cJSON *array);
+
+/* Appends all the items of one array to another. It does nothing unless both are arrays. */
+void json_move_items(cJSON *to, cJSON *from);

@@ -153,8 +153,7 @@ static bool keys_take(cJSON *request, cJSON *reply, cJSON *kvs)
     AUTO_FREE char *last =
         json_bytes(cJSON_GetArrayItem(page, cJSON_GetArraySize(page) - 1), "key", &size);
 
-    while (cJSON_IsArray(page) && page->child)
-        cJSON_AddItemToArray(kvs, cJSON_DetachItemViaPointer(page, page->child));
+    json_move_items(kvs, page);
     if (!json_has(request, "revision"))
         json_add_copy(request, json_item(reply, "header"), "revision");
     if (!last || !size || !json_flag(reply, "more"))

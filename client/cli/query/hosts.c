@@ -36,7 +36,13 @@ cJSON *hosts_ask(const struct arguments *arguments, const char *space, const cJS
     int result = shmsync_attach(space, &options, &member) ?: shmsync_check(member);
     if (result == 0 && !atomic_load(&member->arena->bridge.present))
         result = FAIL(SHMSYNC_ENOENT, "its bridge is not running");
-    result = result ?: hosts_queue_open(member, false, &queue) ?: shmsync_queue_start(queue, &(shmsync_piece){text, strlen(text)}, 1, patience, &call) ?: shmsync_call_next(&call, patience, &reply);
+    if (result == 0)
+        result = hosts_queue_open(member, false, &queue);
+    if (result == 0)
+        result =
+            shmsync_queue_start(queue, &(shmsync_piece){text, strlen(text)}, 1, patience, &call);
+    if (result == 0)
+        result = shmsync_call_next(&call, patience, &reply);
 
     cJSON *hosts = result == 0 && reply.data ? json_parse(reply.data, reply.size) : NULL;
     if (!hosts)

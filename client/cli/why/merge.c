@@ -16,12 +16,6 @@ static void set(cJSON *object, const char *key, cJSON *value)
     cJSON_AddItemToObject(object, key, value);
 }
 
-static void items_move(cJSON *to, cJSON *from)
-{
-    while (cJSON_IsArray(to) && cJSON_IsArray(from) && from->child)
-        cJSON_AddItemToArray(to, cJSON_DetachItemViaPointer(from, from->child));
-}
-
 /* ---- Ids, which have 32 bits and are unique only on their host ---- */
 
 static void id_move(cJSON *id, uint64_t host)
@@ -63,7 +57,7 @@ static bool spans_hosts(const cJSON *object)
 
 static void copy_absorb(cJSON *object, cJSON *copy)
 {
-    items_move(part_of(object, "holders"), part_of(copy, "holders"));
+    json_move_items(part_of(object, "holders"), part_of(copy, "holders"));
     if (json_has(copy, "owner"))
         set(object, "owner", cJSON_DetachItemFromObjectCaseSensitive(copy, "owner"));
 }
@@ -169,7 +163,7 @@ static void deaths_move(cJSON *status, const cJSON *space, const cJSON *host)
         set(fault, "uid", json_create_number(json_number(space, "uid")));
         set(fault, "shared", cJSON_CreateBool(json_flag(space, "shared")));
     }
-    items_move(part_of(status, "faults"), faults);
+    json_move_items(part_of(status, "faults"), faults);
 }
 
 static void space_merge(cJSON *status, cJSON *space)
@@ -200,7 +194,7 @@ static void space_merge(cJSON *status, cJSON *space)
         members_place(theirs, host);
         deaths_move(status, space, host);
         for (size_t i = 0; i < COUNT_OF(parts); i++)
-            items_move(part_of(space, parts[i]), part_of(theirs, parts[i]));
+            json_move_items(part_of(space, parts[i]), part_of(theirs, parts[i]));
     }
     objects_join(space);
 }
