@@ -34,10 +34,11 @@ class Error : public std::runtime_error
         : std::runtime_error(text), code_(code)
     {
     }
+    // One of SHMSYNC_E*.
     int code() const noexcept
     {
         return code_;
-    } // SHMSYNC_E*
+    }
 
   private:
     int code_;

@@ -130,14 +130,13 @@ struct patrol {
 
 /* See cluster.h. */
 struct bridge_cell {
-    _Atomic uint32_t bell; /* the futex on which the bridge sleeps */
-    _Atomic uint32_t
-        changes;            /* rises when a handle on one of the cluster's objects comes or goes */
-    _Atomic uint64_t host;  /* the id under which the bridge has joined the cluster */
-    _Atomic uint32_t epoch; /* in which it did so */
-    _Atomic bool present;   /* a bridge is attached */
-    _Atomic bool cut_off;   /* it cannot reach etcd */
-    _Atomic bool one_host;  /* the daemon is a cluster by itself */
+    _Atomic uint32_t bell;    /* the futex on which the bridge sleeps */
+    _Atomic uint32_t changes; /* rises when a handle on a cluster's object comes or goes */
+    _Atomic uint64_t host;    /* the id under which the bridge has joined the cluster */
+    _Atomic uint32_t epoch;   /* in which it did so */
+    _Atomic bool present;     /* a bridge is attached */
+    _Atomic bool cut_off;     /* it cannot reach etcd */
+    _Atomic bool one_host;    /* the daemon is a cluster by itself */
 };
 
 struct arena_header {

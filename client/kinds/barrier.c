@@ -155,5 +155,4 @@ static int start(struct handle *handle, uint64_t target, shmsync_poller *poller,
 
 const struct kind_calls barrier_calls = {
     .open = open_as, .close = handle_close, .start[GOAL_ROUND] = start};
-const struct kind_calls cluster_barrier_calls = {
-    .open = open_as, .close = handle_close, .start[GOAL_ROUND] = start};
+extern const struct kind_calls cluster_barrier_calls __attribute__((alias("barrier_calls")));

@@ -338,8 +338,4 @@ const struct kind_calls once_calls = {
     .close = close_once,
     .start = {[GOAL_BEGIN] = start_begin, [GOAL_VALUE] = start_value, [GOAL_DROP] = start_drop},
 };
-const struct kind_calls cluster_once_calls = {
-    .open = open_as,
-    .close = close_once,
-    .start = {[GOAL_BEGIN] = start_begin, [GOAL_VALUE] = start_value, [GOAL_DROP] = start_drop},
-};
+extern const struct kind_calls cluster_once_calls __attribute__((alias("once_calls")));

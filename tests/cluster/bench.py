@@ -203,6 +203,22 @@ def partition(_):
     )
 
 
+def growth(etcd):
+    def onces_time(count):
+        with job_on(etcd) as job:
+            spaces = [host.attach() for host in job.start("ab")]
+            start = time.perf_counter()
+            kept = [
+                [space.once(f"o{number}", cluster=True) for space in spaces]
+                for number in range(count)
+            ]
+            for first, second in kept:
+                assert first.call(int) == second.wait()
+            return time.perf_counter() - start
+
+    report_ratio("5,000 onces beside 500", onces_time(5000), onces_time(500), 15)
+
+
 def scale(etcd):
     for count in 4, 16, 64:
         with job_on(etcd) as job:
@@ -226,6 +242,6 @@ def scale(etcd):
 
 if __name__ == "__main__":
     with contextlib.closing(Etcd(3)) as members:
-        for row in death, barrier, local, partition, scale:
+        for row in death, barrier, local, partition, growth, scale:
             if row.__name__ in sys.argv or len(sys.argv) == 1:
                 row(members)

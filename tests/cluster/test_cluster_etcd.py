@@ -1,5 +1,6 @@
 """Reaching etcd: TLS, passwords, wrong endpoints, and what it may hold or lose."""
 
+import base64
 import contextlib
 import http.client
 import http.server
@@ -85,6 +86,7 @@ def test_tls_with_client_certificates_and_a_password_whose_tokens_expire(tmp_pat
                 {},
                 "common name",
             ),
+            (["--cacert", tmp_path / "ca.crt", "--etcd", "http://127.0.0.1"], {}, "has no TLS"),
             (["--etcd", "https://root:s3cr@127.0.0.1"], {}, "cannot hold a password"),
         ]:
             shown += (said := refusal_of(other, *words, **environment))
@@ -230,3 +232,17 @@ def test_a_late_host_reads_more_keys_than_fit_a_page(job):
         here.once(f"o{number}", cluster=True).call(lambda number=number: number)
     there = job.host("b").start().attach()
     assert [there.once(f"o{number}", cluster=True).get() for number in range(600)] == [*range(600)]
+
+
+def test_a_cluster_with_too_many_keys_is_aborted_and_refuses_a_newcomer(job):
+    space = job.start("a")[0].attach()
+    keys = [base64.b64encode(b"/shmsync/job/x%05d" % number).decode() for number in range(65536)]
+    address = urllib.parse.urlsplit(job.etcd.urls[0]).netloc
+    with contextlib.closing(http.client.HTTPConnection(address)) as link:
+        for first in range(0, len(keys), 128):  # the most that a transaction takes
+            puts = [{"request_put": {"key": key}} for key in keys[first : first + 128]]
+            link.request("POST", "/v3/kv/txn", json.dumps({"success": puts}))
+            assert json.load(link.getresponse())["succeeded"]
+    with pytest.raises(shmsync.AbortedError, match="more than 65,536 keys"):
+        space.wait_ended()
+    assert "more than 65,536 keys" in refusal_of(job.host("b"))

@@ -206,6 +206,29 @@ def test_a_second_bridge_is_refused(job, capfd):
     assert job.finish() == [0, 1]
 
 
+def test_a_bridge_that_is_restarted_with_another_cluster_is_refused_and_ends_nothing(job, capfd):
+    (a,) = job.start("a")
+    space = a.attach()
+    a.kill_bridge()
+    assert a.start("--cluster", "jbo").bridge.wait() == 1
+    assert "is part of another cluster than 'jbo'" in capfd.readouterr().err
+    a.start()
+    assert space.once("o", cluster=True).call(int) == 0
+    assert job.finish() == [0]
+
+
+def test_a_status_too_long_for_etcd_keeps_the_objects_that_are_waited_for(job):
+    a, b = job.start("ab")
+    a.attach()
+    there = b.attach()
+    idle = [there.semaphore(f"{number:0250}") for number in range(4000)]
+    in_thread(idle[7].wait)
+    b.daemon.await_waits(1)
+    hosts = json.loads(a.ask("status", "--all-hosts", "--json"))["spaces"][0]["hosts"]
+    objects = hosts[1]["status"]["spaces"][0]["objects"]
+    assert [int(each["name"]) for each in objects if each["kind"] == "semaphore"] == [7]
+
+
 def test_why_follows_a_wait_from_host_to_host(job):
     a, b, c = job.start("abc")
     loader = c.child("attempt = space.once('weights', cluster=True).begin(); print(); input()")

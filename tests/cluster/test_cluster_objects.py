@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from hosts import soon
-from rig import in_thread
+from rig import PROGRAMS, in_thread
 
 import shmsync
 
@@ -210,6 +210,26 @@ def test_without_a_bridge_they_fail_but_a_plain_run_is_a_cluster_of_one():
 space = shmsync.attach()
 print(space.once("o", cluster=True).call(lambda: 7), space.barrier("b", 1, cluster=True).wait())"""
     assert subprocess.check_output(["shmsync", "run", "--", sys.executable, "-c", code]) == b"7 0\n"
+
+
+def test_the_flag_of_the_c_library_joins_the_same_objects(job):
+    a, b = job.start("ab")
+    space = a.attach()
+    space.once("o", cluster=True).call(int)
+    library = (PROGRAMS / "shmsync").resolve().with_name("libshmsync.so")
+    child = b.child(f"""
+        import ctypes
+        c = ctypes.CDLL({str(library)!r})
+        member, once, barrier = (ctypes.c_void_p() for _ in range(3))
+        cluster, forever, attempt = 0x8000, ctypes.c_int64(2**63 - 1), ctypes.c_uint64()
+        assert c.shmsync_attach(b"default", None, ctypes.byref(member)) == 0
+        assert c.shmsync_once_open(member, b"o", cluster, ctypes.byref(once)) == 0
+        assert c.shmsync_once_attempt(once, ctypes.byref(attempt)) == 0
+        assert c.shmsync_barrier_open(member, b"b", 2, 1, cluster, ctypes.byref(barrier)) == 0
+        print(attempt.value, c.shmsync_barrier_wait(barrier, forever))
+    """)
+    assert space.barrier("b", 2, 0, cluster=True).wait() == 0
+    assert child.line() == "1 0"
 
 
 def test_a_publisher_that_is_killed_before_its_value_reaches_etcd_has_published_nothing(job):

@@ -109,6 +109,12 @@ void json_add_text(cJSON *object, const char *key, const char *text)
     cJSON_AddItemToObject(object, key, text ? cJSON_CreateString(text) : cJSON_CreateNull());
 }
 
+void json_set(cJSON *object, const char *key, cJSON *value)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    cJSON_AddItemToObject(object, key, value);
+}
+
 void json_add_copy(cJSON *object, const cJSON *from, const char *key)
 {
     const cJSON *item = json_item(from, key);

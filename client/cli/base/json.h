@@ -52,6 +52,9 @@ void json_add_number(cJSON *object, const char *key, uint64_t number);
 /* NULL becomes null. */
 void json_add_text(cJSON *object, const char *key, const char *text);
 
+/* Takes `value`, which replaces any that the key has. */
+void json_set(cJSON *object, const char *key, cJSON *value);
+
 /* Copies one item, or adds null if `from` has none. */
 void json_add_copy(cJSON *object, const cJSON *from, const char *key);
 

@@ -109,11 +109,10 @@ static bool end_show(const struct handle *handle, const cJSON *fault, uint64_t r
 /* A barrier of that name that stands for `generation` or, with 0, for any. */
 static bool is_bound_here(const char *name, uint64_t generation)
 {
-    for (size_t i = 0; i < bridge.objects.count; i++) {
-        const struct handle *handle = ((const struct object *)bridge.objects.items[i])->handle;
+    for (size_t i = 0; i < bridge.barriers.count; i++) {
+        const struct handle *handle = ((const struct object *)bridge.barriers.items[i])->handle;
         uint64_t bound = counter_read(handle->cell, memory_order_acquire);
-        if (handle->kind == KIND_CLUSTER_BARRIER && bound && (!generation || bound == generation) &&
-            !strcmp(handle_name(handle), name))
+        if (bound && (!generation || bound == generation) && !strcmp(handle_name(handle), name))
             return true;
     }
     return false;

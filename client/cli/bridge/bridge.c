@@ -38,32 +38,16 @@ void bridge_wake(void)
 /* Onces come first, so that whoever has passed a barrier finds what was published before it. */
 static void objects_step(void)
 {
-    size_t kept = 0;
-
-    for (size_t i = 0; i < bridge.objects.count; i++) {
-        struct object *object = bridge.objects.items[i];
-        if (object->handle->kind == KIND_CLUSTER_ONCE)
-            once_step(object);
-    }
-    AUTO_LIST struct list ended = {0};
-    for (size_t i = 0; i < bridge.objects.count; i++) {
-        struct object *object = bridge.objects.items[i];
-        if (object->handle->kind == KIND_CLUSTER_BARRIER && barrier_step(object))
-            list_add(&ended, object);
-    }
-    for (size_t i = 0, next = 0; i < bridge.objects.count; i++) {
-        struct object *object = bridge.objects.items[i];
-        if (next == ended.count || ended.items[next] != object) {
-            bridge.objects.items[kept++] = object;
+    for (size_t i = 0; i < bridge.onces.count; i++)
+        once_step(bridge.onces.items[i]);
+    for (size_t i = 0; i < bridge.barriers.count;) {
+        if (!barrier_step(bridge.barriers.items[i])) {
+            i++;
             continue;
         }
-        handle_close(object->handle);
-        list_clear(&object->handles);
-        free(object);
-        next++;
+        barrier_let_go(i);
         bridge.next_turn = 0; /* a successor may have waited for this */
     }
-    bridge.objects.count = kept;
 }
 
 static void plan_drop(void)
@@ -285,6 +269,16 @@ static void options_read(const struct arguments *arguments)
         lifeline = (int)arguments->numbers[OPTION_LIFELINE];
 }
 
+/* A host's id ends in this, so that a space's next bridge can tell that it has the wrong name. */
+static uint16_t cluster_checksum(void)
+{
+    uint16_t sum = 0;
+
+    for (const char *letter = bridge.cluster; *letter; letter++)
+        sum = (uint16_t)(31 * sum + (unsigned char)*letter);
+    return sum;
+}
+
 /* A space's own id would not do: it is there to recognise a bridge whose space has gone. */
 static int identity_find(void)
 {
@@ -300,7 +294,13 @@ static int identity_find(void)
                 lifeline < 0 ? space->name : bridge.arguments->texts[OPTION_DIR]);
 
     bridge.resumed = space && space_is_bridged(space->catalog, space->arena);
-    bridge.id = bridge.resumed ? atomic_load(&space->arena->bridge.host) : lease_invent();
+    bridge.id = bridge.resumed ? atomic_load(&space->arena->bridge.host)
+                               : (lease_invent() & ~(uint64_t)UINT16_MAX) | cluster_checksum();
+    if (bridge.resumed && (uint16_t)bridge.id != cluster_checksum())
+        return FAIL(SHMSYNC_EBUSY,
+                    "space '%s' is part of another cluster than '%s'; give the --cluster that its "
+                    "last bridge had",
+                    space->name, bridge.cluster);
     if (!bridge.resumed && lifeline < 0)
         return shmsync_check(space);
     return 0;

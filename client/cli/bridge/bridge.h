@@ -25,7 +25,7 @@
 struct object {
     struct handle *handle; /* the bridge's own, which keeps the cell from being reused */
     struct list handles;   /* the records of the members' handles on it */
-    uint64_t shown;        /* the revision of a once's key that its cell is known to show */
+    bool settled;          /* a once's cell shows a value that is still in its key */
 };
 
 extern struct bridge {
@@ -40,7 +40,8 @@ extern struct bridge {
 
     /* The space is NULL until the job has started one. */
     _Atomic(shmsync_space *) space;
-    struct list objects;
+    struct list barriers; /* of struct object, the oldest first */
+    struct list onces;
     bool vital;     /* a vital member has been here */
     bool took_part; /* it has had one of the cluster's objects */
     bool served;    /* any member has */
@@ -64,6 +65,9 @@ void bridge_wake(void);
 int bridge_run(const struct arguments *arguments);
 
 /* ---- faults.c ---- */
+
+/* It has the fields of the daemon's faults. */
+cJSON *fault_encode(const shmsync_fault *fault, const char *label);
 
 /* A fault of this host's, as the others are to see it. */
 cJSON *fault_export(const shmsync_fault *fault);
@@ -143,6 +147,9 @@ cJSON *local_end(void);
 
 /* The last fault that the daemon has of the space since then, or NULL. The caller frees it. */
 cJSON *local_last_fault(uint64_t since_ns);
+
+/* Closes and frees the one at that place in `bridge.barriers`. */
+void barrier_let_go(size_t place);
 
 /* How many waits to begin an object's members are in. */
 uint32_t object_heirs(const struct object *object);

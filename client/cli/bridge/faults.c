@@ -2,8 +2,7 @@
 
 #include "client/cli/bridge/bridge.h"
 
-/* It has the fields of the daemon's faults. */
-static cJSON *fault_encode(const shmsync_fault *fault, const char *label)
+cJSON *fault_encode(const shmsync_fault *fault, const char *label)
 {
     cJSON *json = cJSON_CreateObject();
 

@@ -10,6 +10,9 @@
 static char name[NAME_SIZE];
 static cJSON *early_end; /* of a space that may have gone again before the bridge could attach */
 
+/* By the references of their records. Only the pages that are written to take memory. */
+static struct object **objects;
+
 /* ---- Finding it ---- */
 
 static void event_heed(const cJSON *event)
@@ -118,6 +121,7 @@ static int attach(void)
     if (atomic_load(&space->arena->bridge.one_host))
         return FAIL(SHMSYNC_EINVAL,
                     "this daemon is a cluster of one host; give shmsync run --etcd instead");
+    objects = memory_check(calloc(CATALOG_LIMIT / RECORD_ALIGN, sizeof(void *)));
     atomic_store(&bridge.space, space);
     return 0;
 }
@@ -196,8 +200,13 @@ uint32_t object_heirs(const struct object *object)
     return heirs;
 }
 
-/* Returns NULL if the object has gone meanwhile, or if the daemon does not answer. */
-static struct object *object_add(shmsync_space *space, const struct object_record *record)
+static struct object **place_of(const shmsync_space *space, const struct object_record *record)
+{
+    return &objects[catalog_ref(space->catalog, &record->record)];
+}
+
+/* Returns false if the object has gone meanwhile, or if the daemon does not answer. */
+static bool object_add(shmsync_space *space, const struct object_record *record)
 {
     char copy[NAME_SIZE];
     struct handle *handle;
@@ -212,13 +221,26 @@ static struct object *object_add(shmsync_space *space, const struct object_recor
                                atomic_load(&record->record.serial), 0),
     };
     if (handle_open(space, &open, sizeof(*handle), &handle) < 0)
-        return NULL;
+        return false;
 
     struct object *object = memory_allocate(sizeof(*object));
     object->handle = handle;
-    list_add(&bridge.objects, object);
+    *place_of(space, handle->object) = object;
+    list_add(handle->kind == KIND_CLUSTER_ONCE ? &bridge.onces : &bridge.barriers, object);
     bridge.took_part = true;
-    return object;
+    return true;
+}
+
+void barrier_let_go(size_t place)
+{
+    void **items = bridge.barriers.items;
+    struct object *object = items[place];
+
+    memmove(items + place, items + place + 1, (--bridge.barriers.count - place) * sizeof(*items));
+    *place_of(bridge.space, object->handle->object) = NULL;
+    handle_close(object->handle);
+    list_clear(&object->handles);
+    free(object);
 }
 
 static bool needs_bridge(const shmsync_space *space, const struct object_record *record)
@@ -230,39 +252,26 @@ static bool needs_bridge(const shmsync_space *space, const struct object_record 
            !(record->kind == KIND_CLUSTER_BARRIER && counter_frozen(atomic_load(&cell->extra)));
 }
 
-static struct index objects_index(const shmsync_space *space)
-{
-    struct index index = index_make(bridge.objects.count);
-
-    for (size_t i = 0; i < bridge.objects.count; i++) {
-        struct object *object = bridge.objects.items[i];
-        index_add(&index, catalog_ref(space->catalog, &object->handle->object->record), object);
-    }
-    index_sort(&index);
-    return index;
-}
-
 /* Returns whether it could open them all. */
 static bool objects_list(shmsync_space *space)
 {
     const struct catalog_header *catalog = space->catalog;
-    AUTO_INDEX struct index known = objects_index(space);
     bool whole = true;
 
-    for (const struct record *record = NULL; whole && (record = catalog_next(catalog, record));) {
+    for (const struct record *record = NULL; (record = catalog_next(catalog, record));) {
         const struct object_record *object = (const struct object_record *)record;
-        if (record->type == RECORD_OBJECT && needs_bridge(space, object) &&
-            !index_find(&known, catalog_ref(catalog, record)))
+        if (record->type != RECORD_OBJECT)
+            continue;
+        if (*place_of(space, object))
+            (*place_of(space, object))->handles.count = 0;
+        else if (whole && needs_bridge(space, object))
             whole = object_add(space, object);
     }
 
-    AUTO_INDEX struct index all = objects_index(space);
-    for (size_t i = 0; i < bridge.objects.count; i++)
-        ((struct object *)bridge.objects.items[i])->handles.count = 0;
     for (const struct record *record = NULL; (record = catalog_next(catalog, record));) {
         const struct handle_record *handle = (const struct handle_record *)record;
         bool open = record->type == RECORD_HANDLE && atomic_load(&record->state) == HANDLE_OPEN;
-        struct object *object = open ? index_find(&all, handle->object) : NULL;
+        struct object *object = open ? objects[handle->object] : NULL;
         if (object && handle->member != mention_ref(space->member))
             list_add(&object->handles, handle);
     }

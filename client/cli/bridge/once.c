@@ -252,14 +252,13 @@ static void step_as_other(struct view *view)
 void once_step(struct object *object)
 {
     struct view view = {.handle = object->handle, .cell = object->handle->cell};
-    const struct stored *entry = mirror_find(ONCE_KEY(handle_name(view.handle)));
 
     view.state = atomic_load(&view.cell->once.object.state);
-    if (entry && entry->modified == object->shown &&
-        atomic_load(&view.cell->resetting) != once_attempt(view.state))
+    if (object->settled && atomic_load(&view.cell->resetting) != once_attempt(view.state))
         return;
+    struct key key = key_make("%s", ONCE_KEY(handle_name(view.handle)));
     view.heirs = object_heirs(object);
-    view.record = entry ? entry->value : NULL;
+    view.record = mirror_value(key.text);
     view.phase = phase_of(view.record);
     view.attempt = MIN(json_number(view.record, "attempt"), ATTEMPT_MAX);
 
@@ -272,7 +271,8 @@ void once_step(struct object *object)
     bool shown = is_finished(&view) && once_is_finished(view.state, view.attempt);
     if (shown && wants_reset(&view))
         plan_phase(&view, ONCE_CLEANING, view.attempt, NULL);
-    object->shown = entry && shown && !json_has(view.record, "host") ? entry->modified : 0;
+    if (shown && !json_has(view.record, "host"))
+        mirror_flag(key.text, &object->settled);
     if (!atomic_exchange(&view.cell->known, true))
         handle_wake(view.handle);
 }
@@ -283,8 +283,8 @@ void onces_sweep(void)
 
     for (const struct stored *once; (once = range_next(&onces));) {
         bool orphaned = record_is_own(once->value);
-        for (size_t i = 0; i < bridge.objects.count && orphaned; i++)
-            orphaned = strcmp(handle_name(((struct object *)bridge.objects.items[i])->handle),
+        for (size_t i = 0; i < bridge.onces.count && orphaned; i++)
+            orphaned = strcmp(handle_name(((struct object *)bridge.onces.items[i])->handle),
                               once->key + strlen(ONCES)) != 0;
         if (!orphaned)
             continue;

@@ -109,18 +109,15 @@ static void host_follow(const struct asking *asking, cJSON *known, const cJSON *
         json_add_text(change, "host", name);
         event_print(asking->arguments, change);
     }
-    cJSON_DeleteItemFromObjectCaseSensitive(states, name);
-    json_add_text(states, name, state);
+    json_set(states, name, cJSON_CreateString(state));
 
     cJSON_ArrayForEach(event, events) {
         next = MAX(next, json_number(event, "time_ns") + 1);
         json_add_text(event, "host", name);
         event_print(asking->arguments, event);
     }
-    if (events) {
-        cJSON_DeleteItemFromObjectCaseSensitive(since, name);
-        json_add_number(since, name, next);
-    }
+    if (events)
+        json_set(since, name, json_create_number(next));
 }
 
 static void hosts_follow(const struct asking *asking, bool loudly)

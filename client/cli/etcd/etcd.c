@@ -97,6 +97,11 @@ int etcd_configure(const struct arguments *arguments, int64_t timeout, struct fa
     for (char *each = strtok_r(endpoints, ", ", &rest); each; each = strtok_r(NULL, ", ", &rest)) {
         if (endpoint_add(each, failure) < 0)
             return SHMSYNC_EINVAL;
+        if ((arguments->texts[OPTION_CACERT] || arguments->texts[OPTION_CERT]) &&
+            strncmp(each, "http://", strlen("http://")) == 0)
+            return failure_set(failure, SHMSYNC_EINVAL,
+                               "'%s' has no TLS, so no certificate would be used; write https://",
+                               each);
     }
     if (!settings.endpoints.count)
         return failure_set(failure, SHMSYNC_EINVAL,

@@ -73,6 +73,21 @@ const cJSON *mirror_value(const char *key)
     return stored ? stored->value : NULL;
 }
 
+static void flag_clear(const struct stored *stored)
+{
+    if (stored->flag)
+        *stored->flag = false;
+}
+
+void mirror_flag(const char *key, bool *flag)
+{
+    struct stored *stored = pairs()[place_of(key, strlen(key) + 1, 0)];
+
+    flag_clear(stored);
+    stored->flag = flag;
+    *flag = true;
+}
+
 struct range mirror_range(const char *prefix)
 {
     if (!mirror.pairs.count)
@@ -97,6 +112,7 @@ static void pair_free(size_t place)
 {
     struct stored *stored = pairs()[place];
 
+    flag_clear(stored);
     cJSON_Delete(stored->value);
     free(stored->key);
     free(stored);
@@ -159,8 +175,8 @@ static bool keys_take(cJSON *request, cJSON *reply, cJSON *kvs)
     if (!last || !size || !json_flag(reply, "more"))
         return false;
     cJSON_DeleteItemFromObjectCaseSensitive(request, "key");
-    json_add_bytes(request, "key", last,
-                   size + 1); /* with its NUL, that is the next there can be */
+    /* With its NUL, that is the next key that there can be. */
+    json_add_bytes(request, "key", last, size + 1);
     return true;
 }
 

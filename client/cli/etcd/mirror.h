@@ -32,6 +32,7 @@ struct stored {
     cJSON *value; /* NULL if it is no JSON, or is too long */
     uint64_t created;
     uint64_t modified;
+    bool *flag;
 };
 
 /* Hold this for all that follows, but for mirror_start() and plan_run(). */
@@ -49,6 +50,9 @@ const char *mirror_flaw(void);
 /* Both return NULL if there is no such key. */
 const struct stored *mirror_find(const char *key);
 const cJSON *mirror_value(const char *key);
+
+/* Sets `*flag` until that key, which must be there, changes or is given another flag. */
+void mirror_flag(const char *key, bool *flag);
 
 /* The keys that begin with `prefix`, in order. */
 struct range {

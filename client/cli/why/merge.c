@@ -10,12 +10,6 @@ static cJSON *part_of(const cJSON *object, const char *key)
     return cJSON_GetObjectItemCaseSensitive(object, key);
 }
 
-static void set(cJSON *object, const char *key, cJSON *value)
-{
-    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
-    cJSON_AddItemToObject(object, key, value);
-}
-
 /* ---- Ids, which have 32 bits and are unique only on their host ---- */
 
 static void id_move(cJSON *id, uint64_t host)
@@ -59,7 +53,7 @@ static void copy_absorb(cJSON *object, cJSON *copy)
 {
     json_move_items(part_of(object, "holders"), part_of(copy, "holders"));
     if (json_has(copy, "owner"))
-        set(object, "owner", cJSON_DetachItemFromObjectCaseSensitive(copy, "owner"));
+        json_set(object, "owner", cJSON_DetachItemFromObjectCaseSensitive(copy, "owner"));
 }
 
 /* Returns the cause of its waits for other hosts, or NULL if nobody is known to hold them up. */
@@ -83,7 +77,7 @@ static const char *stall_restate(cJSON *object)
     json_add_number(stall, "absent",
                     json_number(cJSON_GetArrayItem(json_item(object, "stalls"), 0), "absent"));
     cJSON_AddBoolToObject(stall, "all", holders != NULL);
-    set(object, "stalls", stalls);
+    json_set(object, "stalls", stalls);
     return blockers->child ? cause : NULL;
 }
 
@@ -124,11 +118,11 @@ static void objects_join(cJSON *space)
         const char *cause = index_find(&causes, json_number(object, "id"));
         cJSON *strands = part_of(wait, "strands");
         if (object)
-            set(wait, "object_id", json_create_number(json_number(object, "id")));
+            json_set(wait, "object_id", json_create_number(json_number(object, "id")));
         for (cJSON *each = wait; each && object && cause;
              each = each == wait ? cJSON_GetArrayItem(strands, 0) : each->next) {
             if (json_is(each, "cause", "other_hosts") && !json_is(each, "for", "publish"))
-                set(each, "cause", cJSON_CreateString(cause));
+                json_set(each, "cause", cJSON_CreateString(cause));
         }
     }
 }
@@ -141,7 +135,7 @@ static void members_place(const cJSON *space, const cJSON *host)
     cJSON *member;
 
     cJSON_ArrayForEach(member, members) {
-        set(member, "host", cJSON_CreateString(json_text(host, "host")));
+        json_set(member, "host", cJSON_CreateString(json_text(host, "host")));
         if (!json_flag(host, "local")) {
             cJSON_DeleteItemFromObjectCaseSensitive(member, "host_pid");
             cJSON_DeleteItemFromObjectCaseSensitive(member, "pid_namespace");
@@ -158,10 +152,10 @@ static void deaths_move(cJSON *status, const cJSON *space, const cJSON *host)
         char message[MESSAGE_SIZE] = "";
         text_append(message, sizeof(message), "on %s, %s", json_text(host, "host"),
                     json_text(fault, "message"));
-        set(fault, "message", cJSON_CreateString(message));
-        set(fault, "space", cJSON_CreateString(json_text(space, "name")));
-        set(fault, "uid", json_create_number(json_number(space, "uid")));
-        set(fault, "shared", cJSON_CreateBool(json_flag(space, "shared")));
+        json_set(fault, "message", cJSON_CreateString(message));
+        json_set(fault, "space", cJSON_CreateString(json_text(space, "name")));
+        json_set(fault, "uid", json_create_number(json_number(space, "uid")));
+        json_set(fault, "shared", cJSON_CreateBool(json_flag(space, "shared")));
     }
     json_move_items(part_of(status, "faults"), faults);
 }

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "client/cli/base/json.h"
+#include "client/cli/bridge/bridge.h"
 
 #define LEAVING_TRIES 3
 
@@ -76,18 +76,16 @@ void escort_report(const struct escort *escort, pid_t command, int status)
 {
     if (!escort->arguments || status == 0)
         return;
-    AUTO_JSON cJSON *fault = cJSON_CreateObject();
-    char label[NAME_SIZE];
+    shmsync_fault fault =
+        fault_of_abort(command, basename(escort->arguments->program[0]), "it never attached");
 
-    text_clean(label, sizeof(label), basename(escort->arguments->program[0]));
-    json_add_text(fault, "cause", "died");
-    json_add_text(fault, "label", label);
-    json_add_number(fault, "pid", (uint64_t)command);
-    json_add_text(fault, "reason", "it never attached");
-    json_add_number(fault, "time_ns", (uint64_t)clock_wall());
-    json_add_number(fault, WIFSIGNALED(status) ? "signal" : "exit_status",
-                    (uint64_t)(WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status)));
-    AUTO_FREE char *text = memory_check(cJSON_PrintUnformatted(fault));
+    fault.code = SHMSYNC_EPEERDIED;
+    if (WIFSIGNALED(status))
+        fault.signal = WTERMSIG(status);
+    else
+        fault.exit_status = WEXITSTATUS(status);
+    AUTO_JSON cJSON *json = fault_encode(&fault, fault.label);
+    AUTO_FREE char *text = memory_check(cJSON_PrintUnformatted(json));
     dprintf(escort->lifeline, "%s\n", text);
 }
 
