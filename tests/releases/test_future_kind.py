@@ -16,6 +16,7 @@ pytestmark = [pytest.mark.packaging, pytest.mark.exhaustive]
 
 EPROTO = -18
 FEATURES_IN_CATALOG = 1520
+ARENA_HEADER = 256
 SET_ASIDE = "space 'default' holds something that a later release added.*upgrade shmsyncd"
 
 
@@ -61,9 +62,9 @@ def version_of(daemon):
 
 
 def contents_of(path):
-    """Without what members go on writing: their recordings, and the patrol's time in an arena."""
+    """Without what members go on writing: their recordings, and an arena's header."""
     data = b"" if path.suffix.startswith(".member") else path.read_bytes()
-    return data[:192] + data[256:] if path.suffix == ".arena" else data
+    return data[ARENA_HEADER:] if path.suffix == ".arena" else data
 
 
 def files_of(daemon):
