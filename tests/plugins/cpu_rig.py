@@ -3,6 +3,7 @@
 It supplies kernels, and touches no process or queue. $CPU_RIG turns it on, and may list:
 
   fork      start workers by fork, which saves importing vLLM again in each
+  fail      the second worker runs out of memory as it loads the model
   spin      use vLLM's own all-reduce, which spins, in place of gloo's
 
 While the file $CPU_RIG_WEDGE exists, the second worker does not get past its attention.
@@ -44,6 +45,20 @@ def attention(
         )
 
 
+def fail_loading():
+    import torch
+    from vllm.v1.worker.cpu_worker import CPUWorker
+
+    load = CPUWorker.load_model
+
+    def load_or_fail(worker, *args, **kwargs):
+        if torch.distributed.get_rank() == 1:
+            raise MemoryError("no room for the weights")
+        load(worker, *args, **kwargs)
+
+    CPUWorker.load_model = load_or_fail
+
+
 def register():
     if "CPU_RIG" not in os.environ:
         return
@@ -51,7 +66,7 @@ def register():
     from vllm import _cpu_ops, triton_utils
     from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator
     from vllm.platforms.cpu import CpuPlatform
-    from vllm.utils import system_utils
+    from vllm.utils import cpu_resource_utils, system_utils
 
     options = os.environ["CPU_RIG"].split()
     configure = CpuPlatform.check_and_update_config
@@ -74,5 +89,8 @@ def register():
     CpuPlatform.check_and_update_config = staticmethod(configure_without_triton)
     CpuPlatform.uses_standalone_cpu_model_runner = staticmethod(lambda: True)
     system_utils.cuda_is_in_bad_fork = lambda: False
+    cpu_resource_utils.get_worker_memory_nodes = lambda _: [0]  # not one for each worker
+    if "fail" in options:
+        fail_loading()
     if "spin" not in options:
         CpuCommunicator._all_group_ranks_share_shm_group_name = lambda _: False

@@ -16,8 +16,11 @@ from server import ENVIRONMENT
 
 os.environ.update(ENVIRONMENT, SHMSYNC_VLLM="1")
 
+from vllm.config import VllmConfig
 from vllm.distributed.device_communicators.shm_broadcast import MessageQueue
+from vllm.platforms import current_platform
 from vllm.plugins import load_general_plugins
+from vllm.v1.executor.uniproc_executor import UniProcExecutor
 
 from shmsync_plugins import _vllm, _vllm_members, _vllm_queue, _vllm_spans
 
@@ -201,6 +204,29 @@ def test_remote_readers_get_vllms_own_queue_and_one_warning(daemon, warnings):
             assert reader.dequeue() == "hello"
     assert warnings == ["shmsync: a queue that has readers on other hosts is left to vLLM"]
     assert not daemon.entries("objects")
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "words"),
+    [
+        ("distributed_executor_backend", "ray", "Ray places"),
+        ("enable_fault_tolerance", True, "outlives its workers"),
+    ],
+)
+def test_an_engine_that_cannot_share_a_fate_is_left_as_it_is(
+    daemon, warnings, monkeypatch, field, value, words
+):
+    class Lone(UniProcExecutor):
+        def _init_executor(self):
+            self.queue = MessageQueue(1, 1)
+
+    monkeypatch.setattr(current_platform, "check_and_update_config", id)  # it wants kernels
+    config = VllmConfig()
+    setattr(config.parallel_config, field, value)
+    assert type(Lone(config).queue) is MessageQueue
+    assert len(daemon.entries("members")) == 1
+    [warning] = warnings
+    assert words in warning
 
 
 @pytest.mark.parametrize(

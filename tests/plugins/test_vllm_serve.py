@@ -96,7 +96,7 @@ def test_a_request_outlives_the_daemon_and_a_stopped_rank_is_named(daemon):
 
 @pytest.mark.parametrize(
     ("victim", "rig"),
-    [("worker0", "fork"), ("worker1", "fork spin"), ("engine", "fork"), ("frontend", "fork")],
+    [("worker0", ""), ("worker0", "fork"), ("worker1", "spin"), ("engine", ""), ("frontend", "")],
 )
 def test_a_death_ends_the_others_and_is_the_only_fault(daemon, victim, rig):
     with Server("-tp", "2", rig=rig) as server:
@@ -110,6 +110,30 @@ def test_a_death_ends_the_others_and_is_the_only_fault(daemon, victim, rig):
         check_all_has_gone(server, daemon)
     assert deaths(daemon) == [victim]
     assert f"has failed: {victim} (pid {server.pids[victim]})" in server.log
+
+
+def test_a_worker_that_cannot_start_is_the_only_fault(daemon):
+    with contextlib.ExitStack() as stack:
+        server = stack.push(Server("-tp", "2", rig="fail"))
+        assert server.process.wait() != 0
+        eventually(lambda: not status(daemon.dir)["spaces"])
+    assert deaths(daemon) == ["worker1"]
+    assert "MemoryError: no room for the weights" in status(daemon.dir)["faults"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("target", "how", "dead"),
+    [("worker3", signal.SIGKILL, ["worker3"]), ("frontend", signal.SIGTERM, [])],
+)
+def test_data_parallel_engines_have_labels_of_their_own_and_one_fate(daemon, target, how, dead):
+    with Server("-dp", "2", "-tp", "2", "--api-server-count", "1") as server:
+        pids = {each["label"]: each["pid"] for each in daemon.entries("members")}
+        assert set(pids) == LABELS | {"engine1", "worker2", "worker3"}
+        os.kill(pids[target], how)
+        for pid in pids.values():
+            await_end(pid)
+        check_all_has_gone(server, daemon)
+    assert deaths(daemon) == dead
 
 
 def test_two_engines_on_a_host_do_not_share_a_fate(daemon):

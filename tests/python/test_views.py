@@ -335,6 +335,7 @@ def test_a_tensor_that_was_written_privately_arrives_with_its_own_values(space):
     with SPAWN.Pool(1) as pool:
         assert pool.apply(np.sum, (views["b"].numpy(),)) == 1
         assert [pool.apply(torch.sum, (views[name],)) for name in "ab"] == [0, 1]
+        pool.close(), pool.join()  # a worker that is killed leaves PyTorch's socket behind
     assert views["a"].data_ptr() == address
 
 
