@@ -269,16 +269,6 @@ static void options_read(const struct arguments *arguments)
         lifeline = (int)arguments->numbers[OPTION_LIFELINE];
 }
 
-/* A host's id ends in this, so that a space's next bridge can tell that it has the wrong name. */
-static uint16_t cluster_checksum(void)
-{
-    uint16_t sum = 0;
-
-    for (const char *letter = bridge.cluster; *letter; letter++)
-        sum = (uint16_t)(31 * sum + (unsigned char)*letter);
-    return sum;
-}
-
 /* A space's own id would not do: it is there to recognise a bridge whose space has gone. */
 static int identity_find(void)
 {
@@ -293,10 +283,12 @@ static int identity_find(void)
     text_append(bridge.home, NAME_SIZE, "%s %lu %lu %u %s", boot, dir.st_dev, dir.st_ino, getuid(),
                 lifeline < 0 ? space->name : bridge.arguments->texts[OPTION_DIR]);
 
+    /* The id ends in a checksum, by which the space's next bridge can tell a mistyped name. */
     bridge.resumed = space && space_is_bridged(space->catalog, space->arena);
-    bridge.id = bridge.resumed ? atomic_load(&space->arena->bridge.host)
-                               : (lease_invent() & ~(uint64_t)UINT16_MAX) | cluster_checksum();
-    if (bridge.resumed && (uint16_t)bridge.id != cluster_checksum())
+    bridge.id = bridge.resumed
+                    ? atomic_load(&space->arena->bridge.host)
+                    : (lease_invent() & ~(uint64_t)UINT16_MAX) | checksum(bridge.cluster);
+    if (bridge.resumed && (uint16_t)bridge.id != checksum(bridge.cluster))
         return FAIL(SHMSYNC_EBUSY,
                     "space '%s' is part of another cluster than '%s'; give the --cluster that its "
                     "last bridge had",

@@ -25,7 +25,10 @@
 struct object {
     struct handle *handle; /* the bridge's own, which keeps the cell from being reused */
     struct list handles;   /* the records of the members' handles on it */
-    bool settled;          /* a once's cell shows a value that is still in its key */
+
+    /* Of a once that needs no step until it has an heir, or its key changes: mirror_changes(). */
+    const uint64_t *changes;
+    uint64_t changes_seen;
 };
 
 extern struct bridge {

@@ -251,12 +251,12 @@ static void step_as_other(struct view *view)
 
 void once_step(struct object *object)
 {
-    struct view view = {.handle = object->handle, .cell = object->handle->cell};
-
-    view.state = atomic_load(&view.cell->once.object.state);
-    if (object->settled && atomic_load(&view.cell->resetting) != once_attempt(view.state))
+    if (object->changes && *object->changes == object->changes_seen && !object_heirs(object))
         return;
+
+    struct view view = {.handle = object->handle, .cell = object->handle->cell};
     struct key key = key_make("%s", ONCE_KEY(handle_name(view.handle)));
+    view.state = atomic_load(&view.cell->once.object.state);
     view.heirs = object_heirs(object);
     view.record = mirror_value(key.text);
     view.phase = phase_of(view.record);
@@ -271,8 +271,9 @@ void once_step(struct object *object)
     bool shown = is_finished(&view) && once_is_finished(view.state, view.attempt);
     if (shown && wants_reset(&view))
         plan_phase(&view, ONCE_CLEANING, view.attempt, NULL);
-    if (shown && !json_has(view.record, "host"))
-        mirror_flag(key.text, &object->settled);
+    bool at_rest = shown ? !json_has(view.record, "host") : !view.record && !view.state;
+    object->changes = at_rest ? mirror_changes(key.text) : NULL;
+    object->changes_seen = at_rest ? *object->changes : 0;
     if (!atomic_exchange(&view.cell->known, true))
         handle_wake(view.handle);
 }

@@ -19,6 +19,7 @@ static struct {
     uint64_t revision;
     uint64_t wanted; /* a revision that etcd is known to have reached in these keys */
     int64_t wanted_at;
+    uint64_t changes[UINT16_MAX + 1]; /* by the checksums of the keys */
     const char *flaw;
     void (*changed)(void);
 } mirror;
@@ -32,6 +33,15 @@ struct key key_make(const char *format, ...)
     vsnprintf(key.text, sizeof(key.text), format, args);
     va_end(args);
     return key;
+}
+
+uint16_t checksum(const char *text)
+{
+    uint16_t sum = 0;
+
+    for (; *text; text++)
+        sum = (uint16_t)(31 * sum + (unsigned char)*text);
+    return sum;
 }
 
 struct key mirror_key(const char *key)
@@ -73,19 +83,9 @@ const cJSON *mirror_value(const char *key)
     return stored ? stored->value : NULL;
 }
 
-static void flag_clear(const struct stored *stored)
+const uint64_t *mirror_changes(const char *key)
 {
-    if (stored->flag)
-        *stored->flag = false;
-}
-
-void mirror_flag(const char *key, bool *flag)
-{
-    struct stored *stored = pairs()[place_of(key, strlen(key) + 1, 0)];
-
-    flag_clear(stored);
-    stored->flag = flag;
-    *flag = true;
+    return &mirror.changes[checksum(key)];
 }
 
 struct range mirror_range(const char *prefix)
@@ -112,7 +112,7 @@ static void pair_free(size_t place)
 {
     struct stored *stored = pairs()[place];
 
-    flag_clear(stored);
+    mirror.changes[checksum(stored->key)]++;
     cJSON_Delete(stored->value);
     free(stored->key);
     free(stored);
@@ -148,6 +148,7 @@ static void pair_apply(const cJSON *kv, bool deleted)
     memmove(pairs() + place + 1, pairs() + place,
             (mirror.pairs.count - 1 - place) * sizeof(void *));
     pairs()[place] = stored;
+    mirror.changes[checksum(key)]++;
 }
 
 static cJSON *request_for_all(void)

@@ -27,12 +27,14 @@ struct key key_make(const char *format, ...) PRINTF(1, 2);
 
 #define KEY(...) (key_make(__VA_ARGS__).text)
 
+/* The ids of a running job's hosts hold one, so a later release must compute the same. */
+uint16_t checksum(const char *text);
+
 struct stored {
     char *key;
     cJSON *value; /* NULL if it is no JSON, or is too long */
     uint64_t created;
     uint64_t modified;
-    bool *flag;
 };
 
 /* Hold this for all that follows, but for mirror_start() and plan_run(). */
@@ -51,8 +53,8 @@ const char *mirror_flaw(void);
 const struct stored *mirror_find(const char *key);
 const cJSON *mirror_value(const char *key);
 
-/* Sets `*flag` until that key, which must be there, changes or is given another flag. */
-void mirror_flag(const char *key, bool *flag);
+/* A count that rises whenever that key comes, goes or is written, and sometimes for another key. */
+const uint64_t *mirror_changes(const char *key);
 
 /* The keys that begin with `prefix`, in order. */
 struct range {
