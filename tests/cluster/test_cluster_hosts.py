@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hosts import soon
+from hosts import soon, soon_times_out
 from rig import in_thread, status
 
 import shmsync
@@ -121,8 +121,7 @@ def test_a_bridge_that_is_restarted_is_noticed_by_nobody(job, how):
     watch = here.watch()
     a.bridge.send_signal(how)
     a.bridge.wait()
-    with pytest.raises(shmsync.TimeoutError, match="bridge is not running"):
-        ranks[0].wait(0.1)
+    soon_times_out(ranks[0].wait, "bridge is not running")
     published = in_thread(attempt.publish, 1)
     soon(lambda: "is not running" in a.ask("why"))
 
@@ -224,8 +223,12 @@ def test_a_status_too_long_for_etcd_keeps_the_objects_that_are_waited_for(job):
     idle = [there.semaphore(f"{number:0250}") for number in range(4000)]
     in_thread(idle[7].wait)
     b.daemon.await_waits(1)
-    hosts = json.loads(a.ask("status", "--all-hosts", "--json"))["spaces"][0]["hosts"]
-    objects = hosts[1]["status"]["spaces"][0]["objects"]
+
+    def answer():  # which a busy host may give too late
+        hosts = json.loads(a.ask("status", "--all-hosts", "--json"))["spaces"][0]["hosts"]
+        return hosts[1].get("status")
+
+    objects = soon(answer)["spaces"][0]["objects"]
     assert [int(each["name"]) for each in objects if each["kind"] == "semaphore"] == [7]
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from hosts import soon
+from hosts import catch_up, soon, soon_times_out
 from rig import PROGRAMS, in_thread
 
 import shmsync
@@ -46,12 +46,8 @@ def test_a_barrier_waits_for_every_rank_and_a_timeout_names_the_missing(job):
     a, b = job.start("ab")
     first = a.attach().barrier("b", 3, 0, cluster=True)
     second = b.attach().barrier("b", 3, 1, cluster=True)
-    with pytest.raises(
-        shmsync.TimeoutError, match=r"have not arrived, ranks: 1; never opened by ranks: 2"
-    ):
-        first.wait(0.5)
-    with pytest.raises(shmsync.TimeoutError, match=r"round 1; never opened by ranks: 2$"):
-        second.wait(0.5)
+    soon_times_out(first.wait, "have not arrived, ranks: 1; never opened by ranks: 2")
+    soon_times_out(second.wait, "round 1; never opened by ranks: 2$")
     assert second.n_waiting == 2
     assert meet(first, second, a.attach().barrier("b", 3, 2, cluster=True)) == [0, 1, 2]
 
@@ -91,6 +87,7 @@ def test_an_abort_and_a_close_reach_the_other_hosts_and_a_late_one(job):
     first.abort("no GPU")
     with pytest.raises(shmsync.AbortedError, match=r"m@a .* aborted it: no GPU"):
         second.wait()
+    catch_up(spaces[2])
     with pytest.raises(shmsync.AbortedError, match="no GPU"):
         spaces[2].barrier("b", 2, 1, cluster=True)
 
@@ -138,8 +135,7 @@ def test_a_consumer_is_told_once_if_nobody_takes_over(job):
     once = b.attach().once("o", cluster=True)
     victim = a.child("attempt = space.once('o', cluster=True).begin(); print(); input()")
     victim.line()
-    with pytest.raises(shmsync.TimeoutError, match="held on another host"):
-        once.wait(0.5)
+    soon_times_out(once.wait, "held on another host")
     victim.kill()
     with pytest.raises(shmsync.PeerDiedError, match="child@a"):
         once.wait()
@@ -150,12 +146,14 @@ def test_a_consumer_is_told_once_if_nobody_takes_over(job):
 
 def test_failures_resets_and_bound_values(job):
     a, b = job.start("ab")
-    first, second = (host.attach().once("o", cluster=True) for host in (a, b))
+    there = b.attach()
+    first, second = (space.once("o", cluster=True) for space in (a.attach(), there))
     first.begin().fail()
     second.begin().fail_for_good("no disk")
     with pytest.raises(shmsync.InitFailedError, match="no disk"):
         first.wait()
     assert first.reset()
+    catch_up(there)
 
     for number in range(5):
         first.call(lambda number=number: number)
@@ -226,10 +224,12 @@ def test_the_flag_of_the_c_library_joins_the_same_objects(job):
         assert c.shmsync_once_open(member, b"o", cluster, ctypes.byref(once)) == 0
         assert c.shmsync_once_attempt(once, ctypes.byref(attempt)) == 0
         assert c.shmsync_barrier_open(member, b"b", 2, 1, cluster, ctypes.byref(barrier)) == 0
-        print(attempt.value, c.shmsync_barrier_wait(barrier, forever))
+        print(attempt.value)
+        print(c.shmsync_barrier_wait(barrier, forever))
     """)
+    assert child.line() == "1"
     assert space.barrier("b", 2, 0, cluster=True).wait() == 0
-    assert child.line() == "1 0"
+    assert child.line() == "0"
 
 
 def test_a_publisher_that_is_killed_before_its_value_reaches_etcd_has_published_nothing(job):

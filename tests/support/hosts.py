@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -27,6 +28,22 @@ def soon(condition):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return value
+
+
+def catch_up(space):
+    """A host that has made a write of its own has seen all that came before it."""
+    space.once(os.urandom(8).hex(), cluster=True).call(int)
+
+
+def soon_times_out(wait, pattern):
+    """What a timeout says depends on how much its host has heard by then."""
+
+    def matches():
+        with pytest.raises(shmsync.TimeoutError) as error:
+            wait(0.05)
+        return re.search(pattern, str(error.value))
+
+    soon(matches)
 
 
 def free_ports(count):
@@ -256,7 +273,7 @@ class Job:
         self.folder.cleanup()
         for lease in self.etcd.leases():
             self.etcd.attempt("lease", "revoke", lease)
-        self.etcd.ctl("del", "", "--prefix")
+        self.etcd.ctl("del", "", "--prefix", f"--command-timeout={PATIENCE}s")
 
 
 @contextlib.contextmanager
