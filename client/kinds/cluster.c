@@ -18,7 +18,8 @@ static int bridge_await(shmsync_space *space, const char *name)
             return FAIL(
                 SHMSYNC_ENOENT,
                 "'%s' is to span a cluster, and space '%s' has no bridge of its own; start the job "
-                "with shmsync run --etcd, or start shmsync bridge beside it",
+                "with shmsync run --etcd, or start shmsync bridge beside it, and give either that "
+                "--space",
                 name, space->name);
         if (clock_now() >= deadline)
             break; /* it is still joining */

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hosts import soon, soon_times_out
+from hosts import catch_up, soon, soon_times_out
 from rig import in_thread, status
 
 import shmsync
@@ -171,11 +171,29 @@ def test_the_next_run_waits_for_the_last_to_end_everywhere(job, capfd):
     job.finish()
 
 
-def test_a_command_that_fails_before_it_attaches_ends_the_job(job):
+@pytest.mark.parametrize("first", ["", "import shmsync; shmsync.attach().detach(); "])
+def test_a_command_that_fails_before_it_uses_the_cluster_ends_the_job(job, first):
     space = job.start("a")[0].attach()
-    assert job.host("b").run("import no_such_module").wait() == 1
-    assert "exited with status 1: it never attached" in str(end_of(space))
+    assert job.host("b").run(first + "import no_such_module").wait() == 1
+    assert "exited with status 1: it had yet to use the cluster" in str(end_of(space))
     assert job.finish() == [5]
+
+
+def test_a_command_that_fails_later_only_leaves_and_why_says_so(job):
+    (a,) = job.start("a")
+    space = a.attach()
+    code = "import shmsync; shmsync.attach().once('o', cluster=True).call(int); exit(1)"
+    assert job.host("b").run(code).wait() == 1
+    catch_up(space)
+    assert "Missing here: host b: it has left" in a.ask("why", "--all-hosts")
+    assert job.finish() == [0]
+
+
+def test_the_doctors_space_is_not_taken_for_the_jobs(job, capfd):
+    code = "import subprocess; subprocess.run(['shmsync', 'doctor'], capture_output=True)\n"
+    run = job.host("a").run(code + ATTACH + "print(space.once('o', cluster=True).call(int))")
+    assert run.communicate()[0] == "0\n"
+    assert "is not part of cluster" not in capfd.readouterr().err
 
 
 def test_an_abort_while_no_bridge_runs_is_passed_on_and_an_earlier_jobs_fault_is_not(job):

@@ -107,7 +107,7 @@ static void turn_as_host(bool has_all_objects)
     bool finished = job_has_finished();
     objects_step();
     AUTO_JSON cJSON *fault = end ? NULL : local_end();
-    if (!fault && finished && !bridge.served && !bridge.resumed && command_failure) {
+    if (!fault && finished && !bridge.took_part && !bridge.resumed && command_failure) {
         shmsync_fault failure = fault_import(command_failure);
         fault = fault_export(&failure);
     }

@@ -46,8 +46,8 @@ extern struct bridge {
     struct list barriers; /* of struct object, the oldest first */
     struct list onces;
     bool vital;     /* a vital member has been here */
-    bool took_part; /* it has had one of the cluster's objects */
     bool served;    /* any member has */
+    bool took_part; /* it has had one of the cluster's objects */
     size_t members; /* those that are here now */
 
     _Atomic uint64_t cluster_lease; /* 0 until this host has been admitted */

@@ -15,16 +15,21 @@ static struct object **objects;
 
 /* ---- Finding it ---- */
 
+static bool is_the_jobs(const char *space)
+{
+    return strncmp(space, DOCTOR_LABEL, strlen(DOCTOR_LABEL)) != 0;
+}
+
 static void event_heed(const cJSON *event)
 {
     static uint64_t warned_at; /* each subscription brings the past again */
     const char *space = json_text(event, "space");
+    bool is_new = json_is(event, "event", "space_created") && is_the_jobs(space);
 
     LOCKED(&mirror_lock);
-    if (!name[0] && json_is(event, "event", "space_created"))
+    if (!name[0] && is_new)
         text_clean(name, NAME_SIZE, space);
-    if (strcmp(name, space) != 0 && json_is(event, "event", "space_created") &&
-        json_number(event, "time_ns") > warned_at) {
+    if (strcmp(name, space) != 0 && is_new && json_number(event, "time_ns") > warned_at) {
         warned_at = json_number(event, "time_ns");
         complain("space '%s' is not part of cluster '%s', whose space is '%s'; choose with --space",
                  space, bridge.cluster, name);
@@ -56,7 +61,7 @@ static void name_find(void)
     const cJSON *space;
 
     cJSON_ArrayForEach(space, spaces) {
-        if (!name[0] || json_flag(space, "bridged"))
+        if ((!name[0] && is_the_jobs(json_text(space, "name"))) || json_flag(space, "bridged"))
             text_clean(name, NAME_SIZE, json_text(space, "name"));
     }
     bridge_wake();

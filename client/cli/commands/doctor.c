@@ -11,6 +11,7 @@
 #include "client/cli/base/process.h"
 #include "client/cli/base/units.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/query/hosts.h"
 #include "client/cli/query/query.h"
 #include "client/cli/wrap/private.h"
 #include "shmsync_cuda.h"
@@ -137,13 +138,13 @@ static enum verdict attach_try(const char *dir, const struct machine *machine,
                                struct finding *finding)
 {
     shmsync_options options = {.dir = dir,
-                               .label = "shmsync-doctor",
+                               .label = DOCTOR_LABEL,
                                .connect_timeout_ns = daemon_patience(machine->arguments, 0)};
     shmsync_space *space = NULL;
     shmsync_lock *lock = NULL;
     char name[NAME_SIZE] = "";
 
-    text_append(name, sizeof(name), "shmsync-doctor-%ld", clock_wall());
+    text_append(name, sizeof(name), DOCTOR_LABEL "-%ld", clock_wall());
     int result = shmsync_attach(name, &options, &space);
     if (result == 0)
         result = shmsync_lock_open(space, "trial", 1, 0, &lock);

@@ -177,10 +177,11 @@ static void space_merge(cJSON *status, cJSON *space)
     cJSON_ArrayForEach(host, hosts) {
         cJSON *theirs = cJSON_GetArrayItem(json_item(json_item(host, "status"), "spaces"), 0);
         char text[MESSAGE_SIZE] = "";
+        const char *absence = json_is(host, "state", "lost") ? "it was lost" : "it has left";
 
         text_append(text, sizeof(text), "host %s: %s", json_text(host, "host"),
-                    json_has(host, "error") ? json_text(host, "error") : "it was lost");
-        if (json_has(host, "error") || json_is(host, "state", "lost"))
+                    json_has(host, "error") ? json_text(host, "error") : absence);
+        if (json_has(host, "error") || !json_is(host, "state", "in"))
             cJSON_AddItemToArray(unheard, cJSON_CreateString(text));
         if (!cJSON_IsObject(theirs))
             continue;

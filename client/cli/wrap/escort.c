@@ -76,8 +76,8 @@ void escort_report(const struct escort *escort, pid_t command, int status)
 {
     if (!escort->arguments || status == 0)
         return;
-    shmsync_fault fault =
-        fault_of_abort(command, basename(escort->arguments->program[0]), "it never attached");
+    shmsync_fault fault = fault_of_abort(command, basename(escort->arguments->program[0]),
+                                         "it had yet to use the cluster");
 
     fault.code = SHMSYNC_EPEERDIED;
     if (WIFSIGNALED(status))

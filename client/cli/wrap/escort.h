@@ -31,7 +31,7 @@ void escort_restart(struct escort *escort);
 /* Call it once the command has been started, so that no later helper holds the lifeline. */
 void escort_keep_lifeline(const struct escort *escort);
 
-/* Says how the command has ended. A failure before it ever attached ends the cluster. */
+/* Says how the command has ended. A failure before it has used the cluster ends that. */
 void escort_report(const struct escort *escort, pid_t command, int status);
 
 /* Has the host leave its cluster, starting a bridge for that if need be. */
