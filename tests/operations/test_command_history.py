@@ -117,11 +117,10 @@ def test_the_latest_spans_and_members_are_kept_and_long_spans_and_deaths_longer(
     for number in range(5000):
         with space.doing(str(number)):
             pass
-    assert [name for _, name in Trace().slices("doing")] == [
-        "long",
-        *map(str, range(3976, 5000)),
-        "last",
-    ]
+    first, *numbered, last = Trace().of(ph="X", cat="doing")
+    assert (first["name"], last["name"]) == ("long", "last")
+    assert [int(each["name"]) for each in numbered[-1024:]] == [*range(3976, 5000)]
+    assert sum(each["dur"] < 10_000 for each in numbered) == 1024  # preemption makes some long
     assert not Trace("--since", "0").slices("doing")
 
     for number in range(100):
