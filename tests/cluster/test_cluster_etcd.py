@@ -1,6 +1,7 @@
 """Reaching etcd: TLS, passwords, wrong endpoints, and what it may hold or lose."""
 
 import base64
+import collections
 import contextlib
 import http.client
 import http.server
@@ -117,6 +118,19 @@ class Gateway(http.server.BaseHTTPRequestHandler):
         pass
 
 
+class Electing(Gateway):
+    """Gives every other request the answer of a member of etcd that has no leader."""
+
+    def do_POST(self):
+        if self.path.endswith("watch") or not next(self.server.refusals[self.path]):
+            super().do_POST()
+            return
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(503)
+        self.end_headers()
+        self.wfile.write(b'{"message":"etcdserver: no leader","code":14}')
+
+
 @contextlib.contextmanager
 def serving(handler, **attributes):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -160,6 +174,14 @@ def test_replies_that_are_lost_do_nothing_twice(job):
             each.result()
         assert calls == list(range(10))
         assert job.finish() == [0, 0]
+
+
+def test_an_election_keeps_no_host_from_joining_or_leaving(job):
+    real = urllib.parse.urlsplit(job.etcd.urls[0]).netloc
+    refusals = collections.defaultdict(lambda: itertools.cycle([True, False]))
+    with serving(Electing, etcd=real, losses=itertools.repeat(False), refusals=refusals) as shaky:
+        assert job.host("a").run("", "--etcd", shaky).wait() == 0
+    job.finish()
 
 
 def test_a_compaction_behind_a_stopped_bridge_loses_nothing(job):

@@ -34,7 +34,7 @@ def test_a_lost_host_breaks_its_barrier_is_taken_over_from_and_cannot_publish_la
             shmsync.HostLostError, match=r"is broken: host a was lost: it did not renew"
         ):
             rank.wait()
-    assert "cannot reach etcd" in a.ask("why")
+    soon(lambda: "cannot reach etcd" in a.ask("why"))
     assert "Host a of cluster job was lost" in b.ask("status", "--all-hosts")
 
     a.namespace.heal()
@@ -77,8 +77,8 @@ def all_hosts_are_cut_off(job):
     for host in job.hosts:
         host.namespace.cut()
     yield
-    for host in job.hosts:
-        host.namespace.heal()
+    for healing in [in_thread(host.namespace.heal) for host in job.hosts]:
+        healing.result()
 
 
 @pytest.mark.parametrize("outage", [etcd_is_killed, etcd_is_stopped, all_hosts_are_cut_off])

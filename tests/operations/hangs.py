@@ -15,7 +15,7 @@ import time
 import traceback
 from pathlib import Path
 
-from command import data, output, stop
+from command import data, output, state_of, stop
 from rig import PATIENCE, eventually, status
 
 import shmsync
@@ -261,7 +261,8 @@ class Hang:
         """A deadlock counts only if its waits are older than it takes to read the status."""
         ages = self.ages()
         start = time.monotonic_ns()
-        if len(ages) == self.waits:
+        asleep = all(state_of(pid) in "ST" for pid in self.pids.values())  # as in any hang
+        if asleep and len(ages) == self.waits:
             why = data("why", "--space", self.name)
             return time.monotonic_ns() - start < min(ages) and why
         return None

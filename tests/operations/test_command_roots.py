@@ -45,7 +45,7 @@ def test_an_idle_thread_excuses_no_wedged_worker(daemon):
     wedged = member("wedged", code + "print(); input()")
     await_out(daemon, 4)
     assert blamed() == [["wedged"]]
-    assert f"Root: wedged (pid {wedged.pid}) is busy" in output("why")
+    eventually(lambda: f"Root: wedged (pid {wedged.pid}) is busy" in output("why"))
 
 
 def test_a_stopped_vital_member_is_blamed_before_a_busy_one(daemon):
@@ -283,7 +283,7 @@ def test_a_root_is_not_given_the_span_of_another_thread(daemon):
     )
     member("waiter", "print(); space.lock('x').acquire()")
     daemon.await_waits(1)
-    assert re.search(r"Root: holder \(pid \d+\) is busy, or", output("why"))
+    eventually(lambda: re.search(r"Root: holder \(pid \d+\) is busy, or", output("why")))
 
 
 def test_a_space_that_has_ended_is_shown_with_those_who_keep_it(daemon):

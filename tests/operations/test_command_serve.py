@@ -123,6 +123,13 @@ def is_cut_off(connection):
     return True
 
 
+def has_room(port):
+    """Connections are accepted in order, so all earlier ones have been by then."""
+    with contextlib.suppress(ConnectionError):
+        return get(port, "/")[0] == 200
+    return False
+
+
 def test_long_and_slow_requests_are_cut_off_and_their_number_is_limited(port):
     with contextlib.ExitStack() as stack:
 
@@ -133,10 +140,11 @@ def test_long_and_slow_requests_are_cut_off_and_their_number_is_limited(port):
             connection.sendall(start)
             return connection
 
-        assert is_cut_off(connect(b"GET /" + b"x" * 10000))
         slow = [connect(b"GET / HTTP/1.1\r\n") for _ in range(64)]
         assert is_cut_off(connect(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"))
         assert all(map(is_cut_off, slow))
+        eventually(lambda: has_room(port))
+        assert is_cut_off(connect(b"GET /" + b"x" * 10000))
     assert get(port, "/healthz")[0] == 200
 
 
@@ -163,6 +171,7 @@ def test_nothing_is_done_for_clients_that_have_gone(port, daemon):
     for _ in range(200):
         with socket.create_connection(("127.0.0.1", port)) as connection:
             connection.sendall(b"GET /status HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    eventually(lambda: has_room(port))
     eventually(lambda: len(os.listdir(f"/proc/{server.pid}/fd")) == before)
     daemon.process.send_signal(signal.SIGCONT)
     assert get(port, "/status")[0] == 200

@@ -126,7 +126,7 @@ class Etcd:
             url, peer = self.urls[number], self.peers[number]
             words = f"""etcd --name m{number} --data-dir {self.folder.name}/{number}
                 --listen-client-urls {url} --advertise-client-urls {url}
-                --initial-cluster {everyone}
+                --initial-cluster {everyone} --pre-vote
                 --listen-peer-urls {peer} --initial-advertise-peer-urls {peer}"""
             command = [*self.prefix, *words.split(), *self.options]
             self.members[number] = subprocess.Popen(
@@ -161,10 +161,12 @@ class Etcd:
         return json.loads(self.ctl("get", "none", "-w", "json"))["header"]["revision"]
 
     def leader(self):
-        states = [
-            each["Status"] for each in json.loads(self.ctl("endpoint", "status", "-w", "json"))
-        ]
-        return [each["header"]["member_id"] for each in states].index(states[0]["leader"])
+        def elected():
+            found = json.loads(self.ctl("endpoint", "status", "-w", "json"))
+            states = [each["Status"] for each in found]
+            return [n for n, s in enumerate(states) if s.get("leader") == s["header"]["member_id"]]
+
+        return soon(elected)[0]
 
     def close(self):
         self.kill(*self.members)

@@ -11,6 +11,8 @@
 #define REPLY_MAX (64 << 20)
 #define CURL_ERROR_TEXT_SIZE 256
 #define HTTP_OK 200
+#define ELECTION_PATIENCE (5 * SECOND)
+#define ELECTION_LOOK (100 * MILLISECOND)
 
 /* gRPC's codes that say nothing about the request, so that another endpoint may do better. */
 #define CODE_IS_THE_ENDPOINTS(code) ((code) <= 2 || (code) == 4 || (code) == 13 || (code) == 14)
@@ -221,6 +223,7 @@ static cJSON *post(struct etcd *etcd, size_t its_turn, const char *method, const
     int code = (int)(json_number(error, "code") ?: json_number(error, "grpc_code"));
 
     etcd->refusal = CODE_IS_THE_ENDPOINTS(code) ? 0 : code;
+    etcd->electing |= code && !etcd->refusal && strstr(json_text(error, "message"), "leader");
     why[0] = '\0';
     if (transfer.status == HTTP_OK && json_has(reply, "header"))
         return cJSON_Duplicate(reply, true);
@@ -268,12 +271,13 @@ static cJSON *post_logged_in(struct etcd *etcd, size_t its_turn, const char *met
 
 /* ---- Any endpoint ---- */
 
-cJSON *etcd_call(struct etcd *etcd, const char *method, const cJSON *request)
+static cJSON *post_anywhere(struct etcd *etcd, const char *method, const cJSON *request)
 {
     size_t first = atomic_load(&turn);
     char why[NAME_SIZE];
 
     etcd->failure.message[0] = '\0';
+    etcd->electing = false;
     for (size_t each = first; each < first + settings.endpoints.count; each++) {
         cJSON *reply = post_logged_in(etcd, each, method, request, why);
         if (reply)
@@ -287,6 +291,17 @@ cJSON *etcd_call(struct etcd *etcd, const char *method, const cJSON *request)
         atomic_compare_exchange_strong(&turn, &(size_t){each}, each + 1);
     }
     return NULL;
+}
+
+cJSON *etcd_call(struct etcd *etcd, const char *method, const cJSON *request)
+{
+    struct timespec pause = timespec_of(ELECTION_LOOK);
+
+    for (int64_t deadline = clock_now() + ELECTION_PATIENCE;; nanosleep(&pause, NULL)) {
+        cJSON *reply = post_anywhere(etcd, method, request);
+        if (reply || etcd->refusal || !etcd->electing || clock_now() >= deadline)
+            return reply;
+    }
 }
 
 cJSON *etcd_call_lease(struct etcd *etcd, const char *method, uint64_t lease, uint64_t seconds)

@@ -21,6 +21,7 @@ struct etcd {
     void *easy;
     char *authorization; /* the header, once it has logged in */
     int refusal;         /* etcd's code for the last failure, or 0 if no endpoint answered */
+    bool electing;       /* in the last round of the endpoints, one said that it has no leader */
     struct failure failure;
 };
 
@@ -32,8 +33,9 @@ void etcd_close(struct etcd *etcd);
 #define AUTO_ETCD __attribute__((cleanup(etcd_close)))
 
 /*
- * Posts to /v3/`method` at each endpoint in turn, until one answers. Returns the reply, which the
- * caller frees, or NULL with a message that names each endpoint that was tried.
+ * Posts to /v3/`method` at each endpoint in turn, until one answers, and sits out an election.
+ * Returns the reply, which the caller frees, or NULL with a message that names each endpoint that
+ * was tried.
  */
 cJSON *etcd_call(struct etcd *etcd, const char *method, const cJSON *request);
 
