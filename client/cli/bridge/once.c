@@ -11,9 +11,9 @@
 #include "client/cli/bridge/bridge.h"
 
 #define ONCES SHARED "once/"
-#define ONCE_KEY(name) KEY(ONCES "%s", name)
+#define ONCE_KEY(name) key_make(ONCES "%s", name)
 #define HEIRS(name) KEY(SHARED "heir/%s\t", name)
-#define HEIR_KEY(name) KEY(SHARED "heir/%s\t%s", name, bridge.host)
+#define HEIR_KEY(name) key_make(SHARED "heir/%s\t%s", name, bridge.host)
 
 #define ATTEMPT_MAX (UINT64_MAX >> (ONCE_PHASE_BITS + REF_BITS + 1))
 
@@ -63,7 +63,7 @@ static cJSON *plan_record(const struct view *view, cJSON *record)
 {
     cJSON *txn = txn_as_host();
 
-    txn_share(txn, ONCE_KEY(handle_name(view->handle)), record);
+    txn_share(txn, ONCE_KEY(handle_name(view->handle)).text, record);
     return txn;
 }
 
@@ -92,7 +92,7 @@ static void plan_outcome(const struct view *view, uint64_t proposal)
 
 static void heirs_plan(const struct view *view)
 {
-    struct key key = key_make("%s", HEIR_KEY(handle_name(view->handle)));
+    struct key key = HEIR_KEY(handle_name(view->handle));
     bool said = record_is_own(mirror_value(key.text));
 
     if (!said && view->heirs && view->phase != ONCE_EMPTY && !is_finished(view) &&
@@ -255,7 +255,7 @@ void once_step(struct object *object)
         return;
 
     struct view view = {.handle = object->handle, .cell = object->handle->cell};
-    struct key key = key_make("%s", ONCE_KEY(handle_name(view.handle)));
+    struct key key = ONCE_KEY(handle_name(view.handle));
     view.state = atomic_load(&view.cell->once.object.state);
     view.heirs = object_heirs(object);
     view.record = mirror_value(key.text);

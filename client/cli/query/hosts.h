@@ -4,9 +4,9 @@
 #include "client/cli/query/query.h"
 
 #define BRIDGE_LABEL "shmsync-bridge" /* and the name of its queue */
-#define DOCTOR_LABEL                                                             \
-    "shmsync-doctor" /* and the start of its space's name, which no bridge takes \
-                      */
+
+/* It also starts the name of the doctor's space, which no bridge takes. */
+#define DOCTOR_LABEL "shmsync-doctor"
 
 /* How long the other hosts have to answer. */
 #define HOSTS_PATIENCE (2 * SECOND)
