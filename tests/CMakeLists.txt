@@ -13,6 +13,10 @@ add_library(test_runner OBJECT support/main.c support/probe.c)
 target_link_libraries(test_runner PUBLIC rig deps::cjson)
 add_dependencies(test_runner shmsync)
 
+if(TARGET python_core AND SHMSYNC_SANITIZE MATCHES address)
+  target_sources(python_core PRIVATE support/quiet_fork.c)
+endif()
+
 # Gives CTest a test for each TEST(name) in the sources.
 function(add_tests program sources environment)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
