@@ -219,15 +219,12 @@ static cJSON *hosts_collect(struct etcd *etcd, cJSON *question, uint64_t number)
     return hosts;
 }
 
-static void *questions_serve(void *unused)
+static void *questions_serve(void *queue)
 {
     struct etcd etcd = {0};
-    shmsync_queue *queue;
     shmsync_job job;
 
-    if (hosts_queue_open(bridge.space, true, &queue) < 0)
-        complain("--all-hosts will not work here: %s", shmsync_last_error());
-    while (queue && shmsync_queue_take(queue, SHMSYNC_FOREVER, &job) >= 0) {
+    while (shmsync_queue_take(queue, SHMSYNC_FOREVER, &job) >= 0) {
         AUTO_JSON cJSON *question = json_parse(job.message.data, job.message.size);
         AUTO_JSON cJSON *hosts = cJSON_IsObject(question)
                                      ? hosts_collect(&etcd, question, (uint64_t)clock_wall())
@@ -236,10 +233,15 @@ static void *questions_serve(void *unused)
         if (shmsync_job_reply(&job, text, strlen(text), HOSTS_PATIENCE) < 0)
             shmsync_job_fail(&job, shmsync_last_error());
     }
-    return unused;
+    return NULL;
 }
 
 void answers_start(void)
 {
-    thread_run(questions_serve, NULL);
+    shmsync_queue *queue;
+
+    if (hosts_queue_open(bridge.space, true, &queue) < 0)
+        complain("--all-hosts will not work here: %s", shmsync_last_error());
+    else
+        thread_run(questions_serve, queue);
 }

@@ -70,13 +70,12 @@ static void space_mark(shmsync_space *space)
 
     if (!space || marked)
         return;
+    answers_start(); /* whoever finds the space bridged may ask at once */
     atomic_store(&space->arena->bridge.host, bridge.id);
     atomic_store(&space->arena->bridge.epoch, space->epoch);
-    answers_start();
     marked = true;
 }
 
-/* A daemon that is asked for a status first catches up with any death. */
 static bool job_has_finished(void)
 {
     static bool caught_up;
@@ -85,7 +84,7 @@ static bool job_has_finished(void)
         return !bridge.members && (bridge.served || atomic_load(&told_to_stop));
     if (caught_up || !atomic_load(&job_is_over))
         return caught_up;
-    cJSON_Delete(local_last_fault(0));
+    local_catch_up();
     caught_up = true;
     bridge.next_turn = 0;
     return false;
@@ -365,7 +364,7 @@ int bridge_run(const struct arguments *arguments)
 
     int code = loop();
     if (!is_in && code != EXIT_SUCCESS)
-        lease_revoke(bridge.id);
+        lease_end();
     space_let_go();
     return code;
 }

@@ -122,8 +122,8 @@ void txn_share(cJSON *txn, const char *key, cJSON *value);
 /* Grants the host's lease, and renews it and the cluster's on a thread. */
 int lease_start(void);
 
-/* Returns when no renewal is under way, and none will be. */
-void lease_stop(void);
+/* Revokes the host's lease, so that no renewal can grant it again. */
+void lease_end(void);
 
 /* A lease has an id of its grantee's choosing, so that granting it twice is harmless. */
 uint64_t lease_invent(void);
@@ -147,6 +147,9 @@ bool local_look(void);
 
 /* The fault that has ended the space, or NULL. The caller frees it. */
 cJSON *local_end(void);
+
+/* Learns all that has befallen the space, which the thread that follows events may not have yet. */
+void local_catch_up(void);
 
 /* The last fault that the daemon has of the space since then, or NULL. The caller frees it. */
 cJSON *local_last_fault(uint64_t since_ns);

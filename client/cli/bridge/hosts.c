@@ -379,7 +379,6 @@ bool host_leave(void)
         cluster_wipe();
         return false;
     }
-    lease_stop();
-    lease_revoke(bridge.id);
+    lease_end();
     return true;
 }

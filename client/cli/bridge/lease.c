@@ -110,7 +110,13 @@ int lease_start(void)
     return 0;
 }
 
-void lease_stop(void)
+void lease_end(void)
 {
-    pthread_mutex_lock(&renewing);
+    static bool ended;
+
+    if (ended)
+        return;
+    ended = true;
+    pthread_mutex_lock(&renewing); /* for good */
+    lease_revoke(bridge.id);
 }

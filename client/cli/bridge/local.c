@@ -26,7 +26,6 @@ static void event_heed(const cJSON *event)
     const char *space = json_text(event, "space");
     bool is_new = json_is(event, "event", "space_created") && is_the_jobs(space);
 
-    LOCKED(&mirror_lock);
     if (!name[0] && is_new)
         text_clean(name, NAME_SIZE, space);
     if (strcmp(name, space) != 0 && is_new && json_number(event, "time_ns") > warned_at) {
@@ -55,7 +54,6 @@ static cJSON *status_read(void)
 /* A daemon that has been restarted has lost its events. */
 static void name_find(void)
 {
-    LOCKED(&mirror_lock);
     AUTO_JSON cJSON *status = name[0] ? NULL : status_read();
     const cJSON *spaces = json_item(status, "spaces");
     const cJSON *space;
@@ -67,19 +65,34 @@ static void name_find(void)
     bridge_wake();
 }
 
-static int events_subscribe(struct query *query)
+/* Returns the events so far, or NULL. */
+static cJSON *events_subscribe(struct query *query)
 {
     AUTO_JSON cJSON *filters = cJSON_CreateObject();
-    AUTO_JSON cJSON *past = NULL;
-    const cJSON *event;
+    cJSON *past = NULL;
 
     json_add_number(filters, "since_ns", 0);
     query_close(query);
-    int result = query_call(query, "subscribe", filters, &past);
+    query_call(query, "subscribe", filters, &past);
+    return past;
+}
+
+static void past_heed(const cJSON *past)
+{
+    const cJSON *event;
+
     name_find();
     cJSON_ArrayForEach(event, past)
         event_heed(event);
-    return result;
+}
+
+static bool events_start(struct query *query)
+{
+    AUTO_JSON cJSON *past = events_subscribe(query);
+
+    LOCKED(&mirror_lock);
+    past_heed(past);
+    return past != NULL;
 }
 
 static void *events_follow(void *query)
@@ -87,12 +100,24 @@ static void *events_follow(void *query)
     struct timespec pause = timespec_of(RETRY_PAUSE);
 
     for (cJSON *event;; nanosleep(&pause, NULL)) {
-        if (events_subscribe(query) < 0)
+        if (!events_start(query))
             continue;
-        for (; query_next_event(query, &event) == 0; cJSON_Delete(event))
+        for (; query_next_event(query, &event) == 0; cJSON_Delete(event)) {
+            LOCKED(&mirror_lock);
             event_heed(event);
+        }
     }
     return NULL;
+}
+
+/* A daemon that is asked for a status first catches up with any death. */
+void local_catch_up(void)
+{
+    AUTO_QUERY struct query query = query_make(bridge.arguments);
+
+    cJSON_Delete(status_read());
+    AUTO_JSON cJSON *past = events_subscribe(&query);
+    past_heed(past);
 }
 
 cJSON *local_last_fault(uint64_t since_ns)
@@ -144,7 +169,7 @@ int local_start(void)
     /* What has happened so far must be known in the first turn. */
     query = query_make(bridge.arguments);
     query.connect_timeout = DAEMON_PATIENCE;
-    if (events_subscribe(&query) < 0)
+    if (!events_start(&query))
         return FAIL(SHMSYNC_ENODAEMON, "%s", query.failure.message);
     int result = name[0] ? attach() : 0;
     thread_run(events_follow, &query);
