@@ -13,6 +13,7 @@
 #include "client/cli/base/page.h"
 #include "client/cli/base/process.h"
 #include "client/cli/wrap/child.h"
+#include "shm/futex.h"
 
 #define SWEEP_PAUSE (100 * MILLISECOND)
 #define INNER_WARDEN_GRACE (30 * SECOND) /* limited, since any process can take the name */
@@ -25,7 +26,8 @@ struct charge {
     pid_t wrapper;
     pid_t warden;
     pid_t program;
-    int error; /* why the program did not start */
+    _Atomic uint32_t warden_is_apart; /* it has a process group of its own */
+    int error;                        /* why the program did not start */
     int status;
 };
 
@@ -40,6 +42,8 @@ _Noreturn static void program_main(struct charge *charge)
     charge->program = getpid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() == charge->warden) {
+        while (!atomic_load(&charge->warden_is_apart))
+            futex_wait(&charge->warden_is_apart, 0, FUTEX_EVERYONE, NEVER);
         sigprocmask(SIG_SETMASK, &charge->mask, NULL);
         execvp(charge->argv[0], charge->argv);
         charge->error = errno;
@@ -126,6 +130,7 @@ _Noreturn static void warden_main(struct charge *charge)
 
     /* The program stays in the terminal's job, and a signal to the whole job spares the warden. */
     setpgid(0, 0);
+    futex_change_and_wake(&charge->warden_is_apart, FUTEX_OP_ADD, 1);
     while (children_reap(charge, &program) && program && getppid() == charge->wrapper) {
         siginfo_t info;
         if (sigwaitinfo(&charge->signals, &info) > 0 && info.si_signo != SIGCHLD &&
