@@ -137,6 +137,7 @@ class Handler(web.RequestHandler):
             finally:
                 if child.returncode is None:
                     child.kill()
+                    await child.wait()
         output.seek(0)
         if child.returncode:
             complaint = complaint or output.read(PART)
