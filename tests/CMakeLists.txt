@@ -13,9 +13,12 @@ add_library(test_runner OBJECT support/main.c support/probe.c)
 target_link_libraries(test_runner PUBLIC rig deps::cjson)
 add_dependencies(test_runner shmsync)
 
-if(TARGET python_core AND SHMSYNC_SANITIZE MATCHES address)
-  target_sources(python_core PRIVATE support/quiet_fork.c)
-endif()
+function(fork_quietly target)
+  if(TARGET ${target} AND SHMSYNC_SANITIZE MATCHES address)
+    target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/quiet_fork.c)
+  endif()
+endfunction()
+fork_quietly(python_core)
 
 # Gives CTest a test for each TEST(name) in the sources.
 function(add_tests program sources environment)

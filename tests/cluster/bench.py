@@ -182,7 +182,7 @@ def local(etcd):
 def partition(_):
     with (
         contextlib.closing(Network("abc")) as network,
-        contextlib.closing(Etcd(3, network)) as etcd,
+        contextlib.closing(Etcd(3, network, sync=True)) as etcd,
     ):
         times = []
         for pause in 0.1, 0.4, 0.7:  # between two renewals
@@ -241,7 +241,7 @@ def scale(etcd):
 
 
 if __name__ == "__main__":
-    with contextlib.closing(Etcd(3)) as members:
+    with contextlib.closing(Etcd(3, sync=True)) as members:
         for row in death, barrier, local, partition, growth, scale:
             if row.__name__ in sys.argv or len(sys.argv) == 1:
                 row(members)

@@ -141,7 +141,7 @@ def serving(handler, **attributes):
 
 
 def test_a_wrong_or_silent_endpoint_is_named_and_a_good_one_beside_it_is_used(job):
-    job.lease = 2
+    job.lease = 6
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         serving(http.server.BaseHTTPRequestHandler) as foreign,

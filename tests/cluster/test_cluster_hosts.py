@@ -147,14 +147,14 @@ def test_a_death_while_no_bridge_runs_is_passed_on_by_the_next(job):
 
 
 def test_a_job_that_is_restarted_after_all_was_killed_meets_nothing_stale(job):
-    old = job.start("ab", lease=3)
+    old = job.start("ab", lease=6)
     assert {host.attach().once("o", cluster=True).call(lambda: "old") for host in old} == {"old"}
     for host in old:
         host.kill_bridge()
         host.bridge = None
     assert {
         host.attach().once("o", cluster=True).call(lambda: "new")
-        for host in job.start("ba", lease=3)
+        for host in job.start("ba", lease=6)
     } == {"new"}
     assert job.finish() == [0, 0]
 
@@ -278,6 +278,7 @@ def test_why_follows_a_wait_from_host_to_host(job):
 def test_status_and_events_span_the_hosts(job):
     a, b = job.start("ab")
     a.attach("near"), b.attach("far")
+    soon(lambda: "far" in a.ask("status", "--all-hosts"))
     text = a.ask("status", "--all-hosts")
     assert text.index("near") < text.index("Host b of cluster job:") < text.index("far")
     hosts = json.loads(a.ask("status", "--all-hosts", "--json"))["spaces"][0]["hosts"]

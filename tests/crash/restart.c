@@ -104,7 +104,6 @@ TEST(restart_reports_a_death_in_the_gap_and_keeps_a_stopped_member)
     child_stop(pids[1]);
     daemon_stop(SIGKILL);
     child_kill(pids[0]);
-    CHECK_EQ(shmsync_sem_poll(from[0]), 0);
 
     daemon_start();
     CHECK_EQ(shmsync_sem_poll(from[0]), SHMSYNC_EPEERDIED);

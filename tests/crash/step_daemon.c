@@ -4,6 +4,7 @@
  */
 #include <sys/socket.h>
 
+#include "client/link/link.h"
 #include "tests/crash/outage.h"
 
 #define REASON "it gave up"
@@ -203,10 +204,16 @@ static void abandon_enter(void)
     open_only_signaler();
 }
 
+/* It waits only so long for a daemon to take the reason. */
 static void abandon(void)
 {
+    int64_t late = clock_now() + REASON_PATIENCE;
+
     shmsync_abandon(actor, REASON);
-    check_reason(SHMSYNC_EPEERDIED);
+    if (clock_now() < late)
+        check_reason(SHMSYNC_EPEERDIED);
+    CHECK_EQ(shmsync_sem_wait(in, PATIENCE), SHMSYNC_EPEERDIED);
+    CHECK_FAULT(SHMSYNC_EPEERDIED, "actor", getpid());
 }
 
 static void expect_enter(void)

@@ -52,6 +52,7 @@ target_link_libraries(gpu_rig PUBLIC rig cuda_driver ${CMAKE_DL_LIBS})
 set(scenarios callers.c device.c memory.c streams.c)
 add_executable(shmsync-gpu-tests ${scenarios})
 target_link_libraries(shmsync-gpu-tests PRIVATE test_runner gpu_rig)
+fork_quietly(shmsync-gpu-tests)
 add_tests(shmsync-gpu-tests "${scenarios}" LD_LIBRARY_PATH=${test_driver_dir})
 
 add_executable(shmsync-gpu-bench bench.c ../bench/main.c)

@@ -4,10 +4,11 @@ import asyncio
 import json
 import os
 import resource
+import signal
 import time
 
 import pytest
-from command import HOSTILE, NOBODY, Running, call, data, isolated, member, output
+from command import HOSTILE, NOBODY, Running, call, data, isolated, member, output, stop
 from rig import Child, eventually, in_thread, status
 from test_command_metrics import SPACE, samples
 
@@ -72,7 +73,7 @@ def test_an_arrow_leads_from_a_caller_to_each_worker_that_had_its_job(daemon, sp
     code += "with space.doing('decode'): print(); input()"
     second = peer.queue("jobs", worker=True)
     answer = in_thread(space.queue("jobs").call, b"")
-    member("first", code).kill()
+    member("first", code).kill_unreaped()
     with second.take() as job:
         job.reply(b"")
     answer.result()
@@ -213,7 +214,7 @@ def test_a_fault_says_what_the_member_held_waited_for_and_was_doing(daemon):
     code = "with space.lock('gpu'), space.doing('step 7'), space.doing('sync'):\n"
     victim = member("victim", code + " print(); space.semaphore('s').wait()", "vital=True")
     daemon.await_waits(1)
-    victim.kill()
+    victim.kill_unreaped()
     for fault in eventually(lambda: status(daemon.dir)["faults"]):
         assert [fault[key] for key in ("held", "waited_for", "doing")] == [
             "lock gpu",
@@ -289,8 +290,12 @@ def counters():
 )
 def test_deaths_are_counted_by_cause_also_after_their_space(daemon, code, cause):
     for count in 1, 2:
-        child = Child(code)
-        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)  # its status can still be read
+        child = member("child", f"print(); input(); {code}")
+        if cause != "failure":
+            stop(daemon.process.pid)  # or it may count the death before the kernel has a status
+        child.proceed()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        daemon.process.send_signal(signal.SIGCONT)
         eventually(lambda: not status(daemon.dir)["spaces"])
         assert {k: v for k, v in counters().items() if v} == {
             f'shmsync_deaths_total{{{SPACE},cause="{cause}"}}': count

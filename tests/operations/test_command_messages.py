@@ -190,7 +190,7 @@ def test_a_queue_without_a_worker_names_its_last(daemon):
 
     last = worker("model0")
     last.line()
-    last.kill()
+    last.kill_unreaped()
     eventually(lambda: daemon.object("jobs")["queued"])
     assert lines() == [
         sentence,
@@ -244,13 +244,13 @@ def test_a_worker_that_calls_its_own_queue_is_deadlocked_unless_it_has_a_peer(da
 def test_a_lone_worker_that_calls_its_own_queue_waits_for_itself(daemon):
     busy_worker("model0", "api", "space.queue('jobs').call(b'')")
     daemon.await_waits(2)
-    await_deadlock()
-    assert lines() == [
+    told = [
         "api has waited T at queue jobs: job 1 has been with model0 (P) for T.",
         "model0 has waited T at queue jobs (1 queued, 1 taken) for model0 (P) to take a job.",
         "Root: likely deadlock: model0 (P) waits for itself, "
         "unless another thread or process steps in.",
     ]
+    eventually(lambda: lines() == told)
 
 
 def test_two_workers_that_call_each_other_are_deadlocked(daemon):
@@ -261,7 +261,8 @@ def test_two_workers_that_call_each_other_are_deadlocked(daemon):
     daemon.await_waits(3)
     [root] = await_deadlock()
     assert labels(root["members"]) == ["left", "right"]
-    assert samples(output("metrics"))[f'shmsync_deadlocks{{{SPACE},certain="false"}}'] == "1"
+    gauge = f'shmsync_deadlocks{{{SPACE},certain="false"}}'
+    eventually(lambda: samples(output("metrics"))[gauge] == "1")
 
 
 def test_a_worker_that_joins_is_not_deadlocked_while_another_has_a_job(daemon):

@@ -165,7 +165,8 @@ def test_a_command_that_exits_may_leave_a_server_behind():
 
 
 def test_signals_reach_the_command():
-    code = "import signal as s; s.signal(15, lambda *_: exit(7)); print(flush=True); input()"
+    code = "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, {15}); print(flush=True); "
+    code += "s.sigwait({15}); exit(7)"
     wrapper = Running("lock", "a", "--", sys.executable, "-c", code)
     wrapper.line()
     wrapper.process.terminate()

@@ -180,6 +180,7 @@ def test_nothing_is_done_for_clients_that_have_gone(port, daemon):
 @pytest.mark.exhaustive
 def test_prometheus_scrapes_it_and_the_manuals_alerts_fire(port, hang, tmp_path):
     need("prometheus")
+    port = serve().port  # asyncio may complain in the log of one that is stopped in mid-scrape
     manual = (CHECKOUT / "docs/monitoring.md").read_text()
     rules = re.search(r"```yaml\n(groups:.*?)```", manual, re.DOTALL)[1]
     (tmp_path / "rules.yml").write_text(re.sub(r" +for: .*\n", "", rules).replace("> 300", "> 0"))
@@ -222,7 +223,7 @@ def test_prometheus_scrapes_it_and_the_manuals_alerts_fire(port, hang, tmp_path)
 @pytest.mark.exhaustive
 def test_the_page_shows_the_hang_and_names_stay_text(port, hang, tmp_path):
     need("chromium-headless-shell")
-    member("victim", f"with space.doing({MARKUP!r}): print(); input()").kill()
+    member("victim", f"with space.doing({MARKUP!r}): print(); input()").kill_unreaped()
     options = [
         "--no-sandbox",
         f"--user-data-dir={tmp_path}",

@@ -264,7 +264,8 @@ def test_the_example_has_a_fresh_space_at_each_invocation(container):
     assert container.run("systemd-analyze", "verify", unit) == ""
 
     def spaces():
-        return {space["name"] for space in system.call("status")["result"]["spaces"]}
+        every = system.call("status")["result"]["spaces"]
+        return {space["name"] for space in every if space["objects"]}
 
     expected = set()
     for _ in range(2):

@@ -35,7 +35,7 @@ guest_boot() {
     cp "$here/init.sh" "$root/init"
     (cd "$root" && find . | cpio --quiet --create --format newc) >"$root.cpio"
     "${@:4}" -accel tcg -smp 2 -m 3G -nic none -nographic -no-reboot -kernel "$1"/boot/vmlinuz-* \
-        -initrd "$root.cpio" -append "console=$3 loglevel=1 panic=-1 mitigations=off" </dev/null |
+        -initrd "$root.cpio" -append "console=$3 loglevel=1 panic=-1 mitigations=off no_timer_check" </dev/null |
         sed -un 's/\r//; /^guest: /,$p' | tee "$root.log"
     grep -qx 'guest: passed' "$root.log"
 }

@@ -29,11 +29,11 @@ def sh(script, **environment):
     return result.stdout
 
 
-def contender(runtime=None, spawn=True):
+def contender(runtime=None, spawn=True, timeout=60):
     """Returns the process, and whether it got the lock or else its error."""
     code = f"""
         try:
-            space = shmsync.attach(spawn={spawn}, linger=0.1, connect_timeout=1)
+            space = shmsync.attach(spawn={spawn}, linger=0.1, connect_timeout={timeout})
             print(space.lock("gpu").acquire(False))
         except shmsync.Error as error:
             print(error)
@@ -92,7 +92,7 @@ def test_a_job_stays_with_its_daemon_when_others_appear_and_while_it_is_down():
     os.waitpid(holder.pid, os.WUNTRACED)
     os.kill(pid := daemon_pid(IN_TMP), signal.SIGKILL)
     await_end(pid)
-    assert "no daemon listens on /tmp/shmsync-0" in gets_it(LOGIN, spawn=False)
+    assert "no daemon listens on /tmp/shmsync-0" in gets_it(LOGIN, spawn=False, timeout=1)
     assert gets_it(LOGIN) == "False"
 
 
@@ -179,7 +179,7 @@ def test_a_stopped_daemon_that_has_lost_its_directory_is_not_replaced():
     assert gets_it() == "True"
     os.kill(pid := daemon_pid(IN_TMP), signal.SIGSTOP)
     shutil.rmtree(IN_TMP)
-    assert "see whether it is stopped" in gets_it()
+    assert "see whether it is stopped" in gets_it(timeout=1)
     os.kill(pid, signal.SIGCONT)
     assert gets_it() == "False"
 
@@ -235,4 +235,4 @@ def test_without_a_writable_tmp_the_runtime_directory_serves_or_the_error_says_w
 @boxed
 def test_a_useless_dev_shm_is_named(harm, cause):
     sh(harm)
-    assert cause in gets_it()
+    assert cause in gets_it(timeout=1)

@@ -126,7 +126,8 @@ def test_a_child_that_exits_with_a_backlog_delivers_it_in_order(make, method):
     assert finish(producer) == {0}
 
 
-def test_a_child_that_fails_with_a_backlog_delivers_it(make):
+def test_a_child_that_fails_with_a_backlog_delivers_it(make, monkeypatch):
+    monkeypatch.setattr("shmsync._mp_queue._STALL", 60)
     items = make()
     producer = start(lambda: produce(items, BACKLOG) or sys.exit(3))
     assert [items.get(timeout=60) for _ in range(BACKLOG)] == list(range(BACKLOG))

@@ -12,7 +12,8 @@ WAITS = {
     "all": "shmsync.wait_all([space.semaphore('x')])",
     "dropped": "o = space.once('x'); o.call(lambda: 1); o.wait_dropped(1)",
     "filelock": "space.lock('x').acquire(); space.filelock('x').acquire()",
-    "awaited": "import asyncio; asyncio.run(space.semaphore('x').wait_async())",
+    # The timer wakes a loop that got the signal just before it slept.
+    "awaited": "import asyncio; asyncio.run(space.semaphore('x').wait_async(30))",
     "once": "space.once('x').wait()",
     "buffer": "space.buffer('x').wait()",
     "lock": "l = space.lock('x'); l.acquire(); l.acquire()",
@@ -106,10 +107,10 @@ def test_handlers_run_during_a_wait_and_neither_end_nor_restart_it():
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
         began = time.monotonic()
         try:
-            space.semaphore("s").wait(0.3)
+            space.semaphore("s").wait(2)
         except TimeoutError:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            print(time.monotonic() - began >= 0.3, len(ticks) > 1)
+            print(time.monotonic() - began >= 2, len(ticks) > 1)
     """)
     assert child.line() == "True True"
 

@@ -48,6 +48,7 @@ def test_its_library_and_command_work_beside_them(daemon, first_release):
     for waiter, wait in zip(waiters, waits, strict=True):
         waiter.send(f"space.{wait}")
     model.send('job = work.take(); space.lock("lock").acquire()')
+    eventually(lambda: "lock" in [wait["object"] for wait in daemon.entries("waits")])
     daemon.await_waits(4)
 
     for kind in "channel", "queue", "event":

@@ -12,6 +12,7 @@ from rig import PATIENCE
 pytestmark = [pytest.mark.packaging, pytest.mark.exhaustive]
 
 DURATIONS = re.compile(r'[\d.]+ ?[mu]?s\b|(?<=_ns":)\s*\d+')
+PASSING_STATES = re.compile('"(sleeping|uninterruptible)"')  # a waiter wakes now and then
 
 
 def exports(build):
@@ -76,7 +77,8 @@ def stall_every_kind(daemon):
 
 def test_either_command_reads_either_daemon(daemon, release):
     def ask(command, *words):
-        return DURATIONS.sub("0", run(command.programs / "shmsync", *words))
+        text = run(command.programs / "shmsync", *words)
+        return PASSING_STATES.sub('"running"', DURATIONS.sub("0", text))
 
     def reports(command):
         status = json.loads(ask(command, "status", "--json"))["spaces"]

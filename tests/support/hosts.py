@@ -106,7 +106,8 @@ class Network:
 
 
 class Etcd:
-    def __init__(self, members=1, network=None, options=(), scheme="http", **settings):
+    def __init__(self, members=1, network=None, options=(), scheme="http", sync=False, **settings):
+        """Without `sync`, a disk that other work keeps busy cannot stall it."""
         if not shutil.which("etcd"):
             pytest.skip("etcd is not installed; ./dev unpacks it")
         self.network = network
@@ -115,7 +116,7 @@ class Etcd:
         address, ports = network.ETCD if network else "127.0.0.1", free_ports(2 * members)
         self.urls = [f"{scheme}://{address}:{port}" for port in ports[:members]]
         self.peers = [f"http://127.0.0.1:{port}" for port in ports[members:]]
-        self.options = options
+        self.options = [*options, f"--unsafe-no-fsync={not sync}"]
         self.settings = {"ETCDCTL_ENDPOINTS": ",".join(self.urls), **settings}
         self.members = {}
         self.start(*range(members))

@@ -1,5 +1,5 @@
 /*
- * Part of the Python module under ASan alone, so that a test with threads can fork.
+ * Linked in under ASan alone, so that a test with threads can fork.
  *
  * GCC's ASan does not lock its allocator around a fork, as libc does. If another thread is inside
  * it at that moment, as one that Python has just joined often is, the child hangs in malloc. So a

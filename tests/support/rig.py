@@ -178,6 +178,11 @@ class Child:
         self.process.kill()
         assert self.wait() == -signal.SIGKILL
 
+    def kill_unreaped(self):
+        """Before Linux 6.15, the daemon can learn the signal only from a zombie."""
+        self.process.kill()
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+
     def close(self):
         with self.process:
             self.process.kill()
