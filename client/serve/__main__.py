@@ -137,7 +137,8 @@ class Handler(web.RequestHandler):
             finally:
                 if child.returncode is None:
                     child.kill()
-                    await child.wait()
+                    with contextlib.suppress(asyncio.TimeoutError):  # it may be stuck in the kernel
+                        await asyncio.wait_for(child.wait(), 1)
         output.seek(0)
         if child.returncode:
             complaint = complaint or output.read(PART)

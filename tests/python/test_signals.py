@@ -1,9 +1,10 @@
 """Ctrl-C ends any wait, and other signals do not."""
 
 import signal
+from pathlib import Path
 
 import pytest
-from rig import Child
+from rig import Child, eventually
 
 WAITS = {
     "semaphore": "space.semaphore('x').wait()",
@@ -12,8 +13,7 @@ WAITS = {
     "all": "shmsync.wait_all([space.semaphore('x')])",
     "dropped": "o = space.once('x'); o.call(lambda: 1); o.wait_dropped(1)",
     "filelock": "space.lock('x').acquire(); space.filelock('x').acquire()",
-    # The timer wakes a loop that got the signal just before it slept.
-    "awaited": "import asyncio; asyncio.run(space.semaphore('x').wait_async(30))",
+    "awaited": "import asyncio; asyncio.run(space.semaphore('x').wait_async())",
     "once": "space.once('x').wait()",
     "buffer": "space.buffer('x').wait()",
     "lock": "l = space.lock('x'); l.acquire(); l.acquire()",
@@ -39,6 +39,8 @@ def interruptible(statement, prelude="pass", attach=""):
 def test_ctrl_c_ends_the_wait(daemon, wait):
     child = interruptible(WAITS[wait])
     daemon.await_waits(2 if wait == "any" else 1)
+    if wait == "awaited":  # asyncio misses a signal that comes just before its loop sleeps
+        eventually(lambda: ") S " in Path(f"/proc/{child.pid}/stat").read_text())
     child.process.send_signal(signal.SIGINT)
     assert [child.line(), child.line(), child.wait()] == ["", "interrupted", 0]
 

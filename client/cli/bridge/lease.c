@@ -9,6 +9,7 @@
 #define CLUSTER_LEASES 30
 
 static pthread_mutex_t renewing = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool ended;
 static _Atomic int64_t renewed_at;
 static _Atomic int64_t steady_from;
 
@@ -85,7 +86,7 @@ static void *lease_run(void *unused)
 {
     struct etcd etcd = {0};
 
-    for (int64_t cluster_due = 0;;) {
+    for (int64_t cluster_due = 0; !atomic_load(&ended);) {
         int64_t start = clock_now();
         bool renewed = lease_renew(&etcd);
         uint64_t shared = atomic_load(&bridge.cluster_lease);
@@ -112,11 +113,8 @@ int lease_start(void)
 
 void lease_end(void)
 {
-    static bool ended;
-
-    if (ended)
+    if (atomic_exchange(&ended, true))
         return;
-    ended = true;
     pthread_mutex_lock(&renewing); /* for good */
     lease_revoke(bridge.id);
 }

@@ -114,8 +114,10 @@ static void *events_follow(void *query)
 void local_catch_up(void)
 {
     AUTO_QUERY struct query query = query_make(bridge.arguments);
+    AUTO_JSON cJSON *status = status_read();
 
-    cJSON_Delete(status_read());
+    if (!status)
+        return;
     AUTO_JSON cJSON *past = events_subscribe(&query);
     past_heed(past);
 }
