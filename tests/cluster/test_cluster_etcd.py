@@ -205,6 +205,7 @@ JUNK = [
     '"x"',
     "[" * 500,
     "x" * 100_000,
+    '{"attempt": -1}',
     json.dumps(
         {
             "state": "ready",

@@ -43,6 +43,13 @@ static enum once_phase phase_of(const cJSON *record)
     return ONCE_EMPTY;
 }
 
+/* No bridge wrote a number that is out of range. Clamping it would leave no next attempt. */
+static uint64_t attempt_of(const cJSON *record)
+{
+    uint64_t attempt = json_number(record, "attempt");
+    return attempt <= ATTEMPT_MAX ? attempt : 0;
+}
+
 static bool is_finished(const struct view *view)
 {
     return view->phase == ONCE_READY || view->phase == ONCE_FAILED;
@@ -260,7 +267,7 @@ void once_step(struct object *object)
     view.heirs = object_heirs(object);
     view.record = mirror_value(key.text);
     view.phase = phase_of(view.record);
-    view.attempt = MIN(json_number(view.record, "attempt"), ATTEMPT_MAX);
+    view.attempt = attempt_of(view.record);
 
     if (record_is_own(view.record) && view.phase != ONCE_EMPTY && view.attempt)
         step_as_owner(&view);
