@@ -239,7 +239,7 @@ static bool show(struct view *view)
 static void step_as_other(struct view *view)
 {
     /* Only this host's own write takes an attempt from it, so its proposal was accepted. */
-    if (!is_finished(view) && once_phase(view->state) == ONCE_RUNNING)
+    if (!is_finished(view) && !once_is_vacant(view->state))
         proposal_clear(view);
     if (!show(view))
         return;
