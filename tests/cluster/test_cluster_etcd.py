@@ -15,7 +15,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from hosts import Etcd, Job, free_ports, soon
+from hosts import Etcd, Job, free_ports, soon, soon_times_out
 from rig import in_thread
 
 import shmsync
@@ -112,10 +112,25 @@ class Gateway(http.server.BaseHTTPRequestHandler):
             self.send_response_only(reply.status)
             self.end_headers()
             while chunk := reply.read1():
-                self.wfile.write(chunk)
+                self.pass_on(chunk)
+
+    def pass_on(self, chunk):
+        self.wfile.write(chunk)
 
     def log_message(self, *_):
         pass
+
+
+class Forgetful(Gateway):
+    """Keeps a watch open, but passes nothing on once it is no longer among `watches`."""
+
+    def do_POST(self):
+        self.server.watches.append(self)
+        super().do_POST()
+
+    def pass_on(self, chunk):
+        if self in self.server.watches or not self.path.endswith("watch"):
+            super().pass_on(chunk)
 
 
 class Electing(Gateway):
@@ -173,6 +188,19 @@ def test_replies_that_are_lost_do_nothing_twice(job):
         for each in [in_thread(rank, number) for number in range(2)]:
             each.result()
         assert calls == list(range(10))
+        assert job.finish() == [0, 0]
+
+
+def test_a_watch_that_falls_silent_leaves_no_wait_hanging(job):
+    real, watches = urllib.parse.urlsplit(job.etcd.urls[0]).netloc, []
+    there = job.start("b", lease=6)[0].attach()
+    with serving(Forgetful, etcd=real, losses=itertools.repeat(False), watches=watches) as proxy:
+        once = job.host("a").start("--etcd", proxy).attach().once("o", cluster=True)
+        attempt = there.once("o", cluster=True).begin()
+        soon_times_out(once.wait, "held on another host")
+        watches.clear()
+        attempt.publish(1)
+        assert once.wait() == 1
         assert job.finish() == [0, 0]
 
 

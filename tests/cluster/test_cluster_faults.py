@@ -5,11 +5,12 @@ import json
 import os
 import random
 import signal
+import subprocess
 import time
 
 import pytest
 from hosts import soon
-from rig import in_thread
+from rig import PATIENCE, in_thread
 
 import shmsync
 
@@ -238,7 +239,11 @@ def test_kills_partitions_and_restarts_at_random(wired, tmp_path, seed):
         harm(wired, workers, dice)
     stop.touch()
 
-    assert {worker.wait() for worker in workers} <= {0, -signal.SIGKILL}  # so no wait hangs
+    try:
+        assert {worker.process.wait(PATIENCE) for worker in workers} <= {0, -signal.SIGKILL}
+    except subprocess.TimeoutExpired:
+        views = [host.ask("status") + host.ask("why") for host in hosts]
+        pytest.fail("\n".join(["a wait hangs", *views, wired.etcd.ctl("get", "--prefix", "")]))
     history_check([json.loads(line) for line in history.read_text().splitlines()], seed % 3 == 0)
     for host in hosts:
         soon(

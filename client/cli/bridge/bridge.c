@@ -127,6 +127,8 @@ static void turn_as_host(bool has_all_objects)
         hosts_tend();
         host_stay();
         answers_step();
+        if (clock_now() >= mirror_heard_at() + bridge.lease && local_has_waiter())
+            mirror_doubt();
     }
 }
 

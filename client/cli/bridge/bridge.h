@@ -145,6 +145,9 @@ int local_start(void);
  * whether it has them all. */
 bool local_look(void);
 
+/* Whether a member waits at one of those objects. */
+bool local_has_waiter(void);
+
 /* The fault that has ended the space, or NULL. The caller frees it. */
 cJSON *local_end(void);
 

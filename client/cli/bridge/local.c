@@ -220,16 +220,39 @@ const struct handle_record *object_handle(const struct object *object, size_t in
     return same && atomic_load(&record->record.state) == HANDLE_OPEN ? record : NULL;
 }
 
+static const struct handle_cell *object_note(const struct object *object, size_t index)
+{
+    const struct handle_record *record = object_handle(object, index);
+    return record ? arena_at(object->handle->arena, &record->record) : NULL;
+}
+
 uint32_t object_heirs(const struct object *object)
 {
     uint32_t heirs = 0;
 
     for (size_t i = 0; i < object->handles.count; i++) {
-        const struct handle_record *record = object_handle(object, i);
-        struct handle_cell *note = record ? arena_at(object->handle->arena, &record->record) : NULL;
+        const struct handle_cell *note = object_note(object, i);
         heirs += note ? atomic_load(&note->heirs) : 0;
     }
     return heirs;
+}
+
+static bool any_is_awaited(const struct list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const struct object *object = list->items[i];
+        for (size_t j = 0; j < object->handles.count; j++) {
+            const struct handle_cell *note = object_note(object, j);
+            if (note && atomic_load(&note->waiters))
+                return true;
+        }
+    }
+    return false;
+}
+
+bool local_has_waiter(void)
+{
+    return any_is_awaited(&bridge.barriers) || any_is_awaited(&bridge.onces);
 }
 
 static struct object **place_of(const shmsync_space *space, const struct object_record *record)

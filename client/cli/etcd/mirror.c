@@ -19,6 +19,8 @@ static struct {
     uint64_t revision;
     uint64_t wanted; /* a revision that etcd is known to have reached in these keys */
     int64_t wanted_at;
+    int64_t heard_at;
+    _Atomic bool doubted;
     uint64_t changes[UINT16_MAX + 1]; /* by the checksums of the keys */
     const char *flaw;
     void (*changed)(void);
@@ -99,6 +101,16 @@ struct range mirror_range(const char *prefix)
 uint64_t mirror_revision(void)
 {
     return mirror.revision >= mirror.wanted ? mirror.revision : 0;
+}
+
+int64_t mirror_heard_at(void)
+{
+    return mirror.heard_at;
+}
+
+void mirror_doubt(void)
+{
+    mirror.doubted = true;
 }
 
 const char *mirror_flaw(void)
@@ -204,6 +216,8 @@ static bool read_all(struct etcd *etcd)
         pair_apply(kv, false);
     mirror.revision = json_number(request, "revision");
     mirror.wanted = 0;
+    mirror.heard_at = clock_now();
+    mirror.doubted = false;
     return true;
 }
 
@@ -214,6 +228,7 @@ static bool events_apply(const cJSON *result)
     const cJSON *event;
 
     pthread_mutex_lock(&mirror_lock);
+    mirror.heard_at = clock_now();
     cJSON_ArrayForEach(event, events) {
         pair_apply(json_item(event, "kv"), json_is(event, "type", "DELETE"));
         mirror.revision = MAX(mirror.revision, json_number(json_item(event, "kv"), "mod_revision"));
@@ -226,7 +241,8 @@ static bool events_apply(const cJSON *result)
 static bool watch_works(void)
 {
     LOCKED(&mirror_lock);
-    return mirror_revision() || clock_now() < mirror.wanted_at + WATCH_PATIENCE;
+    return !mirror.doubted &&
+           (mirror_revision() || clock_now() < mirror.wanted_at + WATCH_PATIENCE);
 }
 
 /* Nothing depends on seeing every change, so any trouble is met by reading all again. */
@@ -235,9 +251,9 @@ static void *mirror_run(void *unused)
     struct timespec pause = timespec_of(RETRY_PAUSE);
     struct etcd etcd = {0};
 
-    for (;; nanosleep(&pause, NULL)) {
-        if (!read_all(&etcd))
-            continue;
+    for (;;) {
+        while (!read_all(&etcd))
+            nanosleep(&pause, NULL);
         mirror.changed();
 
         AUTO_JSON cJSON *request = cJSON_CreateObject();
@@ -245,6 +261,8 @@ static void *mirror_run(void *unused)
         json_add_number(creation, "start_revision", mirror.revision + 1);
         cJSON_AddItemToObject(request, "create_request", creation);
         etcd_watch(&etcd, request, events_apply, watch_works);
+        if (!mirror.doubted)
+            nanosleep(&pause, NULL);
     }
     return unused;
 }

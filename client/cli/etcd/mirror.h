@@ -46,6 +46,12 @@ extern _Atomic bool mirror_is_stale;
 /* Reads the keys, or fails. From then on it calls `changed`, on its own thread. */
 int mirror_start(struct etcd *etcd, const char *cluster, void (*changed)(void));
 
+/* When etcd last gave it anything. */
+int64_t mirror_heard_at(void);
+
+/* Has the keys read again, in case the watch is open but dead, as a proxy can leave it. */
+void mirror_doubt(void);
+
 /* Why the copy has been given up, or NULL. */
 const char *mirror_flaw(void);
 
