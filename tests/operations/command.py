@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from rig import PATIENCE, PROGRAMS, Child, children, eventually, in_thread
+from rig import PATIENCE, PROGRAMS, Child, children, eventually, in_thread, state_of
 
 NOBODY = 65534
 PTRACE_ATTACH, PTRACE_DETACH = 16, 17
@@ -84,14 +84,6 @@ def member(label, code, attach=""):
     child = Child(f"space = shmsync.attach(label={label!r}, {attach})\n{code}", attach=None)
     child.line()
     return child
-
-
-def state_of(pid):
-    """The letter that /proc gives, or None once the process has been reaped."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
-    except (FileNotFoundError, ProcessLookupError):
-        return None
 
 
 def parent_of(pid):

@@ -15,8 +15,8 @@ import time
 import traceback
 from pathlib import Path
 
-from command import data, output, state_of, stop
-from rig import PATIENCE, eventually, status
+from command import data, output, stop
+from rig import PATIENCE, eventually, state_of, status
 
 import shmsync
 

@@ -4,8 +4,8 @@ import os
 import re
 
 import pytest
-from command import Running, call, data, member, output, state_of, stop
-from rig import eventually
+from command import Running, call, data, member, output, stop
+from rig import eventually, state_of
 from test_command_metrics import SPACE, samples
 from test_command_why import await_deadlock, await_old_waits, why
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from command import Running, call, complaint, data, output, parent_of, state_of, traced
-from rig import eventually
+from command import Running, call, complaint, data, output, parent_of, traced
+from rig import eventually, state_of
 
 import shmsync
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from box import UNSHARE, boxed
-from rig import Child, await_end, eventually, status
+from rig import PATIENCE, Child, await_end, eventually, status
 
 import shmsync
 
@@ -29,7 +29,7 @@ def sh(script, **environment):
     return result.stdout
 
 
-def contender(runtime=None, spawn=True, timeout=60):
+def contender(runtime=None, spawn=True, timeout=PATIENCE):
     """Returns the process, and whether it got the lock or else its error."""
     code = f"""
         try:

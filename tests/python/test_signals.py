@@ -1,10 +1,9 @@
 """Ctrl-C ends any wait, and other signals do not."""
 
 import signal
-from pathlib import Path
 
 import pytest
-from rig import Child, eventually
+from rig import Child, eventually, state_of
 
 WAITS = {
     "semaphore": "space.semaphore('x').wait()",
@@ -40,7 +39,7 @@ def test_ctrl_c_ends_the_wait(daemon, wait):
     child = interruptible(WAITS[wait])
     daemon.await_waits(2 if wait == "any" else 1)
     if wait == "awaited":  # asyncio misses a signal that comes just before its loop sleeps
-        eventually(lambda: ") S " in Path(f"/proc/{child.pid}/stat").read_text())
+        eventually(lambda: state_of(child.pid) == "S")
     child.process.send_signal(signal.SIGINT)
     assert [child.line(), child.line(), child.wait()] == ["", "interrupted", 0]
 

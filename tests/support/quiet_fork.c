@@ -12,10 +12,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    PAUSE_US = 1000,
-    MAX_PAUSES = 1000
-}; /* a thread may also compute for ever */
+#define PAUSE_US 1000
+#define MAX_PAUSES 1000 /* a thread may also compute for ever */
 
 static bool thread_is_busy(long tid)
 {

@@ -31,6 +31,14 @@ def eventually(condition):
     return value
 
 
+def state_of(pid):
+    """The letter that /proc gives, or None once the process has been reaped."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
 def await_end(pid):
     try:
         pidfd = os.pidfd_open(pid)
